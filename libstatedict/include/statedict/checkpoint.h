@@ -1,0 +1,116 @@
+/* A checkpoint is all that a file holds: a graph of values, and the storages behind its tensors.
+ *
+ * Several functions take a selection: keys and positions joined by "/", such as "state_dict" or
+ * "models/0/ema". NULL or "" selects the whole. A wrong one gives SD_ERR_NOT_FOUND, and the
+ * error's advice lists those that exist. */
+#ifndef STATEDICT_CHECKPOINT_H
+#define STATEDICT_CHECKPOINT_H
+
+#include <statedict/value.h>
+
+SD_BEGIN_DECLS
+
+typedef struct sd_checkpoint sd_checkpoint;
+
+typedef enum sd_format {
+    SD_FORMAT_NONE = 0,  /* built in memory; when saving, chosen by the file's name */
+    SD_FORMAT_ZIP = 1,   /* torch.save since PyTorch 1.6 */
+    SD_FORMAT_LEGACY = 2 /* torch.save before it */
+} sd_format;
+
+/* "zip" and so on; NULL for SD_FORMAT_NONE. */
+SD_API const char *sd_format_name(sd_format format);
+
+/* SD_FORMAT_NONE if the name is unknown. */
+SD_API sd_format sd_format_from_name(const char *name);
+
+/* A limit of 0 means its default. */
+typedef struct sd_open_options {
+    size_t struct_size;
+    uint64_t max_pickle_size; /* bytes of description; default 4 GiB */
+    uint64_t max_depth;       /* levels of nesting that are listed or compared; default 2,000 */
+    uint64_t max_paths;       /* paths that are listed or compared; default 5,000,000 */
+    bool no_mapping;          /* never map the file; sd_tensor_data() then gives NULL */
+} sd_open_options;
+
+/* Reads the description, recognising the format by content. No tensor data is read until it is
+ * asked for, so the file stays open while anything taken from the checkpoint lives. */
+SD_API sd_status sd_checkpoint_open(sd_checkpoint **out, const char *path,
+                                    const sd_open_options *options, sd_error *err);
+
+/* The same for a file's bytes in memory. They are not copied, and must outlive the checkpoint and
+ * every dictionary or checkpoint that was given its tensors. */
+SD_API sd_status sd_checkpoint_open_memory(sd_checkpoint **out, const void *data, size_t size,
+                                           const sd_open_options *options, sd_error *err);
+
+/* Starts a checkpoint whose root is an empty dict. */
+SD_API sd_status sd_checkpoint_new(sd_checkpoint **out, sd_error *err);
+
+SD_API void sd_checkpoint_free(sd_checkpoint *checkpoint);
+
+SD_API sd_format sd_checkpoint_format(const sd_checkpoint *checkpoint);
+SD_API const sd_value *sd_checkpoint_root(const sd_checkpoint *checkpoint);
+
+/* Lends the selected value through *value. */
+SD_API sd_status sd_checkpoint_select(const sd_checkpoint *checkpoint, const char *selection,
+                                      const sd_value **value, sd_error *err);
+
+/* Each stores a value at path, which is spelled like a selection. Its last step is a key of a dict,
+ * new or existing, or a position in a list, where the length or "-" appends. An empty path replaces
+ * the root. Missing dicts on the way are created:
+ *
+ *     sd_checkpoint_set_float(checkpoint, "optimizer/lr", 0.1, &err);
+ *
+ * A tensor or value may come from anywhere and need not outlive the call: its description is
+ * copied and its bytes are shared. sd_checkpoint_set_empty() takes SD_KIND_NONE, SD_KIND_LIST or
+ * SD_KIND_DICT. */
+SD_API sd_status sd_checkpoint_set_bool(sd_checkpoint *checkpoint, const char *path, bool value,
+                                        sd_error *err);
+SD_API sd_status sd_checkpoint_set_int(sd_checkpoint *checkpoint, const char *path, int64_t value,
+                                       sd_error *err);
+SD_API sd_status sd_checkpoint_set_float(sd_checkpoint *checkpoint, const char *path, double value,
+                                         sd_error *err);
+SD_API sd_status sd_checkpoint_set_string(sd_checkpoint *checkpoint, const char *path,
+                                          const char *utf8, sd_error *err);
+SD_API sd_status sd_checkpoint_set_tensor(sd_checkpoint *checkpoint, const char *path,
+                                          const sd_tensor *tensor, sd_error *err);
+SD_API sd_status sd_checkpoint_set_value(sd_checkpoint *checkpoint, const char *path,
+                                         const sd_value *value, sd_error *err);
+SD_API sd_status sd_checkpoint_set_empty(sd_checkpoint *checkpoint, const char *path, sd_kind kind,
+                                         sd_error *err);
+
+/* Told of something that the chosen format has no place for. The text is safe to print. */
+typedef void sd_notice_fn(void *context, const char *text);
+
+typedef struct sd_save_options {
+    size_t struct_size;
+    sd_format format;
+    bool replace; /* otherwise an existing file gives SD_ERR_EXISTS */
+    bool dry_run; /* make every check that needs no writing, then stop */
+    const sd_work_options *work;
+    sd_notice_fn *notice;
+    void *context; /* for notice */
+} sd_save_options;
+
+/* Writes a whole file or nothing: the file is made beside path and takes its name when complete.
+ * One that replaces another is flushed to disk first and keeps the old permissions; a symbolic
+ * link is itself replaced. path may be the file that the checkpoint was opened from. */
+SD_API sd_status sd_checkpoint_save(const sd_checkpoint *checkpoint, const char *path,
+                                    const sd_save_options *options, sd_error *err);
+
+/* What sd_checkpoint_check() read. */
+typedef struct sd_check_totals {
+    uint64_t storages;
+    uint64_t bytes;
+    uint64_t unchecked_storages; /* read, but the file records no CRC for them */
+} sd_check_totals;
+
+/* Reads every storage in the selection and checks its CRC. Damage gives SD_ERR_CHECKSUM and names
+ * a tensor. totals may be NULL. */
+SD_API sd_status sd_checkpoint_check(const sd_checkpoint *checkpoint, const char *selection,
+                                     const sd_work_options *work, sd_check_totals *totals,
+                                     sd_error *err);
+
+SD_END_DECLS
+
+#endif

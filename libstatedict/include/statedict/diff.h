@@ -1,0 +1,96 @@
+/* Compares two checkpoints: tensors bit for bit, and other values too. Strides, storage sharing,
+ * key order, devices, dict types, _metadata and requires_grad do not count. */
+#ifndef STATEDICT_DIFF_H
+#define STATEDICT_DIFF_H
+
+#include <statedict/checkpoint.h>
+
+SD_BEGIN_DECLS
+
+typedef struct sd_diff sd_diff;
+
+typedef struct sd_diff_options {
+    size_t struct_size;
+    const char *selection_a;
+    const char *selection_b;
+    /* With tolerate, numbers match if |a - b| <= atol + rtol * |b|, or if both are NaN. */
+    double rtol;
+    double atol;
+    bool tolerate;
+    bool ignore_prefix; /* keys may differ by a wrapper such as "module." */
+    bool replicas;      /* BatchNorm's running_mean and running_var may differ */
+    /* Shell patterns. A member is left out if one matches its key, with or without wrappers, or
+     * its path. */
+    const char *const *ignore;
+    size_t ignore_count;
+    const sd_work_options *work;
+} sd_diff_options;
+
+typedef enum sd_difference_kind {
+    SD_DIFFERENT_VALUE = 1,
+    SD_DIFFERENT_SHAPE = 2,
+    SD_DIFFERENT_DTYPE = 3,
+    SD_ONLY_IN_A = 4,
+    SD_ONLY_IN_B = 5,
+    SD_DIFFERENT_PREFIX = 6 /* once for each wrapper, at the first dict that has it */
+} sd_difference_kind;
+
+typedef struct sd_difference {
+    sd_difference_kind kind;
+    const sd_path *path; /* as in A; as in B for SD_ONLY_IN_B */
+    const sd_value *a;   /* NULL on the side that lacks it */
+    const sd_value *b;
+    /* Elements that differ, and the row-major index of the first. A value that is no tensor counts
+     * as one element. For a prefix, count is the number of keys. */
+    uint64_t count;
+    uint64_t first_index;
+    uint64_t nonfinite; /* of count: pairs with a NaN or an infinity */
+    /* The largest |a - b| and |a - b| / |b| among the finite pairs that differ, the second only
+     * where b is not 0. NaN if there is no such pair. */
+    double max_abs;
+    double max_rel;
+    const char *prefix_a; /* the wrappers on each side, for SD_DIFFERENT_PREFIX; else NULL */
+    const char *prefix_b;
+    const char *remark; /* a reason that the numbers do not show, or NULL */
+} sd_difference;
+
+/* Patterns that have a known cause. */
+typedef enum sd_verdict {
+    SD_VERDICT_EQUAL = 0,
+    SD_VERDICT_DIFFERENT = 1,
+    SD_VERDICT_PREFIX_ONLY = 2,
+    SD_VERDICT_BATCHNORM_ONLY = 3,        /* normal between DDP ranks; wrappers may differ too */
+    SD_VERDICT_A_LACKS_PARAMETERS = 4,    /* buffers alone, as inside a DataParallel replica */
+    SD_VERDICT_B_LACKS_PARAMETERS = 5,    /* likewise */
+    SD_VERDICT_NO_TENSOR_IN_COMMON = 6,   /* both have tensors, but under different paths */
+    SD_VERDICT_OTHER_VALUES_ONLY = 7      /* the tensors agree; wrappers may differ too */
+} sd_verdict;
+
+typedef struct sd_diff_summary {
+    sd_verdict verdict;
+    uint64_t tensors;           /* pairs that were compared */
+    uint64_t different_tensors; /* of those */
+    uint64_t bytes;             /* compared, on each side */
+    uint64_t tolerated;         /* values that match only within the tolerance */
+    uint64_t excused;           /* BatchNorm statistics that differ, allowed by replicas */
+    uint64_t ignored;           /* members that the patterns left out */
+    uint64_t renamed;           /* keys that were paired across a wrapper */
+} sd_diff_summary;
+
+/* Differences are a result, not a failure. The result is valid until a or b changes or is freed. */
+SD_API sd_status sd_diff_new(sd_diff **out, const sd_checkpoint *a, const sd_checkpoint *b,
+                             const sd_diff_options *options, sd_error *err);
+SD_API void sd_diff_free(sd_diff *diff);
+
+/* 0 if the checkpoints are equal. */
+SD_API size_t sd_diff_count(const sd_diff *diff);
+
+/* Worst first: what is absent or misshapen, then values by max_abs, then prefixes. NULL past the
+ * end. */
+SD_API const sd_difference *sd_diff_at(const sd_diff *diff, size_t index);
+
+SD_API const sd_diff_summary *sd_diff_summarize(const sd_diff *diff);
+
+SD_END_DECLS
+
+#endif

@@ -1,0 +1,78 @@
+/* Edits of a checkpoint's description. All that an edit does not touch survives a save. After any
+ * failure but SD_ERR_MEMORY the checkpoint is as it was. */
+#ifndef STATEDICT_EDIT_H
+#define STATEDICT_EDIT_H
+
+#include <statedict/checkpoint.h>
+
+SD_BEGIN_DECLS
+
+typedef enum sd_change_kind {
+    SD_CHANGE_RENAMED = 1,        /* the key from became to */
+    SD_CHANGE_RENAMED_NAME = 2,   /* so did a name in an optimizer's list of parameters */
+    SD_CHANGE_MERGED = 3,         /* the key from was dropped: the earlier to has the same bits */
+    SD_CHANGE_UNWRAPPED = 4,      /* an object of the class from became the model that it wraps */
+    SD_CHANGE_WRAPPED = 5,        /* a whole model was wrapped in the class to */
+    SD_CHANGE_MOVED = 6,          /* count storages went from one device tag to another */
+    SD_CHANGE_PARTIAL = 7,        /* only count of a dict's total tensors had the prefix from */
+    SD_CHANGE_MODEL_KEPT = 8,     /* a whole model keeps the prefix from: it is a real child */
+    SD_CHANGE_UNUSED_MAPPING = 9, /* nothing is on the device from */
+} sd_change_kind;
+
+typedef struct sd_change {
+    sd_change_kind kind;
+    const sd_path *path; /* of the dict or model */
+    const char *from;    /* safe to print, as is to; either may be empty */
+    const char *to;
+    uint64_t count;
+    uint64_t total;
+} sd_change;
+
+/* A log that edits append to. Free it before their checkpoint. */
+typedef struct sd_changes sd_changes;
+
+SD_API sd_status sd_changes_new(sd_changes **out, sd_error *err);
+SD_API void sd_changes_free(sd_changes *changes);
+SD_API size_t sd_changes_count(const sd_changes *changes);
+
+/* NULL past the end. Lent until the log grows or is freed. */
+SD_API const sd_change *sd_changes_at(const sd_changes *changes, size_t index);
+
+typedef struct sd_edit_options {
+    size_t struct_size;
+    const char *selection; /* edit this part only; the rest stays as it is */
+    sd_changes *changes;   /* may be NULL */
+    bool again;            /* sd_checkpoint_add_prefix(): even where all keys have it */
+} sd_edit_options;
+
+/* Removes a prefix once from the start of keys, in every dict that holds tensors, in _metadata
+ * and in optimizers' parameter names. NULL means "module."; the final dot is optional. A pickled
+ * wrapper that adds this prefix, such as DataParallel, becomes the model that it wraps.
+ * Two keys that would get one name give SD_ERR_CONFLICT, unless they hold the same bits. */
+SD_API sd_status sd_checkpoint_strip_prefix(sd_checkpoint *checkpoint, const char *prefix,
+                                            const sd_edit_options *options, sd_error *err);
+
+/* The same for every known wrapper: leading "module." however often, and "_orig_mod.",
+ * "_fsdp_wrapped_module.", "_checkpoint_wrapped_module." and "_forward_module." at any depth. */
+SD_API sd_status sd_checkpoint_strip_wrappers(sd_checkpoint *checkpoint,
+                                              const sd_edit_options *options, sd_error *err);
+
+/* Adds a prefix to the keys of the model's state dicts, and leaves the envelope, optimizer state
+ * and RNG state alone. A whole model is wrapped in DataParallel, so it takes only "module.".
+ * SD_ERR_EXISTS if a dict's keys all have the prefix; SD_ERR_NOT_FOUND if there is no such dict. */
+SD_API sd_status sd_checkpoint_add_prefix(sd_checkpoint *checkpoint, const char *prefix,
+                                          const sd_edit_options *options, sd_error *err);
+
+/* Changes device tags as torch.load's map_location does, without touching a device. spec is one
+ * device for all ("cpu"), or pairs that match exactly and do not chain ("cuda:1=cuda:0,mps=cpu").
+ * A storage has one tag, so one that is shared with a part outside the selection moves for both. */
+SD_API sd_status sd_checkpoint_map_location(sd_checkpoint *checkpoint, const char *spec,
+                                            const sd_edit_options *options, sd_error *err);
+
+/* Names the first wrapper in a key that sd_checkpoint_strip_wrappers() would remove, such as
+ * "_orig_mod.". NULL if there is none. */
+SD_API const char *sd_key_wrapper(const char *key);
+
+SD_END_DECLS
+
+#endif

@@ -1,0 +1,16 @@
+/* libstatedict: reads, edits, compares and writes PyTorch checkpoints without running them.
+ * core.h states the conventions that every function follows. */
+#ifndef STATEDICT_STATEDICT_H
+#define STATEDICT_STATEDICT_H
+
+#include <statedict/checkpoint.h>
+#include <statedict/core.h>
+#include <statedict/dict.h>
+#include <statedict/diff.h>
+#include <statedict/dtype.h>
+#include <statedict/edit.h>
+#include <statedict/listing.h>
+#include <statedict/tensor.h>
+#include <statedict/value.h>
+
+#endif

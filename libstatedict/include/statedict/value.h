@@ -1,0 +1,81 @@
+/* The values in a checkpoint, and the paths that lead to them.
+ *
+ * A value is lent by its checkpoint and lives as long as it does. Every getter here accepts a
+ * NULL value, so look-ups can be chained and checked once:
+ *
+ *     int64_t epoch;
+ *     if (sd_value_int(sd_value_find(sd_checkpoint_root(checkpoint), "epoch"), &epoch)) ... */
+#ifndef STATEDICT_VALUE_H
+#define STATEDICT_VALUE_H
+
+#include <statedict/tensor.h>
+
+SD_BEGIN_DECLS
+
+typedef struct sd_value sd_value;
+typedef struct sd_path sd_path;
+
+typedef enum sd_kind {
+    SD_KIND_ABSENT = 0, /* of a NULL value */
+    SD_KIND_NONE = 1,
+    SD_KIND_BOOL = 2,
+    SD_KIND_INT = 3,   /* numpy integers too */
+    SD_KIND_FLOAT = 4, /* numpy floats too */
+    SD_KIND_STRING = 5,
+    SD_KIND_BYTES = 6,
+    SD_KIND_TENSOR = 7,
+    SD_KIND_LIST = 8,
+    SD_KIND_TUPLE = 9,
+    SD_KIND_SET = 10,
+    SD_KIND_DICT = 11,   /* of any class */
+    SD_KIND_MODULE = 12, /* a whole pickled model; its members are its state_dict() */
+    SD_KIND_OBJECT = 13  /* anything else; its members are its attributes or arguments */
+} sd_kind;
+
+SD_API sd_kind sd_value_kind(const sd_value *value);
+
+/* Each is false, and leaves *result alone, if the value is of another kind or does not fit.
+ * sd_value_float() also takes an integer. */
+SD_API bool sd_value_bool(const sd_value *value, bool *result);
+SD_API bool sd_value_int(const sd_value *value, int64_t *result);
+SD_API bool sd_value_float(const sd_value *value, double *result);
+
+/* The text of a string or the content of bytes, followed by a NUL; NULL for other kinds. It comes
+ * from the file as it is: it may hold NULs, control characters and invalid UTF-8. size may be
+ * NULL. */
+SD_API const char *sd_value_string(const sd_value *value, size_t *size);
+
+/* NULL for other kinds. */
+SD_API const sd_tensor *sd_value_tensor(const sd_value *value);
+
+/* The members of a container, in file order. Past the end, both getters give NULL; so does
+ * sd_value_key() where members have positions instead of keys. */
+SD_API size_t sd_value_count(const sd_value *value);
+SD_API const sd_value *sd_value_at(const sd_value *value, size_t index);
+SD_API const sd_value *sd_value_key(const sd_value *value, size_t index);
+
+/* The member with this string key, or NULL. It searches in turn; an sd_dict has an index. */
+SD_API const sd_value *sd_value_find(const sd_value *value, const char *key);
+
+/* Writes a line in the manner of Python's repr(), safe to print, ending in "..." if it does not
+ * fit in capacity bytes. Returns buffer. */
+SD_API const char *sd_value_describe(const sd_value *value, char *buffer, size_t capacity);
+
+/* Writes the Python class of a module or object, such as "argparse.Namespace", in the same way.
+ * It is empty for values that the pickle gives without naming a class. */
+SD_API const char *sd_value_class(const sd_value *value, char *buffer, size_t capacity);
+
+/* A path is a chain of keys and positions. The root's path is NULL, of length 0. */
+SD_API size_t sd_path_length(const sd_path *path);
+SD_API const sd_path *sd_path_parent(const sd_path *path);
+
+/* The last step: a dict's key, an attribute's name, or a position as an integer. */
+SD_API const sd_value *sd_path_key(const sd_path *path);
+
+/* Writes the steps joined by "/", as selections are spelled, safe to print. Like snprintf(), it
+ * returns the length of the whole result. */
+SD_API size_t sd_path_text(const sd_path *path, char *buffer, size_t capacity);
+
+SD_END_DECLS
+
+#endif

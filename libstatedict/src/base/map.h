@@ -1,0 +1,34 @@
+/* A hash table from byte strings to numbers. A zeroed one is empty. Keys are lent, not copied. */
+#ifndef SD_BASE_MAP_H
+#define SD_BASE_MAP_H
+
+#include "base/text.h"
+
+#define SD_ABSENT SIZE_MAX
+
+typedef struct sd_map_slot {
+    sd_text key; /* data is NULL in a free slot */
+    size_t value;
+    uint64_t hash;
+} sd_map_slot;
+
+typedef struct sd_map {
+    sd_map_slot *slots;
+    size_t capacity;
+    size_t count;
+} sd_map;
+
+/* SD_ABSENT if there is no such key. */
+size_t sd_map_get(const sd_map *map, sd_text key);
+
+/* Adds key with the given value unless it is there, and points at the value that it has, until
+ * the next insertion. NULL if memory ran out. */
+size_t *sd_map_put(sd_map *map, sd_text key, size_t value);
+
+/* Makes room for count keys in all. False if memory ran out. */
+bool sd_map_reserve(sd_map *map, size_t count);
+
+void sd_map_remove(sd_map *map, sd_text key);
+void sd_map_free(sd_map *map);
+
+#endif

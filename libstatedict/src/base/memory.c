@@ -1,0 +1,113 @@
+#include "base/memory.h"
+
+struct sd_arena_block {
+    struct sd_arena_block *next;
+};
+
+enum { FIRST_BLOCK_SIZE = 4096, LARGEST_BLOCK_SIZE = 1 << 20 };
+
+static void *add_block(sd_arena *arena, size_t size)
+{
+    struct sd_arena_block *block = calloc(1, sizeof *block + size);
+    if (!block)
+        return NULL;
+    block->next = arena->blocks;
+    arena->blocks = block;
+    return block + 1;
+}
+
+void *sd_arena_alloc(sd_arena *arena, size_t size)
+{
+    if (size > SIZE_MAX / 2)
+        return NULL;
+    size = size ? (size + 7) & ~(size_t)7 : 8;
+    if (size > arena->left) {
+        size_t block_size = sd_max(FIRST_BLOCK_SIZE, arena->block_size);
+        if (size > block_size / 4)
+            return add_block(arena, size);
+        char *fresh = add_block(arena, block_size);
+        if (!fresh)
+            return NULL;
+        arena->next = fresh;
+        arena->left = block_size;
+        arena->block_size = sd_min(2 * block_size, LARGEST_BLOCK_SIZE);
+    }
+    void *result = arena->next;
+    arena->next += size;
+    arena->left -= size;
+    return result;
+}
+
+void *sd_arena_copy(sd_arena *arena, const void *data, size_t size)
+{
+    void *copy = sd_arena_alloc(arena, size);
+    if (copy && size > 0)
+        memcpy(copy, data, size);
+    return copy;
+}
+
+char *sd_arena_join(sd_arena *arena, sd_text first, sd_text second)
+{
+    char *joined = sd_arena_alloc(arena, first.size + second.size + 1);
+    if (joined) {
+        memcpy(joined, first.data, first.size);
+        memcpy(joined + first.size, second.data, second.size);
+    }
+    return joined;
+}
+
+char *sd_arena_text(sd_arena *arena, sd_text text)
+{
+    return sd_arena_join(arena, text, sd_text_of(""));
+}
+
+void sd_arena_free(sd_arena *arena)
+{
+    while (arena->blocks) {
+        struct sd_arena_block *next = arena->blocks->next;
+        free(arena->blocks);
+        arena->blocks = next;
+    }
+    *arena = (sd_arena){0};
+}
+
+void *sd_grow(void *items, size_t *capacity, size_t needed, size_t item_size)
+{
+    size_t wanted = sd_max(sd_max(needed, 16), 2 * *capacity);
+    void *grown = reallocarray(items, wanted, item_size);
+    if (!grown)
+        return items;
+    *capacity = wanted;
+    return grown;
+}
+
+void sd_buffer_add(sd_buffer *buffer, const void *data, size_t size)
+{
+    if (size > buffer->capacity - buffer->size && !buffer->failed) {
+        buffer->data = sd_grow(buffer->data, &buffer->capacity, buffer->size + size, 1);
+        buffer->failed = size > buffer->capacity - buffer->size;
+    }
+    if (buffer->failed || size == 0)
+        return;
+    memcpy(buffer->data + buffer->size, data, size);
+    buffer->size += size;
+}
+
+void sd_buffer_add_le(sd_buffer *buffer, uint64_t value, size_t width)
+{
+    sd_buffer_add(buffer, &value, width);
+}
+
+void sd_buffer_free(sd_buffer *buffer)
+{
+    free(buffer->data);
+    *buffer = (sd_buffer){0};
+}
+
+void sd_options_copy(void *options, size_t size, const void *given)
+{
+    memset(options, 0, size);
+    if (given)
+        memcpy(options, given, sd_min(size, *(const size_t *)given));
+    *(size_t *)options = size;
+}

@@ -1,0 +1,85 @@
+/* Arenas, growing arrays and byte buffers. A zeroed one is empty and ready. */
+#ifndef SD_BASE_MEMORY_H
+#define SD_BASE_MEMORY_H
+
+#include "base/text.h"
+
+#include <stdlib.h>
+
+#define SD_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+static inline uint64_t sd_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t sd_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* Many small objects that die together. */
+typedef struct sd_arena {
+    struct sd_arena_block *blocks;
+    char *next;
+    size_t left;
+    size_t block_size;
+} sd_arena;
+
+/* Zeroed and aligned to 8; NULL if memory ran out. */
+void *sd_arena_alloc(sd_arena *arena, size_t size);
+void *sd_arena_copy(sd_arena *arena, const void *data, size_t size);
+
+/* Both add a NUL. */
+char *sd_arena_text(sd_arena *arena, sd_text text);
+char *sd_arena_join(sd_arena *arena, sd_text first, sd_text second);
+
+void sd_arena_free(sd_arena *arena);
+
+#define SD_VECTOR(type) \
+    struct {            \
+        type *items;    \
+        size_t count;   \
+        size_t capacity; \
+    }
+
+/* Returns items, moved if it had to grow. *capacity stays below needed if memory ran out. */
+void *sd_grow(void *items, size_t *capacity, size_t needed, size_t item_size);
+
+/* Both are false if memory ran out. The caller frees vector->items. */
+#define SD_RESERVE(vector, needed)                                                     \
+    ((needed) <= (vector)->capacity ||                                                 \
+     ((vector)->items =                                                                \
+          sd_grow((vector)->items, &(vector)->capacity, needed, sizeof *(vector)->items), \
+      (needed) <= (vector)->capacity))
+#define SD_PUSH(vector, ...)                      \
+    (SD_RESERVE(vector, (vector)->count + 1) &&   \
+     ((vector)->items[(vector)->count] = (__VA_ARGS__), (vector)->count++, true))
+
+/* Remembers a failed allocation, so that a writer checks once, at its end. */
+typedef struct sd_buffer {
+    uint8_t *data;
+    size_t size;
+    size_t capacity;
+    bool failed;
+} sd_buffer;
+
+void sd_buffer_add(sd_buffer *buffer, const void *data, size_t size);
+void sd_buffer_add_le(sd_buffer *buffer, uint64_t value, size_t width);
+void sd_buffer_free(sd_buffer *buffer);
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "libstatedict needs a little-endian host"
+#endif
+
+static inline uint64_t sd_load_le(const void *data, size_t width)
+{
+    uint64_t value = 0;
+    memcpy(&value, data, width);
+    return value;
+}
+
+/* Copies a caller's options over zeroed ones. Its struct may be older and so shorter. */
+void sd_options_copy(void *options, size_t size, const void *given);
+
+#endif

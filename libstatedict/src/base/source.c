@@ -1,0 +1,164 @@
+#include "base/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+sd_status sd_source_wrap(sd_source **out, const char *name, const void *data, size_t size,
+                         sd_error *err)
+{
+    size_t name_size = strlen(name) + 1;
+    sd_source *source = *out = calloc(1, sizeof *source + name_size);
+    if (!source)
+        return sd_fail_memory(err);
+    atomic_init(&source->references, 1);
+    source->name = memcpy(source + 1, name, name_size);
+    source->size = size;
+    source->fd = -1;
+    source->memory = data;
+    return SD_OK;
+}
+
+static sd_status check_regular(int fd, const char *path, struct stat *info, sd_error *err)
+{
+    if (fstat(fd, info) != 0)
+        return sd_fail_system(err, path, "read", errno);
+    if (S_ISREG(info->st_mode))
+        return SD_OK;
+    bool folder = S_ISDIR(info->st_mode);
+    sd_error_fill(err, SD_ERR_FORMAT, "%s: is a %s, not a checkpoint file", path,
+                  folder ? "folder" : "pipe or device");
+    sd_advise(err, folder ? "Name a file in it." : "Save its content to a file first.");
+    return SD_ERR_FORMAT;
+}
+
+sd_status sd_source_open(sd_source **out, const char *path, bool map, sd_error *err)
+{
+    *out = NULL;
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return sd_fail_system(err, path, "open", errno);
+    struct stat info;
+    sd_status status = check_regular(fd, path, &info, err);
+    if (status == SD_OK)
+        status = sd_source_wrap(out, path, NULL, (size_t)info.st_size, err);
+    if (status != SD_OK) {
+        close(fd);
+        return status;
+    }
+    sd_source *source = *out;
+    source->fd = fd;
+    source->modified = info.st_mtim;
+    if (map && source->size > 0) {
+        void *mapping = mmap(NULL, source->size, PROT_READ, MAP_SHARED, fd, 0);
+        source->memory = mapping == MAP_FAILED ? NULL : mapping;
+    }
+    return SD_OK;
+}
+
+sd_source *sd_source_retain(sd_source *source)
+{
+    atomic_fetch_add(&source->references, 1);
+    return source;
+}
+
+void sd_source_release(sd_source *source)
+{
+    if (!source || atomic_fetch_sub(&source->references, 1) > 1)
+        return;
+    if (source->fd >= 0) {
+        if (source->memory)
+            munmap((void *)source->memory, source->size);
+        close(source->fd);
+    }
+    if (source->release)
+        source->release(source->context);
+    free(source);
+}
+
+int sd_read_at(int fd, uint64_t offset, void *buffer, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(fd, (char *)buffer + done, size - done, (off_t)(offset + done));
+        if (count > 0)
+            done += (size_t)count;
+        else if (count == 0 || errno != EINTR)
+            return count == 0 ? -1 : errno;
+    }
+    return 0;
+}
+
+int sd_write_at(int fd, uint64_t offset, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done));
+        if (count > 0)
+            done += (size_t)count;
+        else if (count == 0 || errno != EINTR)
+            return count == 0 ? ENOSPC : errno;
+    }
+    return 0;
+}
+
+static sd_status fail_changed(const sd_source *source, sd_error *err)
+{
+    sd_error_fill(err, SD_ERR_IO, "%s: changed while it was being read", source->name);
+    sd_advise(err, "Wait until the program that writes it has finished, then try again.");
+    return SD_ERR_IO;
+}
+
+sd_status sd_source_read(const sd_source *source, uint64_t offset, void *buffer, size_t size,
+                         sd_error *err)
+{
+    if (!sd_source_has(source, offset, size))
+        return sd_fail_damaged(err, source->name,
+                               "cut off: it has %" PRIu64 " bytes, but refers to %zu more at byte "
+                               "%" PRIu64, source->size, size, offset);
+    if (source->fd < 0) {
+        if (size > 0)
+            memcpy(buffer, source->memory + offset, size);
+        return SD_OK;
+    }
+    int code = sd_read_at(source->fd, offset, buffer, size);
+    if (code < 0)
+        return fail_changed(source, err);
+    return code ? sd_fail_system(err, source->name, "read", code) : SD_OK;
+}
+
+sd_status sd_source_check_unchanged(const sd_source *source, sd_error *err)
+{
+    struct stat info;
+    if (source->fd < 0)
+        return SD_OK;
+    if (fstat(source->fd, &info) != 0)
+        return sd_fail_system(err, source->name, "read", errno);
+    bool same = (uint64_t)info.st_size == source->size &&
+                info.st_mtim.tv_sec == source->modified.tv_sec &&
+                info.st_mtim.tv_nsec == source->modified.tv_nsec;
+    return same ? SD_OK : fail_changed(source, err);
+}
+
+sd_status sd_scratch_file(int *fd, sd_error *err)
+{
+    const char *folder = secure_getenv("TMPDIR");
+    if (!folder || !folder[0])
+        folder = "/var/tmp";
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/statedict-XXXXXX", folder);
+    *fd = mkostemp(path, O_CLOEXEC);
+    if (*fd < 0) {
+        sd_error_fill_system(err, folder, "create a temporary file", errno);
+        sd_advise(err, "Set TMPDIR to a folder that has room and that you may write to.");
+        return SD_ERR_IO;
+    }
+    unlink(path);
+    return SD_OK;
+}

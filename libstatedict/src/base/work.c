@@ -1,0 +1,130 @@
+#include "base/work.h"
+
+#include "base/memory.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* All threads' memory together stays below this, however many CPUs there are. */
+enum { SCRATCH_BUDGET = 32 << 20 };
+
+/* A container's CPU quota, rounded up; SIZE_MAX if it has none. */
+static size_t cpu_quota(void)
+{
+    char line[64] = "";
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+    if (!file)
+        return SIZE_MAX;
+    bool read = fgets(line, sizeof line, file) != NULL;
+    fclose(file);
+    char *rest;
+    unsigned long quota = strtoul(line, &rest, 10);
+    unsigned long period = strtoul(rest, NULL, 10);
+    return read && quota > 0 && period > 0 ? (quota + period - 1) / period : SIZE_MAX;
+}
+
+static size_t usable_cpus(void)
+{
+    cpu_set_t set;
+    long count = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
+                                                             : sysconf(_SC_NPROCESSORS_ONLN);
+    return count > 1 ? sd_min((size_t)count, cpu_quota()) : 1;
+}
+
+sd_work sd_work_start(const sd_work_options *options)
+{
+    sd_work work = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    sd_options_copy(&work.options, sizeof work.options, options);
+    if (work.options.threads == 0)
+        work.options.threads = usable_cpus();
+    return work;
+}
+
+sd_status sd_work_advance(sd_work *work, uint64_t bytes, sd_error *err)
+{
+    if (work->options.progress) {
+        pthread_mutex_lock(&work->lock);
+        work->done += bytes;
+        uint64_t total = sd_max(work->done, work->total);
+        if (!work->stopped && !work->options.progress(work->options.context, work->done, total))
+            work->stopped = true;
+        pthread_mutex_unlock(&work->lock);
+    }
+    return work->stopped ? sd_fail(err, SD_ERR_CANCELLED, "cancelled") : SD_OK;
+}
+
+typedef struct team {
+    sd_work *work;
+    sd_task_fn *task;
+    void *context;
+    size_t count;
+    atomic_size_t next;
+    sd_status status;
+    sd_error *err;
+} team;
+
+typedef struct worker {
+    team *crew;
+    void *scratch;
+    pthread_t thread;
+} worker;
+
+static void record_failure(team *crew, sd_status status, const sd_error *err)
+{
+    pthread_mutex_lock(&crew->work->lock);
+    if (crew->status == SD_OK) {
+        crew->status = status;
+        if (crew->err)
+            *crew->err = *err;
+    }
+    crew->work->stopped = true;
+    pthread_mutex_unlock(&crew->work->lock);
+}
+
+static void *take_tasks(void *argument)
+{
+    const worker *self = argument;
+    team *crew = self->crew;
+    sd_error err;
+    for (size_t index; (index = atomic_fetch_add(&crew->next, 1)) < crew->count;) {
+        sd_status status = crew->work->stopped
+                               ? sd_fail(&err, SD_ERR_CANCELLED, "cancelled")
+                               : crew->task(crew->context, index, self->scratch, &err);
+        if (status != SD_OK) {
+            record_failure(crew, status, &err);
+            break;
+        }
+    }
+    return NULL;
+}
+
+sd_status sd_work_run(sd_work *work, size_t count, sd_task_fn *task, void *context,
+                      size_t scratch_size, sd_error *err)
+{
+    if (count == 0)
+        return SD_OK;
+    scratch_size = (scratch_size | 63) + 1;
+    size_t affordable = sd_max(1, SCRATCH_BUDGET / sd_max(scratch_size + work->task_memory, 64 << 10));
+    size_t threads = sd_min(sd_min(work->options.threads, count), affordable);
+    team crew = {.work = work, .task = task, .context = context, .count = count, .err = err};
+    worker *workers = calloc(threads, sizeof *workers);
+    char *scratch = aligned_alloc(64, threads * scratch_size);
+    if (workers && scratch) {
+        for (size_t i = 0; i < threads; i++)
+            workers[i] = (worker){.crew = &crew, .scratch = scratch + i * scratch_size};
+        /* If the system refuses a thread, those that exist do the work. */
+        size_t started = 1;
+        while (started < threads &&
+               pthread_create(&workers[started].thread, NULL, take_tasks, &workers[started]) == 0)
+            started++;
+        take_tasks(&workers[0]);
+        for (size_t i = 1; i < started; i++)
+            pthread_join(workers[i].thread, NULL);
+    } else {
+        crew.status = sd_fail_memory(err);
+    }
+    free(scratch);
+    free(workers);
+    return crew.status;
+}

@@ -1,0 +1,100 @@
+#include "model/checkpoint.h"
+
+#include <inttypes.h>
+
+static void default_to(uint64_t *limit, uint64_t value)
+{
+    if (*limit == 0)
+        *limit = value;
+}
+
+sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name, const sd_open_options *options,
+                               sd_error *err)
+{
+    size_t name_size = strlen(name) + 1;
+    sd_checkpoint *checkpoint = *out = calloc(1, sizeof *checkpoint + name_size);
+    if (!checkpoint)
+        return sd_fail_memory(err);
+    checkpoint->name = memcpy(checkpoint + 1, name, name_size);
+    checkpoint->protocol = 2;
+    sd_options_copy(&checkpoint->options, sizeof checkpoint->options, options);
+    default_to(&checkpoint->options.max_pickle_size, UINT64_C(4) << 30);
+    default_to(&checkpoint->options.max_depth, 2000);
+    default_to(&checkpoint->options.max_paths, 5000000);
+    return SD_OK;
+}
+
+sd_status sd_checkpoint_new(sd_checkpoint **out, sd_error *err)
+{
+    sd_status status = sd_checkpoint_create(out, "checkpoint", NULL, err);
+    if (status != SD_OK)
+        return status;
+    (*out)->root = sd_make(&(*out)->graph, SD_NODE_DICT);
+    if ((*out)->root)
+        return SD_OK;
+    sd_checkpoint_free(*out);
+    *out = NULL;
+    return sd_fail_memory(err);
+}
+
+void sd_checkpoint_free(sd_checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return;
+    for (size_t i = 0; i < checkpoint->storages.count; i++)
+        sd_bytes_release(checkpoint->storages.items[i]->bytes);
+    for (size_t i = 0; i < checkpoint->attachments.count; i++)
+        sd_bytes_release(checkpoint->attachments.items[i].bytes);
+    free(checkpoint->storages.items);
+    free(checkpoint->attachments.items);
+    sd_map_free(&checkpoint->adopted);
+    sd_graph_free(&checkpoint->graph);
+    sd_source_release(checkpoint->source);
+    free(checkpoint);
+}
+
+sd_format sd_checkpoint_format(const sd_checkpoint *checkpoint)
+{
+    return checkpoint->format;
+}
+
+const sd_value *sd_checkpoint_root(const sd_checkpoint *checkpoint)
+{
+    return checkpoint->root;
+}
+
+sd_storage *sd_checkpoint_add_storage(sd_checkpoint *checkpoint, uint64_t size, sd_text device,
+                                      sd_dtype class_dtype)
+{
+    sd_storage *storage = sd_arena_alloc(&checkpoint->graph.arena, sizeof *storage);
+    if (!storage || !device.data)
+        return NULL;
+    *storage = (sd_storage){.size = size,
+                            .device = device,
+                            .index = checkpoint->storages.count,
+                            .class_dtype = class_dtype,
+                            .swap_width = sd_dtype_swap_width(class_dtype)};
+    return SD_PUSH(&checkpoint->storages, storage) ? storage : NULL;
+}
+
+sd_status sd_checkpoint_check_unchanged(const sd_checkpoint *checkpoint, sd_error *err)
+{
+    const sd_source *last = checkpoint->source;
+    sd_status status = last ? sd_source_check_unchanged(last, err) : SD_OK;
+    for (size_t i = 0; i < checkpoint->storages.count && status == SD_OK; i++) {
+        const sd_bytes *bytes = checkpoint->storages.items[i]->bytes;
+        if (bytes && bytes->source && bytes->source != last) {
+            last = bytes->source;
+            status = sd_source_check_unchanged(last, err);
+        }
+    }
+    return status;
+}
+
+void sd_error_fill_limit(sd_error *err, const sd_checkpoint *checkpoint, uint64_t limit,
+                         const char *what, const char *option)
+{
+    sd_error_fill(err, SD_ERR_LIMIT, "%s: it has more than %" PRIu64 " %s", checkpoint->name, limit,
+                  what);
+    sd_advise(err, "If you trust the file, raise the limit %s.", option);
+}

@@ -1,0 +1,70 @@
+/* A checkpoint in memory, whatever format it came from. */
+#ifndef SD_MODEL_CHECKPOINT_H
+#define SD_MODEL_CHECKPOINT_H
+
+#include "base/map.h"
+#include "model/tensor.h"
+
+#include <statedict/checkpoint.h>
+
+/* A record of the container that the pickle does not refer to. */
+typedef struct sd_attachment {
+    sd_text name;
+    sd_bytes *bytes;
+} sd_attachment;
+
+struct sd_checkpoint {
+    const char *name; /* for errors */
+    sd_format format;
+    sd_open_options options; /* with the defaults filled in */
+    sd_source *source;       /* NULL if it was built in memory */
+
+    sd_graph graph;
+    sd_node *root;
+    int protocol;
+    SD_VECTOR(sd_storage *) storages; /* also those that edits left without a use */
+    sd_map adopted;                   /* the storages that came from elsewhere, by their bytes */
+
+    /* What a rewrite in the same format keeps of the container. */
+    sd_text folder;
+    sd_text version;
+    size_t alignment;
+    SD_VECTOR(sd_attachment) attachments;
+
+    /* Nodes that every new tensor's call shares. */
+    struct {
+        sd_node *rebuild_v2;
+        sd_node *rebuild_v3;
+        sd_node *ordered_dict;
+    } globals;
+};
+
+/* One without a root. */
+sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name, const sd_open_options *options,
+                               sd_error *err);
+
+/* A storage whose bytes the caller has yet to set. The device's text must outlive the checkpoint.
+ * NULL if memory ran out. */
+sd_storage *sd_checkpoint_add_storage(sd_checkpoint *checkpoint, uint64_t size, sd_text device,
+                                      sd_dtype class_dtype);
+
+/* Fails if any file behind the checkpoint was written to since it was opened. */
+sd_status sd_checkpoint_check_unchanged(const sd_checkpoint *checkpoint, sd_error *err);
+
+/* "it has more than LIMIT WHAT", naming the option that raises it. */
+void sd_error_fill_limit(sd_error *err, const sd_checkpoint *checkpoint, uint64_t limit,
+                         const char *what, const char *option);
+
+static inline sd_status sd_fail_depth(sd_error *err, const sd_checkpoint *checkpoint)
+{
+    sd_error_fill_limit(err, checkpoint, checkpoint->options.max_depth, "levels of nesting", "max_depth");
+    return SD_ERR_LIMIT;
+}
+
+static inline sd_status sd_fail_paths(sd_error *err, const sd_checkpoint *checkpoint)
+{
+    sd_error_fill_limit(err, checkpoint, checkpoint->options.max_paths, "paths", "max_paths");
+    return SD_ERR_LIMIT;
+}
+
+#endif

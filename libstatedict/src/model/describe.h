@@ -1,0 +1,13 @@
+/* Values as a line of text, in the manner of Python's repr(). */
+#ifndef SD_MODEL_DESCRIBE_H
+#define SD_MODEL_DESCRIBE_H
+
+#include "pickle/graph.h"
+
+/* Stops early once the line is full. */
+void sd_line_add_value(sd_line *line, const sd_node *value);
+
+/* A global's module under its present name, whichever Python or numpy wrote it, in two parts. */
+void sd_module_name(const sd_node *global, sd_text parts[2]);
+
+#endif

@@ -1,0 +1,170 @@
+/* Tells a model's state dicts from the rest of a checkpoint: the envelope around them, optimizer
+ * state, RNG state, and the odd tensor that a callback or scheduler keeps. */
+#include "model/recognize.h"
+#include "model/survey.h"
+#include "model/view.h"
+
+typedef enum likeness {
+    UNLIKE,
+    FAINT,   /* mostly tensors, but scalars or just one: counts only if nothing else does */
+    LIKELY,  /* several tensors with dimensions */
+    CERTAIN, /* it has _metadata, or dotted names as only a model gives */
+} likeness;
+
+typedef struct judgement {
+    likeness own;
+    likeness best_inside;
+    bool excluded;  /* within an optimizer, a module, or a layer's extra state */
+    bool auxiliary; /* within the state of a callback, scheduler or RNG */
+} judgement;
+
+bool sd_is_optimizer(const sd_node *node)
+{
+    return sd_members(sd_value_find(node, "param_groups")) && sd_members(sd_value_find(node, "state"));
+}
+
+sd_node *sd_metadata_of(const sd_node *dict)
+{
+    sd_node *metadata = sd_attribute(dict, "_metadata");
+    return sd_value_kind(dict) == SD_KIND_DICT && sd_entries(metadata) ? metadata : NULL;
+}
+
+static bool names_auxiliary_state(const sd_node *key)
+{
+    static const char *const words[] = {"callback", "sched", "rng", "random", "scaler"};
+    for (size_t i = 0; sd_is_string(key) && i < SD_COUNT_OF(words); i++) {
+        if (strcasestr(key->text.data, words[i]))
+            return true;
+    }
+    return false;
+}
+
+static likeness judge_dict(const sd_survey *survey, const sd_node *dict, bool auxiliary)
+{
+    size_t count = sd_value_count(dict);
+    size_t tensors = 0;
+    size_t sizable = 0;
+    bool named_by_model = false;
+    for (size_t i = 0; i < count; i++) {
+        const sd_node *key = sd_value_key(dict, i);
+        const sd_node *value = sd_value_at(dict, i);
+        const sd_tensor *tensor = sd_node_tensor(value);
+        if (!sd_is_string(key))
+            return UNLIKE;
+        if (!tensor && !(sd_is_subclass_call(value) && sd_holds_tensors(survey, value)))
+            continue;
+        tensors++;
+        bool dotted = memchr(key->text.data, '.', key->text.size) != NULL;
+        bool like_rng_state = tensor && tensor->dtype == SD_UINT8 && tensor->rank == 1 && !dotted;
+        if ((tensor && tensor->rank == 0) || like_rng_state)
+            continue;
+        sizable += !tensor || tensor->count > 1;
+        named_by_model |= dotted || sd_is_text(key, "weight");
+    }
+    if (sd_metadata_of(dict))
+        return count > 0 ? CERTAIN : FAINT;
+    if (2 * tensors <= count || (auxiliary && !named_by_model))
+        return UNLIKE;
+    return named_by_model ? CERTAIN : sizable > 1 ? LIKELY : FAINT;
+}
+
+static void judge_place(const sd_survey *survey, size_t index, judgement *all)
+{
+    const sd_place *place = &survey->places.items[index];
+    judgement *own = &all[index];
+    if (place->parent != SD_ABSENT) {
+        const judgement *above = &all[place->parent];
+        const sd_node *parent = survey->places.items[place->parent].node;
+        const sd_node *key = place->path->key;
+        own->auxiliary = above->auxiliary || names_auxiliary_state(key);
+        own->excluded = above->excluded || parent->role == SD_ROLE_MODULE || sd_is_subclass_call(parent) ||
+                        (sd_is_string(key) && sd_text_ends(key->text, "_extra_state"));
+    }
+    own->excluded = own->excluded || sd_is_optimizer(place->node);
+    if (own->excluded)
+        return;
+    if (place->node->role == SD_ROLE_MODULE)
+        own->own = place->holds_tensors ? LIKELY : UNLIKE;
+    else if (sd_value_kind(place->node) == SD_KIND_DICT)
+        own->own = judge_dict(survey, place->node, own->auxiliary);
+}
+
+/* A dict around a state dict is its envelope, unless it is certain to be one itself. */
+static void demote_envelopes(const sd_survey *survey, judgement *all)
+{
+    for (size_t i = survey->places.count; i-- > 0;) {
+        if (all[i].own != CERTAIN && all[i].best_inside >= all[i].own)
+            all[i].own = UNLIKE;
+        size_t parent = survey->places.items[i].parent;
+        if (parent != SD_ABSENT)
+            all[parent].best_inside =
+                (likeness)sd_max(all[parent].best_inside, sd_max(all[i].own, all[i].best_inside));
+    }
+}
+
+size_t sd_find_state_dicts(sd_survey *survey)
+{
+    size_t count = survey->places.count;
+    judgement *all = calloc(count + 1, sizeof *all);
+    if (!all)
+        return SD_ABSENT;
+    for (size_t i = 0; i < count; i++)
+        judge_place(survey, i, all);
+    demote_envelopes(survey, all);
+
+    likeness needed = all[0].own > FAINT || all[0].best_inside > FAINT ? LIKELY : FAINT;
+    size_t model_depth = SIZE_MAX;
+    for (size_t i = 0; i < count; i++) {
+        if (all[i].own == CERTAIN)
+            model_depth = sd_min(model_depth, sd_path_length(survey->places.items[i].path));
+    }
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        sd_place *place = &survey->places.items[i];
+        /* Modules that lie deeper than a state dict are settings: a loss, a metric, a scaler. */
+        bool setting = place->node->role == SD_ROLE_MODULE && sd_path_length(place->path) > model_depth;
+        place->is_state_dict = all[i].own >= needed && !setting;
+        found += place->is_state_dict;
+    }
+    free(all);
+    return found;
+}
+
+void sd_error_fill_no_state_dict(sd_error *err, const sd_survey *survey)
+{
+    sd_error_fill(err, SD_ERR_NOT_FOUND, "%s: there is no model's state dict in %s",
+                  survey->checkpoint->name, survey->start.path ? sd_label(survey->start.path).text : "it");
+    sd_advise(err, "See what it holds with sd-load, and select the dict that you mean.");
+}
+
+sd_status sd_choose_state_dict(sd_survey *survey, const sd_place **place, sd_error *err)
+{
+    size_t found = sd_find_state_dicts(survey);
+    if (found == SD_ABSENT)
+        return sd_fail_memory(err);
+    const sd_node *start = survey->start.node;
+    bool empty = sd_value_kind(start) == SD_KIND_DICT && sd_value_count(start) == 0;
+    /* What the caller selected needs no guessing. */
+    if (empty || (survey->start.path && found > 0 && survey->places.items[0].is_state_dict)) {
+        *place = &survey->places.items[0];
+        return SD_OK;
+    }
+    if (found == 0) {
+        sd_error_fill_no_state_dict(err, survey);
+        return SD_ERR_NOT_FOUND;
+    }
+    char names[900];
+    sd_line line = sd_line_start(names, sizeof names);
+    for (size_t i = 0; i < survey->places.count; i++) {
+        if (!survey->places.items[i].is_state_dict)
+            continue;
+        *place = &survey->places.items[i];
+        sd_line_add(&line, sd_text_of(line.length ? ", " : ""));
+        sd_line_add(&line, sd_text_of(sd_label((*place)->path).text));
+    }
+    if (found == 1)
+        return SD_OK;
+    sd_error_fill(err, SD_ERR_AMBIGUOUS, "%s: it holds %zu state dicts", survey->checkpoint->name, found);
+    sd_advise(err, "Select one of them: %s", sd_line_finish(&line));
+    return SD_ERR_AMBIGUOUS;
+}

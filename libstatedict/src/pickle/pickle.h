@@ -1,0 +1,38 @@
+/* Between a pickle's bytes and its graph. Nothing is executed in either direction. */
+#ifndef SD_PICKLE_PICKLE_H
+#define SD_PICKLE_PICKLE_H
+
+#include "base/source.h"
+#include "pickle/graph.h"
+
+typedef struct sd_pickle {
+    sd_node *root;
+    int protocol;
+    uint64_t end; /* the offset after STOP */
+} sd_pickle;
+
+/* Parses the pickle that starts at offset. One that is longer than max_size gives SD_ERR_LIMIT. */
+sd_status sd_pickle_read(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
+                         uint64_t offset, uint64_t max_size, sd_error *err);
+
+sd_status sd_fail_pickle_size(sd_error *err, const char *name, uint64_t max_size);
+
+/* Lets a format write another node in the place of *node. It is asked once for each persistent id
+ * and each node with a role, in the order of first use. It makes new nodes in scratch. */
+typedef sd_status sd_substitute_fn(void *context, sd_graph *scratch, const sd_node **node,
+                                   sd_error *err);
+
+typedef struct sd_pickle_target {
+    sd_buffer *out;
+    const char *name; /* for errors */
+    int protocol;     /* 2 to 5 */
+    sd_substitute_fn *substitute; /* may be NULL */
+    void *context;
+} sd_pickle_target;
+
+/* Appends a pickle of root. It uses an opcode that torch.load(weights_only=True) refuses only
+ * for a value that has no other spelling. */
+sd_status sd_pickle_write(const sd_pickle_target *target, const sd_graph *graph,
+                          const sd_node *root, sd_error *err);
+
+#endif

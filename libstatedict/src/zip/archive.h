@@ -1,0 +1,38 @@
+/* Reads a zip file's directory and finds its records' bytes. libzip cannot say where a stored
+ * record lies, which mapping and kernel copies need; it serves the compressed ones. */
+#ifndef SD_ZIP_ARCHIVE_H
+#define SD_ZIP_ARCHIVE_H
+
+#include "base/bytes.h"
+#include "base/memory.h"
+
+typedef struct sd_zip_record {
+    sd_text name;
+    uint64_t header_offset;
+    uint64_t stored_size;
+    uint64_t size;
+    uint32_t crc;
+    uint16_t method;
+    uint16_t flags;
+} sd_zip_record;
+
+typedef struct sd_zip {
+    sd_source *source; /* lent */
+    uint64_t directory_offset;
+    char *directory; /* the records' names point into it */
+    sd_zip_record *records;
+    size_t count;
+    struct sd_inflater *inflater;
+} sd_zip;
+
+/* Call sd_zip_close() afterwards, whatever the result. */
+sd_status sd_zip_open(sd_zip *zip, sd_source *source, sd_error *err);
+void sd_zip_close(sd_zip *zip);
+
+/* A record's content, unread. It outlives the sd_zip. */
+sd_status sd_zip_bytes(sd_bytes **out, sd_zip *zip, size_t index, sd_error *err);
+
+/* A record's content in memory, followed by a NUL, with its CRC checked. */
+sd_status sd_zip_load(sd_source **out, sd_zip *zip, size_t index, sd_error *err);
+
+#endif

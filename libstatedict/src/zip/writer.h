@@ -1,0 +1,26 @@
+/* Writes stored, aligned records in the layout of PyTorch's own writer. Failures stick in the sink. */
+#ifndef SD_ZIP_WRITER_H
+#define SD_ZIP_WRITER_H
+
+#include "base/sink.h"
+
+enum { SD_ZIP_LARGEST_ALIGNMENT = 32768 }; /* the padding's length has 16 bits */
+
+/* Set the first three fields and zero the rest. */
+typedef struct sd_zip_writer {
+    sd_sink *sink;
+    sd_text folder;   /* goes before every name, with a slash */
+    size_t alignment; /* a power of two */
+    sd_buffer directory;
+    uint64_t count;
+} sd_zip_writer;
+
+/* The record's name is the two parts joined. */
+void sd_zip_add_bytes(sd_zip_writer *zip, const char *name_start, sd_text name_end, sd_bytes *bytes,
+                      size_t swap_width);
+void sd_zip_add_text(sd_zip_writer *zip, const char *name, sd_text content);
+
+/* Writes the directory and frees the writer. */
+void sd_zip_finish(sd_zip_writer *zip);
+
+#endif

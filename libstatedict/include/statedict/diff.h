@@ -59,11 +59,11 @@ typedef enum sd_verdict {
     SD_VERDICT_EQUAL = 0,
     SD_VERDICT_DIFFERENT = 1,
     SD_VERDICT_PREFIX_ONLY = 2,
-    SD_VERDICT_BATCHNORM_ONLY = 3,        /* normal between DDP ranks; wrappers may differ too */
-    SD_VERDICT_A_LACKS_PARAMETERS = 4,    /* buffers alone, as inside a DataParallel replica */
-    SD_VERDICT_B_LACKS_PARAMETERS = 5,    /* likewise */
-    SD_VERDICT_NO_TENSOR_IN_COMMON = 6,   /* both have tensors, but under different paths */
-    SD_VERDICT_OTHER_VALUES_ONLY = 7      /* the tensors agree; wrappers may differ too */
+    SD_VERDICT_BATCHNORM_ONLY = 3,      /* normal between DDP ranks; wrappers may differ too */
+    SD_VERDICT_A_LACKS_PARAMETERS = 4,  /* buffers alone, as inside a DataParallel replica */
+    SD_VERDICT_B_LACKS_PARAMETERS = 5,  /* likewise */
+    SD_VERDICT_NO_TENSOR_IN_COMMON = 6, /* both have tensors, but under different paths */
+    SD_VERDICT_OTHER_VALUES_ONLY = 7    /* the tensors agree; wrappers may differ too */
 } sd_verdict;
 
 typedef struct sd_diff_summary {

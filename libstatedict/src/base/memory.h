@@ -36,10 +36,10 @@ char *sd_arena_join(sd_arena *arena, sd_text first, sd_text second);
 
 void sd_arena_free(sd_arena *arena);
 
-#define SD_VECTOR(type) \
-    struct {            \
-        type *items;    \
-        size_t count;   \
+#define SD_VECTOR(type)  \
+    struct {             \
+        type *items;     \
+        size_t count;    \
         size_t capacity; \
     }
 
@@ -47,13 +47,13 @@ void sd_arena_free(sd_arena *arena);
 void *sd_grow(void *items, size_t *capacity, size_t needed, size_t item_size);
 
 /* Both are false if memory ran out. The caller frees vector->items. */
-#define SD_RESERVE(vector, needed)                                                     \
-    ((needed) <= (vector)->capacity ||                                                 \
-     ((vector)->items =                                                                \
+#define SD_RESERVE(vector, needed)                                                        \
+    ((needed) <= (vector)->capacity ||                                                    \
+     ((vector)->items =                                                                   \
           sd_grow((vector)->items, &(vector)->capacity, needed, sizeof *(vector)->items), \
       (needed) <= (vector)->capacity))
-#define SD_PUSH(vector, ...)                      \
-    (SD_RESERVE(vector, (vector)->count + 1) &&   \
+#define SD_PUSH(vector, ...)                    \
+    (SD_RESERVE(vector, (vector)->count + 1) && \
      ((vector)->items[(vector)->count] = (__VA_ARGS__), (vector)->count++, true))
 
 /* Remembers a failed allocation, so that a writer checks once, at its end. */

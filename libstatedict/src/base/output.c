@@ -90,7 +90,7 @@ static void keep_permissions(const sd_output *output, const struct stat *old)
     mode_t mode = old->st_mode & 07777;
     if (fchown(output->fd, old->st_uid, old->st_gid) != 0 &&
         fchown(output->fd, (uid_t)-1, old->st_gid) != 0)
-        mode &= (mode_t)~(S_ISUID | S_ISGID);
+        mode &= (mode_t) ~(S_ISUID | S_ISGID);
     fchmod(output->fd, mode);
     char acl[4096];
     ssize_t size = getxattr(output->path, acl_name, acl, sizeof acl);

@@ -141,7 +141,10 @@ static void copy_on_threads(transfer *job)
     sd_sink *sink = job->sink;
     uint64_t size = job->bytes->size;
     /* Bytes that are collected ahead would waste that work on small pieces. */
-    job->piece_size = job->bytes->sequential ? size : sd_max(STREAM_PIECE_SIZE, job->bytes->read_memory & -(size_t)STREAM_PIECE_SIZE);
+    job->piece_size =
+        job->bytes->sequential
+            ? size
+            : sd_max(STREAM_PIECE_SIZE, job->bytes->read_memory & -(size_t)STREAM_PIECE_SIZE);
     sink->work->task_memory = job->bytes->read_memory;
     while (job->start < size && sink->status == SD_OK) {
         size_t count = sd_min((size - job->start - 1) / job->piece_size + 1, PIECES_PER_ROUND);

@@ -121,7 +121,8 @@ sd_status sd_source_read(const sd_source *source, uint64_t offset, void *buffer,
     if (!sd_source_has(source, offset, size))
         return sd_fail_damaged(err, source->name,
                                "cut off: it has %" PRIu64 " bytes, but refers to %zu more at byte "
-                               "%" PRIu64, source->size, size, offset);
+                               "%" PRIu64,
+                               source->size, size, offset);
     if (source->fd < 0) {
         if (size > 0)
             memcpy(buffer, source->memory + offset, size);

@@ -59,7 +59,7 @@ typedef struct sd_line {
 } sd_line;
 
 sd_line sd_line_start(char *buffer, size_t capacity);
-void sd_line_add(sd_line *line, sd_text text); /* escapes it */
+void sd_line_add(sd_line *line, sd_text text);                            /* escapes it */
 void sd_line_printf(sd_line *line, const char *format, ...) SD_PRINTF(2); /* short pieces only */
 
 static inline bool sd_line_full(const sd_line *line)

@@ -12,7 +12,9 @@ static sd_node *editable_members(const sd_node *node)
     if (members == node)
         return members;
     const sd_object *object = node->object;
-    return members == object->entries || members == object->items || members == object->state ? members : NULL;
+    return members == object->entries || members == object->items || members == object->state
+               ? members
+               : NULL;
 }
 
 /* Wraps value in a dict for each step of rest but the first, and cuts rest down to that step. */
@@ -20,7 +22,8 @@ static sd_node *nest(sd_graph *graph, sd_text *rest, sd_node *value)
 {
     for (const char *slash; value && (slash = memrchr(rest->data, '/', rest->size));) {
         size_t before = (size_t)(slash - rest->data);
-        sd_node *entry[] = {sd_make_text(graph, SD_NODE_STRING, sd_text_from(*rest, before + 1)), value};
+        sd_node *entry[] = {sd_make_text(graph, SD_NODE_STRING, sd_text_from(*rest, before + 1)),
+                            value};
         value = sd_make_items(graph, SD_NODE_DICT, entry, 2);
         rest->size = before;
     }
@@ -38,7 +41,8 @@ static sd_status place_value(sd_checkpoint *checkpoint, const sd_selected *reach
     }
     sd_node *members = editable_members(rest.size ? reached->node : reached->parent);
     if (!members)
-        return sd_fail(err, SD_ERR_ARGUMENT, "cannot set '%s': it does not lie in a dict or list", path);
+        return sd_fail(err, SD_ERR_ARGUMENT, "cannot set '%s': it does not lie in a dict or list",
+                       path);
     bool keyed = members->kind == SD_NODE_DICT;
     if (rest.size == 0) {
         members->items[keyed ? 2 * reached->index + 1 : reached->index] = value;
@@ -48,9 +52,11 @@ static sd_status place_value(sd_checkpoint *checkpoint, const sd_selected *reach
     uint64_t position;
     if (value && !keyed && !sd_text_is(rest, "-") &&
         !(sd_text_to_number(rest, &position) && position == members->count))
-        return sd_fail(err, SD_ERR_ARGUMENT, "cannot set '%s': the list has %u items", path, members->count);
-    bool added = keyed ? sd_append_entry(graph, members, sd_make_text(graph, SD_NODE_STRING, rest), value)
-                       : sd_append(graph, members, &value, 1);
+        return sd_fail(err, SD_ERR_ARGUMENT, "cannot set '%s': the list has %u items", path,
+                       members->count);
+    bool added =
+        keyed ? sd_append_entry(graph, members, sd_make_text(graph, SD_NODE_STRING, rest), value)
+              : sd_append(graph, members, &value, 1);
     return added ? SD_OK : sd_fail_memory(err);
 }
 
@@ -67,17 +73,20 @@ static sd_status set(sd_checkpoint *checkpoint, const char *path, sd_node *value
     return status;
 }
 
-sd_status sd_checkpoint_set_bool(sd_checkpoint *checkpoint, const char *path, bool value, sd_error *err)
+sd_status sd_checkpoint_set_bool(sd_checkpoint *checkpoint, const char *path, bool value,
+                                 sd_error *err)
 {
     return set(checkpoint, path, sd_make_bool(&checkpoint->graph, value), err);
 }
 
-sd_status sd_checkpoint_set_int(sd_checkpoint *checkpoint, const char *path, int64_t value, sd_error *err)
+sd_status sd_checkpoint_set_int(sd_checkpoint *checkpoint, const char *path, int64_t value,
+                                sd_error *err)
 {
     return set(checkpoint, path, sd_make_int(&checkpoint->graph, value), err);
 }
 
-sd_status sd_checkpoint_set_float(sd_checkpoint *checkpoint, const char *path, double value, sd_error *err)
+sd_status sd_checkpoint_set_float(sd_checkpoint *checkpoint, const char *path, double value,
+                                  sd_error *err)
 {
     return set(checkpoint, path, sd_make_float(&checkpoint->graph, value), err);
 }
@@ -98,8 +107,8 @@ sd_status sd_checkpoint_set_tensor(sd_checkpoint *checkpoint, const char *path,
     return status == SD_OK ? set(checkpoint, path, node, err) : status;
 }
 
-sd_status sd_checkpoint_set_value(sd_checkpoint *checkpoint, const char *path, const sd_value *value,
-                                  sd_error *err)
+sd_status sd_checkpoint_set_value(sd_checkpoint *checkpoint, const char *path,
+                                  const sd_value *value, sd_error *err)
 {
     if (!value)
         return sd_fail(err, SD_ERR_ARGUMENT, "the value is NULL");
@@ -108,10 +117,13 @@ sd_status sd_checkpoint_set_value(sd_checkpoint *checkpoint, const char *path, c
     return status == SD_OK ? set(checkpoint, path, node, err) : status;
 }
 
-sd_status sd_checkpoint_set_empty(sd_checkpoint *checkpoint, const char *path, sd_kind kind, sd_error *err)
+sd_status sd_checkpoint_set_empty(sd_checkpoint *checkpoint, const char *path, sd_kind kind,
+                                  sd_error *err)
 {
     if (kind != SD_KIND_NONE && kind != SD_KIND_LIST && kind != SD_KIND_DICT)
         return sd_fail(err, SD_ERR_ARGUMENT, "an empty value is None, a list or a dict");
-    sd_node_kind node_kind = kind == SD_KIND_NONE ? SD_NODE_NONE : kind == SD_KIND_LIST ? SD_NODE_LIST : SD_NODE_DICT;
+    sd_node_kind node_kind = kind == SD_KIND_NONE   ? SD_NODE_NONE
+                             : kind == SD_KIND_LIST ? SD_NODE_LIST
+                                                    : SD_NODE_DICT;
     return set(checkpoint, path, sd_make(&checkpoint->graph, node_kind), err);
 }

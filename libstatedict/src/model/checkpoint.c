@@ -8,8 +8,8 @@ static void default_to(uint64_t *limit, uint64_t value)
         *limit = value;
 }
 
-sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name, const sd_open_options *options,
-                               sd_error *err)
+sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name,
+                               const sd_open_options *options, sd_error *err)
 {
     size_t name_size = strlen(name) + 1;
     sd_checkpoint *checkpoint = *out = calloc(1, sizeof *checkpoint + name_size);

@@ -40,8 +40,8 @@ struct sd_checkpoint {
 };
 
 /* One without a root. */
-sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name, const sd_open_options *options,
-                               sd_error *err);
+sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name,
+                               const sd_open_options *options, sd_error *err);
 
 /* A storage whose bytes the caller has yet to set. The device's text must outlive the checkpoint.
  * NULL if memory ran out. */
@@ -57,7 +57,8 @@ void sd_error_fill_limit(sd_error *err, const sd_checkpoint *checkpoint, uint64_
 
 static inline sd_status sd_fail_depth(sd_error *err, const sd_checkpoint *checkpoint)
 {
-    sd_error_fill_limit(err, checkpoint, checkpoint->options.max_depth, "levels of nesting", "max_depth");
+    sd_error_fill_limit(err, checkpoint, checkpoint->options.max_depth, "levels of nesting",
+                        "max_depth");
     return SD_ERR_LIMIT;
 }
 

@@ -14,7 +14,8 @@ sd_status sd_tensor_read(const sd_tensor *tensor, uint64_t offset, void *buffer,
     if (offset > whole || size > whole - offset || offset % width != 0 || size % width != 0)
         return sd_fail(err, SD_ERR_ARGUMENT,
                        "%zu bytes at %" PRIu64 " are not whole elements of a tensor of %" PRIu64
-                       " bytes", size, offset, whole);
+                       " bytes",
+                       size, offset, whole);
     sd_elements elements = sd_elements_open(tensor, offset, offset + size);
     sd_status status = sd_elements_next(&elements, buffer, size, err);
     sd_elements_close(&elements);
@@ -32,9 +33,11 @@ sd_status sd_tensor_copy(const sd_tensor *tensor, void *buffer, size_t size, sd_
 
 sd_status sd_tensor_sha256(const sd_tensor *tensor, uint8_t digest[SD_SHA256_SIZE], sd_error *err)
 {
-    sd_work work = sd_work_start(&(sd_work_options){.struct_size = sizeof(sd_work_options), .threads = 1});
+    sd_work work =
+        sd_work_start(&(sd_work_options){.struct_size = sizeof(sd_work_options), .threads = 1});
     void *block = malloc(SD_BLOCK_SIZE);
-    sd_status status = block ? sd_elements_hash(tensor, block, &work, digest, err) : sd_fail_memory(err);
+    sd_status status =
+        block ? sd_elements_hash(tensor, block, &work, digest, err) : sd_fail_memory(err);
     free(block);
     return status;
 }
@@ -46,7 +49,8 @@ static sd_status read_numbers(const sd_tensor *tensor, uint64_t first, size_t co
     const sd_dtype_info *info = sd_dtype_describe(tensor->dtype);
     size_t batch = sd_min(count, SD_BLOCK_SIZE / info->size);
     void *block = malloc(batch * info->size + 1);
-    sd_elements elements = sd_elements_open(tensor, first * info->size, (first + count) * info->size);
+    sd_elements elements =
+        sd_elements_open(tensor, first * info->size, (first + count) * info->size);
     sd_status status = block ? SD_OK : sd_fail_memory(err);
     for (size_t done = 0; done < count && status == SD_OK; done += batch) {
         size_t part = sd_min(count - done, batch);
@@ -123,7 +127,8 @@ static sd_status dequantize(const sd_tensor *tensor, uint64_t first, size_t coun
         run *= (uint64_t)tensor->shape[d];
     for (size_t i = 0; i < count && status == SD_OK; i++) {
         size_t channel = (first + i) / run % how->channels;
-        /* PyTorch rounds a single scale to float32 before it multiplies, but not one per channel. */
+        /* PyTorch rounds a single scale to float32 before it multiplies, but not one per channel.
+         */
         double scale = how->axis < 0 ? (float)scales[0] : scales[channel];
         values[i] = (float)((values[i] - (float)zero_points[channel]) * scale);
     }
@@ -136,7 +141,8 @@ sd_status sd_tensor_read_float32(const sd_tensor *tensor, uint64_t first, float 
 {
     const sd_dtype_info *info = sd_dtype_describe(tensor->dtype);
     if (info->family == SD_FAMILY_COMPLEX || info->family == SD_FAMILY_OPAQUE)
-        return sd_fail(err, SD_ERR_UNSUPPORTED, "an element of %s is not one real number", info->name);
+        return sd_fail(err, SD_ERR_UNSUPPORTED, "an element of %s is not one real number",
+                       info->name);
     if (first > tensor->count || count > tensor->count - first)
         return sd_fail(err, SD_ERR_ARGUMENT,
                        "%zu elements at %" PRIu64 " do not lie in a tensor of %" PRIu64, count,
@@ -147,5 +153,6 @@ sd_status sd_tensor_read_float32(const sd_tensor *tensor, uint64_t first, float 
         return sd_tensor_read(tensor, first * sizeof(float), buffer, count * sizeof(float), err);
     sd_status status = info->per_byte ? read_packed(tensor, first, count, buffer, err)
                                       : read_numbers(tensor, first, count, buffer, NULL, err);
-    return status == SD_OK && tensor->quantizer ? dequantize(tensor, first, count, buffer, err) : status;
+    return status == SD_OK && tensor->quantizer ? dequantize(tensor, first, count, buffer, err)
+                                                : status;
 }

@@ -197,7 +197,9 @@ static void add_value(sd_line *line, const sd_node *value, int depth)
         add_object(line, value, depth);
         break;
     default:
-        add_global(line, value->kind == SD_NODE_PERSISTENT ? sd_item(value->persistent_id, 1) : value, true);
+        add_global(line,
+                   value->kind == SD_NODE_PERSISTENT ? sd_item(value->persistent_id, 1) : value,
+                   true);
         break;
     }
 }

@@ -99,10 +99,10 @@ sd_status sd_elements_next(sd_elements *elements, void *buffer, size_t size, sd_
     const sd_tensor *tensor = elements->tensor;
     if (!tensor->storage)
         return sd_fail(err, SD_ERR_UNSUPPORTED, "a tensor on the meta device has no data");
-    sd_status status =
-        is_one_run(tensor)
-            ? sd_cursor_read(&elements->cursor, run_start(tensor) + elements->position, buffer, size, err)
-            : read_scattered(elements, buffer, size, err);
+    sd_status status = is_one_run(tensor) ? sd_cursor_read(&elements->cursor,
+                                                           run_start(tensor) + elements->position,
+                                                           buffer, size, err)
+                                          : read_scattered(elements, buffer, size, err);
     if (status != SD_OK)
         return status;
     elements->position += size;

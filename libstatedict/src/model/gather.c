@@ -5,7 +5,7 @@ enum { SMALL_GAP = 2048 };
 
 typedef struct dimension {
     uint64_t size;
-    uint64_t extent; /* of the box being copied */
+    uint64_t extent;      /* of the box being copied */
     uint64_t from_stride; /* both in bytes */
     uint64_t to_stride;
 } dimension;

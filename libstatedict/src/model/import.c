@@ -19,7 +19,8 @@ static sd_node *copy_storage_use(sd_checkpoint *checkpoint, const sd_storage_use
     bool both_bytes = storage && (!storage->class_dtype || storage->class_dtype == SD_UINT8) &&
                       (!use->class_dtype || use->class_dtype == SD_UINT8);
     if (storage && storage->class_dtype != use->class_dtype && !both_bytes) {
-        storage = sd_checkpoint_add_storage(checkpoint, storage->size, storage->device, use->class_dtype);
+        storage =
+            sd_checkpoint_add_storage(checkpoint, storage->size, storage->device, use->class_dtype);
         if (storage)
             storage->bytes = sd_bytes_retain(use->storage->bytes);
     }
@@ -37,7 +38,8 @@ static sd_node *copy_leaf(sd_graph *graph, const sd_node *node)
     if (sd_has_text(node))
         return sd_make_text(graph, node->kind, node->text);
     bool global = node->kind == SD_NODE_GLOBAL;
-    sd_node *copy = global ? sd_make_global_text(graph, *node->module, *node->name) : sd_make(graph, node->kind);
+    sd_node *copy = global ? sd_make_global_text(graph, *node->module, *node->name)
+                           : sd_make(graph, node->kind);
     if (copy && !global)
         memcpy(&copy->integer, &node->integer, sizeof node->integer);
     if (copy)
@@ -100,7 +102,8 @@ static bool copy_children(importer *im)
     return true;
 }
 
-/* Recognition expects parts before the whole, as a pickle makes them; copying went the other way. */
+/* Recognition expects parts before the whole, as a pickle makes them; copying went the other way.
+ */
 static void reverse(sd_node **nodes, size_t count)
 {
     for (size_t i = 0; i < count / 2; i++) {

@@ -103,7 +103,8 @@ static sd_status add_tensors(deriver *d, sd_text prefix, const sd_node *dict, co
         } else if (sd_is_string(name) && value->kind != SD_NODE_NONE &&
                    sd_map_get(&left_out, name->text) == SD_ABSENT) {
             const char *key = sd_arena_join(&graph->arena, prefix, name->text);
-            if (!sd_append_entry(graph, d->result, sd_adopt_text(graph, SD_NODE_STRING, key, size), value))
+            if (!sd_append_entry(graph, d->result, sd_adopt_text(graph, SD_NODE_STRING, key, size),
+                                 value))
                 status = sd_fail_memory(err);
         }
     }
@@ -206,15 +207,20 @@ sd_node *sd_make_data_parallel(sd_graph *graph, sd_node *model)
         "_forward_pre_hooks", "_state_dict_hooks", "_load_state_dict_pre_hooks"};
     sd_node *state = sd_make(graph, SD_NODE_DICT);
     sd_node *children = make_empty(graph, "collections", "OrderedDict");
-    bool ok = children && set(graph, state, "training", sd_make_bool(graph, true)) &&
-              set(graph, sd_ensure(graph, &children->object->entries, SD_NODE_DICT), "module", model);
+    bool ok =
+        children && set(graph, state, "training", sd_make_bool(graph, true)) &&
+        set(graph, sd_ensure(graph, &children->object->entries, SD_NODE_DICT), "module", model);
     for (size_t i = 0; i < SD_COUNT_OF(empty_dicts); i++)
-        ok = ok && set(graph, state, empty_dicts[i], make_empty(graph, "collections", "OrderedDict"));
-    ok = ok && set(graph, state, "_non_persistent_buffers_set", make_empty(graph, "__builtin__", "set")) &&
-         set(graph, state, "_modules", children) &&
-         set(graph, state, "device_ids", sd_make(graph, SD_NODE_LIST));
+        ok = ok &&
+             set(graph, state, empty_dicts[i], make_empty(graph, "collections", "OrderedDict"));
+    ok =
+        ok &&
+        set(graph, state, "_non_persistent_buffers_set", make_empty(graph, "__builtin__", "set")) &&
+        set(graph, state, "_modules", children) &&
+        set(graph, state, "device_ids", sd_make(graph, SD_NODE_LIST));
     sd_node *class = sd_make_global(graph, "torch.nn.parallel.data_parallel", "DataParallel");
-    sd_node *wrapper = sd_make_object(graph, SD_BY_NEW, class, sd_make_items(graph, SD_NODE_TUPLE, NULL, 0));
+    sd_node *wrapper =
+        sd_make_object(graph, SD_BY_NEW, class, sd_make_items(graph, SD_NODE_TUPLE, NULL, 0));
     if (!ok || !wrapper)
         return NULL;
     wrapper->object->state = state;

@@ -14,7 +14,8 @@ sd_status sd_module_state_dict(sd_node **out, sd_checkpoint *checkpoint, const s
  * component that the wrapper adds to its keys. Otherwise NULL. */
 sd_node *sd_wrapped_model(const sd_node *node, const char **name);
 
-/* Makes the object that DataParallel(model) is on a machine without GPUs. NULL if memory ran out. */
+/* Makes the object that DataParallel(model) is on a machine without GPUs. NULL if memory ran out.
+ */
 sd_node *sd_make_data_parallel(sd_graph *graph, sd_node *model);
 
 #endif

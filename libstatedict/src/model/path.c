@@ -16,7 +16,8 @@ const sd_path *sd_path_to_member(sd_arena *arena, const sd_path *parent, const s
 {
     const sd_node *key = sd_value_key(container, index);
     if (!key)
-        key = sd_arena_copy(arena, &(sd_node){.kind = SD_NODE_INT, .integer = (int64_t)index}, sizeof *key);
+        key = sd_arena_copy(arena, &(sd_node){.kind = SD_NODE_INT, .integer = (int64_t)index},
+                            sizeof *key);
     return extend(arena, parent, key);
 }
 
@@ -54,7 +55,8 @@ enum { KEY_LABEL_SIZE = 120 };
 /* A string is its own text. Another key is described in buffer. */
 static sd_text key_text(const sd_node *key, char buffer[KEY_LABEL_SIZE])
 {
-    return sd_is_string(key) ? key->text : sd_text_of(sd_value_describe(key, buffer, KEY_LABEL_SIZE));
+    return sd_is_string(key) ? key->text
+                             : sd_text_of(sd_value_describe(key, buffer, KEY_LABEL_SIZE));
 }
 
 size_t sd_path_text(const sd_path *path, char *buffer, size_t capacity)
@@ -82,7 +84,8 @@ sd_path_label sd_label(const sd_path *path)
     sd_path_label label = {"the top level"};
     if (path) {
         label.text[0] = '\'';
-        bool cut = sd_path_text(path, label.text + 1, sizeof label.text - 8) >= sizeof label.text - 8;
+        bool cut =
+            sd_path_text(path, label.text + 1, sizeof label.text - 8) >= sizeof label.text - 8;
         size_t used = strlen(label.text);
         snprintf(label.text + used, sizeof label.text - used, "%s'", cut ? "..." : "");
     }
@@ -144,7 +147,8 @@ static void advise_members(const sd_selected *reached, sd_error *err)
     if (count == 0)
         sd_advise(err, "There is nothing within %s.", sd_label(reached->path).text);
     else
-        sd_advise(err, "Choose from what %s holds: %s", sd_label(reached->path).text, sd_line_finish(&line));
+        sd_advise(err, "Choose from what %s holds: %s", sd_label(reached->path).text,
+                  sd_line_finish(&line));
 }
 
 sd_status sd_select(sd_selected *out, const sd_checkpoint *checkpoint, const char *selection,

@@ -28,8 +28,8 @@ sd_path_label sd_label(const sd_path *path);
 typedef struct sd_selected {
     sd_node *node;
     const sd_path *path;
-    sd_node *parent; /* NULL for the root */
-    size_t index;    /* among the parent's members */
+    sd_node *parent;  /* NULL for the root */
+    size_t index;     /* among the parent's members */
     const char *rest; /* of the selection, from the first step that leads nowhere */
 } sd_selected;
 

@@ -37,9 +37,8 @@ static sd_node *decode_latin1(sd_graph *graph, sd_text text)
 static bool view_bytes(sd_graph *graph, sd_node *node)
 {
     bool is_array = sd_is_object_of(node, "builtins", "bytearray");
-    if (node->object->view ||
-        !(is_array || sd_is_object_of(node, "builtins", "bytes") ||
-          sd_is_object_of(node, "_codecs", "encode")))
+    if (node->object->view || !(is_array || sd_is_object_of(node, "builtins", "bytes") ||
+                                sd_is_object_of(node, "_codecs", "encode")))
         return true;
     const sd_node *text = sd_argument(node, 0);
     if (!text)
@@ -63,7 +62,8 @@ static bool is_numpy(const sd_node *node, const char *name)
 {
     const sd_node *callee = sd_is(node, SD_NODE_OBJECT) ? node->object->callee : NULL;
     return sd_is(callee, SD_NODE_GLOBAL) && sd_text_is(*callee->name, name) &&
-           (sd_text_is(*callee->module, "numpy") || sd_text_starts(*callee->module, sd_text_of("numpy.")));
+           (sd_text_is(*callee->module, "numpy") ||
+            sd_text_starts(*callee->module, sd_text_of("numpy.")));
 }
 
 sd_dtype sd_dtype_of_numpy(const sd_node *node)
@@ -71,9 +71,9 @@ sd_dtype sd_dtype_of_numpy(const sd_node *node)
     static const struct {
         const char *code;
         sd_dtype dtype;
-    } codes[] = {{"f4", SD_FLOAT32}, {"f8", SD_FLOAT64},   {"f2", SD_FLOAT16},    {"i1", SD_INT8},
-                 {"i2", SD_INT16},   {"i4", SD_INT32},     {"i8", SD_INT64},      {"u1", SD_UINT8},
-                 {"u2", SD_UINT16},  {"u4", SD_UINT32},    {"u8", SD_UINT64},     {"b1", SD_BOOL},
+    } codes[] = {{"f4", SD_FLOAT32},   {"f8", SD_FLOAT64},    {"f2", SD_FLOAT16}, {"i1", SD_INT8},
+                 {"i2", SD_INT16},     {"i4", SD_INT32},      {"i8", SD_INT64},   {"u1", SD_UINT8},
+                 {"u2", SD_UINT16},    {"u4", SD_UINT32},     {"u8", SD_UINT64},  {"b1", SD_BOOL},
                  {"c8", SD_COMPLEX64}, {"c16", SD_COMPLEX128}};
     if (!is_numpy(node, "dtype") || sd_is_text(sd_item(node->object->state, 1), ">"))
         return SD_DTYPE_NONE;
@@ -134,7 +134,8 @@ bool sd_view_python_value(sd_graph *graph, sd_node *node)
                                 sd_is_text(sd_argument(node, 3), "F"), first);
     if (sd_is_sequence(first) && (sd_is_object_of(node, "builtins", "set") ||
                                   sd_is_object_of(node, "builtins", "frozenset")))
-        return set_view(node, SD_ROLE_PLAIN, sd_make_items(graph, SD_NODE_SET, first->items, first->count));
+        return set_view(node, SD_ROLE_PLAIN,
+                        sd_make_items(graph, SD_NODE_SET, first->items, first->count));
     if (sd_is(first, SD_NODE_TUPLE) && sd_is_object_of(node, "torch", "Size"))
         return set_view(node, SD_ROLE_PLAIN, first);
     if (sd_is(first, SD_NODE_DICT) && sd_is_object_of(node, "collections", "Counter"))

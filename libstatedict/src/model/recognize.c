@@ -82,7 +82,8 @@ static const char *read_view(reading *r, sd_dtype dtype, bool before_scalars)
     tensor->offset = offset->integer;
     tensor->plain = true;
     if (!use->storage->class_dtype)
-        use->storage->swap_width = sd_max(use->storage->swap_width, sd_dtype_swap_width(tensor->dtype));
+        use->storage->swap_width =
+            sd_max(use->storage->swap_width, sd_dtype_swap_width(tensor->dtype));
     const char *fault = read_geometry(r, sd_item(r->args, 2), sd_item(r->args, 3));
     if (fault)
         return fault;
@@ -152,9 +153,10 @@ static const char *read_quantized(reading *r)
     sd_quantizer *quantizer = allocate(r, sizeof *quantizer);
     if (fault || !quantizer || !sd_is(scheme, SD_NODE_GLOBAL))
         return fault ? fault : MALFORMED;
-    *quantizer = (sd_quantizer){.summary = {.scheme = scheme->name->data, .axis = -1, .channels = 1},
-                                .scales = sd_item(parameters, 1),
-                                .zero_points = sd_item(parameters, 2)};
+    *quantizer =
+        (sd_quantizer){.summary = {.scheme = scheme->name->data, .axis = -1, .channels = 1},
+                       .scales = sd_item(parameters, 1),
+                       .zero_points = sd_item(parameters, 2)};
     tensor->quantizer = quantizer;
     tensor->plain = false;
     if (!axis)

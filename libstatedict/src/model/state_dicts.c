@@ -20,7 +20,8 @@ typedef struct judgement {
 
 bool sd_is_optimizer(const sd_node *node)
 {
-    return sd_members(sd_value_find(node, "param_groups")) && sd_members(sd_value_find(node, "state"));
+    return sd_members(sd_value_find(node, "param_groups")) &&
+           sd_members(sd_value_find(node, "state"));
 }
 
 sd_node *sd_metadata_of(const sd_node *dict)
@@ -77,7 +78,8 @@ static void judge_place(const sd_survey *survey, size_t index, judgement *all)
         const sd_node *parent = survey->places.items[place->parent].node;
         const sd_node *key = place->path->key;
         own->auxiliary = above->auxiliary || names_auxiliary_state(key);
-        own->excluded = above->excluded || parent->role == SD_ROLE_MODULE || sd_is_subclass_call(parent) ||
+        own->excluded = above->excluded || parent->role == SD_ROLE_MODULE ||
+                        sd_is_subclass_call(parent) ||
                         (sd_is_string(key) && sd_text_ends(key->text, "_extra_state"));
     }
     own->excluded = own->excluded || sd_is_optimizer(place->node);
@@ -122,7 +124,8 @@ size_t sd_find_state_dicts(sd_survey *survey)
     for (size_t i = 0; i < count; i++) {
         sd_place *place = &survey->places.items[i];
         /* Modules that lie deeper than a state dict are settings: a loss, a metric, a scaler. */
-        bool setting = place->node->role == SD_ROLE_MODULE && sd_path_length(place->path) > model_depth;
+        bool setting =
+            place->node->role == SD_ROLE_MODULE && sd_path_length(place->path) > model_depth;
         place->is_state_dict = all[i].own >= needed && !setting;
         found += place->is_state_dict;
     }
@@ -133,7 +136,8 @@ size_t sd_find_state_dicts(sd_survey *survey)
 void sd_error_fill_no_state_dict(sd_error *err, const sd_survey *survey)
 {
     sd_error_fill(err, SD_ERR_NOT_FOUND, "%s: there is no model's state dict in %s",
-                  survey->checkpoint->name, survey->start.path ? sd_label(survey->start.path).text : "it");
+                  survey->checkpoint->name,
+                  survey->start.path ? sd_label(survey->start.path).text : "it");
     sd_advise(err, "See what it holds with sd-load, and select the dict that you mean.");
 }
 
@@ -164,7 +168,8 @@ sd_status sd_choose_state_dict(sd_survey *survey, const sd_place **place, sd_err
     }
     if (found == 1)
         return SD_OK;
-    sd_error_fill(err, SD_ERR_AMBIGUOUS, "%s: it holds %zu state dicts", survey->checkpoint->name, found);
+    sd_error_fill(err, SD_ERR_AMBIGUOUS, "%s: it holds %zu state dicts", survey->checkpoint->name,
+                  found);
     sd_advise(err, "Select one of them: %s", sd_line_finish(&line));
     return SD_ERR_AMBIGUOUS;
 }

@@ -2,8 +2,9 @@
 
 static bool is_device_type(sd_text name)
 {
-    static const char *const types[] = {"cpu",  "cuda", "mps", "meta", "xpu",  "hpu", "mtia",
-                                        "maia", "xla",  "npu", "mlu",  "musa", "privateuseone"};
+    static const char *const types[] = {"cpu", "cuda", "mps",          "meta", "xpu",
+                                        "hpu", "mtia", "maia",         "xla",  "npu",
+                                        "mlu", "musa", "privateuseone"};
     for (size_t i = 0; i < SD_COUNT_OF(types); i++) {
         if (sd_text_is(name, types[i]))
             return true;
@@ -28,11 +29,13 @@ sd_status sd_check_device_tag(sd_text tag, sd_error *err)
     return SD_ERR_ARGUMENT;
 }
 
-sd_status sd_storage_from_bytes(sd_storage **out, sd_bytes *bytes, const char *device, sd_error *err)
+sd_status sd_storage_from_bytes(sd_storage **out, sd_bytes *bytes, const char *device,
+                                sd_error *err)
 {
     sd_text tag = sd_text_of(device ? device : "cpu");
     sd_status status = sd_check_device_tag(tag, err);
-    sd_storage *storage = status == SD_OK && bytes ? calloc(1, sizeof *storage + tag.size + 1) : NULL;
+    sd_storage *storage =
+        status == SD_OK && bytes ? calloc(1, sizeof *storage + tag.size + 1) : NULL;
     *out = storage;
     if (!storage) {
         sd_bytes_release(bytes);

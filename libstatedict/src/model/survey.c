@@ -40,7 +40,8 @@ static bool add_place(surveyor *s, const sd_node *node, const sd_path *path, siz
 {
     sd_survey *survey = s->survey;
     if (!SD_PUSH(&s->progress, (progress){0, SD_ABSENT}) ||
-        !SD_PUSH(&survey->places, (sd_place){.node = (sd_node *)node, .path = path, .parent = parent}))
+        !SD_PUSH(&survey->places,
+                 (sd_place){.node = (sd_node *)node, .path = path, .parent = parent}))
         return false;
     survey->place_of[node->id] = (uint32_t)survey->places.count;
     return true;

@@ -8,17 +8,20 @@ sd_storage *sd_adopt_storage(sd_checkpoint *checkpoint, const sd_storage *storag
     sd_storage **all = checkpoint->storages.items;
     if (storage->index < checkpoint->storages.count && all[storage->index] == storage)
         return all[storage->index];
-    size_t known = sd_map_get(&checkpoint->adopted, (sd_text){(const char *)&storage->bytes, sizeof(void *)});
+    size_t known =
+        sd_map_get(&checkpoint->adopted, (sd_text){(const char *)&storage->bytes, sizeof(void *)});
     if (known != SD_ABSENT && sd_text_equal(all[known]->device, storage->device))
         return all[known];
 
-    sd_text device = {sd_arena_text(&checkpoint->graph.arena, storage->device), storage->device.size};
+    sd_text device = {sd_arena_text(&checkpoint->graph.arena, storage->device),
+                      storage->device.size};
     sd_storage *own = sd_checkpoint_add_storage(checkpoint, storage->size, device, class_dtype);
     if (!own)
         return NULL;
     own->bytes = sd_bytes_retain(storage->bytes);
     own->swap_width = sd_max(own->swap_width, storage->swap_width);
-    size_t *index = sd_map_put(&checkpoint->adopted, (sd_text){(const char *)&own->bytes, sizeof(void *)}, 0);
+    size_t *index =
+        sd_map_put(&checkpoint->adopted, (sd_text){(const char *)&own->bytes, sizeof(void *)}, 0);
     if (index)
         *index = own->index;
     return index ? own : NULL;
@@ -31,12 +34,14 @@ sd_node *sd_make_storage_use(sd_checkpoint *checkpoint, sd_storage *storage)
     sd_node *node = storage ? sd_make(graph, SD_NODE_PERSISTENT) : NULL;
     if (!node)
         return NULL;
-    sd_storage_use use = {.storage = storage, .class_dtype = storage->class_dtype, .size = storage->size};
+    sd_storage_use use = {
+        .storage = storage, .class_dtype = storage->class_dtype, .size = storage->size};
     node->storage_use = sd_arena_copy(&graph->arena, &use, sizeof use);
     return node->storage_use ? node : NULL;
 }
 
-static sd_node *shared_global(sd_graph *graph, sd_node **cache, const char *module, const char *name)
+static sd_node *shared_global(sd_graph *graph, sd_node **cache, const char *module,
+                              const char *name)
 {
     if (!*cache)
         *cache = sd_make_global(graph, module, name);
@@ -46,7 +51,8 @@ static sd_node *shared_global(sd_graph *graph, sd_node **cache, const char *modu
 static sd_node *make_empty_ordered_dict(sd_checkpoint *checkpoint)
 {
     sd_graph *graph = &checkpoint->graph;
-    sd_node *class = shared_global(graph, &checkpoint->globals.ordered_dict, "collections", "OrderedDict");
+    sd_node *class =
+        shared_global(graph, &checkpoint->globals.ordered_dict, "collections", "OrderedDict");
     return sd_make_object(graph, SD_BY_CALL, class, sd_make_items(graph, SD_NODE_TUPLE, NULL, 0));
 }
 
@@ -64,8 +70,9 @@ static sd_node *make_sign_flags(sd_graph *graph, const sd_tensor *tensor)
 {
     sd_node *flags = sd_make(graph, SD_NODE_DICT);
     sd_node *yes = sd_make_bool(graph, true);
-    bool ok = (!tensor->conj || sd_append_entry(graph, flags, sd_make_string(graph, "conj"), yes)) &&
-              (!tensor->neg || sd_append_entry(graph, flags, sd_make_string(graph, "neg"), yes));
+    bool ok =
+        (!tensor->conj || sd_append_entry(graph, flags, sd_make_string(graph, "conj"), yes)) &&
+        (!tensor->neg || sd_append_entry(graph, flags, sd_make_string(graph, "neg"), yes));
     return ok ? flags : NULL;
 }
 
@@ -93,14 +100,17 @@ static sd_node *make_strided_call(sd_checkpoint *checkpoint, const sd_tensor *te
     size_t count = 6;
     sd_node *callee;
     if (tensor->storage->class_dtype == tensor->dtype) {
-        callee = shared_global(graph, &checkpoint->globals.rebuild_v2, "torch._utils", "_rebuild_tensor_v2");
+        callee = shared_global(graph, &checkpoint->globals.rebuild_v2, "torch._utils",
+                               "_rebuild_tensor_v2");
     } else {
-        callee = shared_global(graph, &checkpoint->globals.rebuild_v3, "torch._utils", "_rebuild_tensor_v3");
+        callee = shared_global(graph, &checkpoint->globals.rebuild_v3, "torch._utils",
+                               "_rebuild_tensor_v3");
         args[count++] = sd_make_global(graph, "torch", sd_dtype_name(tensor->dtype));
     }
     if (tensor->conj || tensor->neg)
         args[count++] = make_sign_flags(graph, tensor);
-    return sd_make_object(graph, SD_BY_CALL, callee, sd_make_items(graph, SD_NODE_TUPLE, args, count));
+    return sd_make_object(graph, SD_BY_CALL, callee,
+                          sd_make_items(graph, SD_NODE_TUPLE, args, count));
 }
 
 sd_node *sd_make_tensor(sd_checkpoint *checkpoint, const sd_tensor *tensor)
@@ -115,7 +125,8 @@ sd_node *sd_make_tensor(sd_checkpoint *checkpoint, const sd_tensor *tensor)
     if (tensor->storage) {
         const sd_dtype_info *info = sd_dtype_describe(tensor->dtype);
         bool typed = info->class_stem && tensor->storage->size % info->size == 0;
-        own->storage = sd_adopt_storage(checkpoint, tensor->storage, typed ? tensor->dtype : SD_DTYPE_NONE);
+        own->storage =
+            sd_adopt_storage(checkpoint, tensor->storage, typed ? tensor->dtype : SD_DTYPE_NONE);
     }
     if (!own->shape || !own->strides || !own->storage != !tensor->storage)
         return NULL;

@@ -38,8 +38,8 @@ struct sd_tensor {
     sd_dtype dtype;
     uint8_t rank;
     bool requires_grad;
-    bool conj; /* the values are the stored ones with the imaginary part negated */
-    bool neg;  /* the values are the stored ones negated */
+    bool conj;  /* the values are the stored ones with the imaginary part negated */
+    bool neg;   /* the values are the stored ones negated */
     bool plain; /* this struct says all there is to say, so its call can be made anew */
     int64_t *shape;
     int64_t *strides;
@@ -66,7 +66,8 @@ sd_tensor *sd_tensor_detach(const sd_tensor *tensor);
 
 /* A storage that stands alone. It takes over the reference to bytes, which may be NULL after a
  * failed allocation. NULL device means "cpu". */
-sd_status sd_storage_from_bytes(sd_storage **out, sd_bytes *bytes, const char *device, sd_error *err);
+sd_status sd_storage_from_bytes(sd_storage **out, sd_bytes *bytes, const char *device,
+                                sd_error *err);
 
 /* Whether torch.load would understand a tag, such as "cpu" or "cuda:1". */
 sd_status sd_check_device_tag(sd_text tag, sd_error *err);

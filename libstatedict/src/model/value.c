@@ -4,15 +4,15 @@
 sd_kind sd_value_kind(const sd_value *value)
 {
     static const sd_kind kinds[] = {
-        [SD_NODE_NONE] = SD_KIND_NONE,        [SD_NODE_BOOL] = SD_KIND_BOOL,
-        [SD_NODE_INT] = SD_KIND_INT,          [SD_NODE_FLOAT] = SD_KIND_FLOAT,
-        [SD_NODE_BIG_INT] = SD_KIND_INT,      [SD_NODE_STRING] = SD_KIND_STRING,
+        [SD_NODE_NONE] = SD_KIND_NONE,         [SD_NODE_BOOL] = SD_KIND_BOOL,
+        [SD_NODE_INT] = SD_KIND_INT,           [SD_NODE_FLOAT] = SD_KIND_FLOAT,
+        [SD_NODE_BIG_INT] = SD_KIND_INT,       [SD_NODE_STRING] = SD_KIND_STRING,
         [SD_NODE_OLD_STRING] = SD_KIND_STRING, [SD_NODE_BYTES] = SD_KIND_BYTES,
-        [SD_NODE_BYTEARRAY] = SD_KIND_BYTES,  [SD_NODE_TUPLE] = SD_KIND_TUPLE,
-        [SD_NODE_LIST] = SD_KIND_LIST,        [SD_NODE_SET] = SD_KIND_SET,
-        [SD_NODE_FROZENSET] = SD_KIND_SET,    [SD_NODE_DICT] = SD_KIND_DICT,
-        [SD_NODE_GLOBAL] = SD_KIND_OBJECT,    [SD_NODE_EXTENSION] = SD_KIND_OBJECT,
-        [SD_NODE_OBJECT] = SD_KIND_OBJECT,    [SD_NODE_PERSISTENT] = SD_KIND_OBJECT,
+        [SD_NODE_BYTEARRAY] = SD_KIND_BYTES,   [SD_NODE_TUPLE] = SD_KIND_TUPLE,
+        [SD_NODE_LIST] = SD_KIND_LIST,         [SD_NODE_SET] = SD_KIND_SET,
+        [SD_NODE_FROZENSET] = SD_KIND_SET,     [SD_NODE_DICT] = SD_KIND_DICT,
+        [SD_NODE_GLOBAL] = SD_KIND_OBJECT,     [SD_NODE_EXTENSION] = SD_KIND_OBJECT,
+        [SD_NODE_OBJECT] = SD_KIND_OBJECT,     [SD_NODE_PERSISTENT] = SD_KIND_OBJECT,
     };
     if (!value)
         return SD_KIND_ABSENT;
@@ -78,7 +78,8 @@ const sd_value *sd_value_at(const sd_value *value, size_t index)
 const sd_value *sd_value_key(const sd_value *value, size_t index)
 {
     const sd_node *members = sd_members(value);
-    return sd_is(members, SD_NODE_DICT) && index < members->count / 2 ? members->items[2 * index] : NULL;
+    return sd_is(members, SD_NODE_DICT) && index < members->count / 2 ? members->items[2 * index]
+                                                                      : NULL;
 }
 
 const sd_value *sd_value_find(const sd_value *value, const char *key)

@@ -99,7 +99,8 @@ static sd_text key_identity(const sd_node *key)
 {
     if (sd_is_string(key))
         return key->text;
-    return (sd_text){key->kind == SD_NODE_INT ? (const char *)&key->integer : NULL, sizeof(int64_t)};
+    return (sd_text){key->kind == SD_NODE_INT ? (const char *)&key->integer : NULL,
+                     sizeof(int64_t)};
 }
 
 /* As in Python, a key that is set twice keeps its first place and its last value. */
@@ -149,14 +150,16 @@ static sd_node *merge_content(sd_graph *graph, const content *c)
         const sd_node *attributes = c->attributes[part];
         for (size_t i = 0; attributes && i < attributes->count && ok; i += 2) {
             const sd_node *name = attributes->items[i];
-            bool hidden = c->entries && sd_is_string(name) &&
-                          (sd_is_text(name, "_metadata") || sd_map_get(&keys, name->text) != SD_ABSENT);
+            bool hidden =
+                c->entries && sd_is_string(name) &&
+                (sd_is_text(name, "_metadata") || sd_map_get(&keys, name->text) != SD_ABSENT);
             ok = hidden || sd_append(graph, dict, attributes->items + i, 2);
         }
     }
     sd_map_free(&keys);
     ok = ok && add_named(graph, dict, "__args__", c->args) &&
-         add_named(graph, dict, "__kwargs__", c->kwargs) && add_named(graph, dict, "__state__", c->other_state);
+         add_named(graph, dict, "__kwargs__", c->kwargs) &&
+         add_named(graph, dict, "__state__", c->other_state);
     return ok ? dict : NULL;
 }
 
@@ -193,7 +196,8 @@ static sd_status view_object(viewer *v, sd_node *node, sd_error *err)
         node->role = SD_ROLE_MODULE;
         return sd_module_state_dict(&node->object->view, v->checkpoint, node, &v->paths_left, err);
     }
-    bool ok = sd_view_python_value(v->graph, node) && (node->object->view || view_content(v->graph, node));
+    bool ok = sd_view_python_value(v->graph, node) &&
+              (node->object->view || view_content(v->graph, node));
     return ok ? SD_OK : sd_fail_memory(err);
 }
 
@@ -206,7 +210,8 @@ static bool view_storage(sd_graph *graph, sd_storage_use *use)
     whole.count = use->size / width;
     whole.offset = (int64_t)(use->offset / width);
     whole.storage = use->storage;
-    whole.shape = sd_arena_copy(&graph->arena, (int64_t[]){(int64_t)whole.count, 1}, 2 * sizeof(int64_t));
+    whole.shape =
+        sd_arena_copy(&graph->arena, (int64_t[]){(int64_t)whole.count, 1}, 2 * sizeof(int64_t));
     if (!whole.shape)
         return false;
     whole.strides = whole.shape + 1;

@@ -8,11 +8,11 @@
 
 typedef enum sd_role {
     SD_ROLE_NONE,
-    SD_ROLE_PLAIN,      /* an object that its view stands for: an OrderedDict, a set, bytes */
-    SD_ROLE_MODULE,     /* its view is its state_dict() */
-    SD_ROLE_ATTRIBUTES, /* its view is a dict of attributes */
-    SD_ROLE_ARGUMENTS,  /* its view is the tuple that it was made from */
-    SD_ROLE_ARRAY,      /* a numpy array; its view is (dtype, shape, Fortran order, data) */
+    SD_ROLE_PLAIN,          /* an object that its view stands for: an OrderedDict, a set, bytes */
+    SD_ROLE_MODULE,         /* its view is its state_dict() */
+    SD_ROLE_ATTRIBUTES,     /* its view is a dict of attributes */
+    SD_ROLE_ARGUMENTS,      /* its view is the tuple that it was made from */
+    SD_ROLE_ARRAY,          /* a numpy array; its view is (dtype, shape, Fortran order, data) */
     SD_ROLE_VIEW_ARGUMENTS, /* the tuple that describes a tensor on a part of a storage */
 } sd_role;
 
@@ -34,7 +34,8 @@ static inline sd_node *sd_plain(const sd_node *node)
 /* The container of a value's members; NULL if it cannot have any. */
 static inline sd_node *sd_members(const sd_node *node)
 {
-    return node && node->role != SD_ROLE_ARRAY && sd_has_items(sd_view(node)) ? sd_view(node) : NULL;
+    return node && node->role != SD_ROLE_ARRAY && sd_has_items(sd_view(node)) ? sd_view(node)
+                                                                              : NULL;
 }
 
 /* A tensor, or a storage that is a value in its own right, seen as a tensor; otherwise NULL. */

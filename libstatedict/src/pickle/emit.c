@@ -66,7 +66,8 @@ static void emit_global(sd_buffer *out, int protocol, const sd_node *node)
         needed = 4;
     if (needed != protocol)
         sd_emit(out, OP_PROTO, (uint64_t)needed, 1);
-    if (needed >= 4 || memchr(module.data, '\n', module.size) || memchr(name.data, '\n', name.size)) {
+    if (needed >= 4 || memchr(module.data, '\n', module.size) ||
+        memchr(name.data, '\n', name.size)) {
         emit_string(out, module);
         emit_string(out, name);
         sd_emit(out, OP_STACK_GLOBAL, 0, 0);

@@ -55,10 +55,10 @@ typedef struct sd_object {
 
 struct sd_value {
     uint8_t kind;
-    uint8_t making;   /* of an object */
-    uint8_t role;     /* the model layer's */
-    bool old_names;   /* a global of protocol 2 or less, whose Python 2 name the loader maps */
-    uint32_t id;      /* dense, for tables beside the graph */
+    uint8_t making; /* of an object */
+    uint8_t role;   /* the model layer's */
+    bool old_names; /* a global of protocol 2 or less, whose Python 2 name the loader maps */
+    uint32_t id;    /* dense, for tables beside the graph */
     union {
         int64_t integer;
         double real;
@@ -111,7 +111,7 @@ sd_node *sd_make_global(sd_graph *graph, const char *module, const char *name);
 sd_node *sd_make_object(sd_graph *graph, sd_making making, sd_node *callee, sd_node *args);
 sd_node *sd_make_persistent(sd_graph *graph, sd_node *id);
 
-#define SD_MAKE_TUPLE(graph, ...)                                    \
+#define SD_MAKE_TUPLE(graph, ...)                                   \
     sd_make_items(graph, SD_NODE_TUPLE, (sd_node *[]){__VA_ARGS__}, \
                   sizeof((sd_node *[]){__VA_ARGS__}) / sizeof(sd_node *))
 

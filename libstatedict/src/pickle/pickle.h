@@ -24,8 +24,8 @@ typedef sd_status sd_substitute_fn(void *context, sd_graph *scratch, const sd_no
 
 typedef struct sd_pickle_target {
     sd_buffer *out;
-    const char *name; /* for errors */
-    int protocol;     /* 2 to 5 */
+    const char *name;             /* for errors */
+    int protocol;                 /* 2 to 5 */
     sd_substitute_fn *substitute; /* may be NULL */
     void *context;
 } sd_pickle_target;

@@ -83,7 +83,8 @@ static void add_items(machine *m, sd_node_kind kind, span taken)
         return;
     if (target->kind == SD_NODE_OBJECT && kind != SD_NODE_SET) {
         sd_object *object = target->object;
-        target = sd_ensure(m->graph, kind == SD_NODE_LIST ? &object->items : &object->entries, kind);
+        target =
+            sd_ensure(m->graph, kind == SD_NODE_LIST ? &object->items : &object->entries, kind);
     }
     if ((target && target->kind != kind) || (kind == SD_NODE_DICT && taken.count % 2))
         fail(m, "items do not fit the value that they are added to");

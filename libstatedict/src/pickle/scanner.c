@@ -9,9 +9,9 @@ enum { LONGEST_LINE = 4302 };
 void *sd_scan_fail(sd_scanner *scanner, const char *cause)
 {
     if (scanner->status == SD_OK)
-        scanner->status = sd_fail_damaged(scanner->err, scanner->source->name,
-                                          "damaged pickle at byte %" PRIu64 ": %s",
-                                          scanner->position, cause);
+        scanner->status =
+            sd_fail_damaged(scanner->err, scanner->source->name,
+                            "damaged pickle at byte %" PRIu64 ": %s", scanner->position, cause);
     return NULL;
 }
 
@@ -55,7 +55,8 @@ static void refill(sd_scanner *scanner)
         return;
     }
     size_t size = sd_min(left, sizeof scanner->window);
-    scanner->status = sd_source_read(source, scanner->position, scanner->window, size, scanner->err);
+    scanner->status =
+        sd_source_read(source, scanner->position, scanner->window, size, scanner->err);
     scanner->next = scanner->window;
     scanner->available = scanner->status == SD_OK ? size : 0;
 }

@@ -83,7 +83,8 @@ static sd_status count_uses(writer *w, const sd_node *root, sd_error *err)
     while (w->steps.count > 0 && !w->out->failed) {
         const sd_node *node = w->steps.items[--w->steps.count].node;
         const node_notes *known = &w->notes.items[node->id];
-        sd_status status = known->uses || known->substitute ? SD_OK : ask_for_substitute(w, node, err);
+        sd_status status =
+            known->uses || known->substitute ? SD_OK : ask_for_substitute(w, node, err);
         if (status != SD_OK)
             return status;
         node = resolve(w, node);
@@ -271,7 +272,8 @@ sd_status sd_pickle_write(const sd_pickle_target *target, const sd_graph *graph,
     }
     writer w = {.target = target, .out = target->out};
     w.scratch.node_count = graph->node_count;
-    sd_status status = root && cover_all_nodes(&w) ? count_uses(&w, root, err) : sd_fail_memory(err);
+    sd_status status =
+        root && cover_all_nodes(&w) ? count_uses(&w, root, err) : sd_fail_memory(err);
     if (status == SD_OK)
         status = write_nodes(&w, root, err);
     sd_graph_free(&w.scratch);

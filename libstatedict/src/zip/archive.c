@@ -171,7 +171,8 @@ static sd_status find_data(const sd_zip *zip, const sd_zip_record *record, uint6
     uint8_t header[SD_ZIP_LOCAL_SIZE];
     if (!sd_source_has(zip->source, record->header_offset, sizeof header))
         return fail_record(zip, record, "lies outside the file", err);
-    sd_status status = sd_source_read(zip->source, record->header_offset, header, sizeof header, err);
+    sd_status status =
+        sd_source_read(zip->source, record->header_offset, header, sizeof header, err);
     if (status != SD_OK)
         return status;
     if (sd_load_le(header, 4) != SD_ZIP_LOCAL_MAGIC)

@@ -170,7 +170,8 @@ static sd_status unpack_to_spill(record *r, sd_error *err)
     for (uint64_t done = 0; done < r->bytes.size && status == SD_OK; done += SD_BLOCK_SIZE) {
         size_t size = sd_min(r->bytes.size - done, SD_BLOCK_SIZE);
         status = read_stream(&cursor, block, size, err);
-        int code = status ? 0 : sd_write_at(inflater->spill_fd, inflater->spill_size + done, block, size);
+        int code =
+            status ? 0 : sd_write_at(inflater->spill_fd, inflater->spill_size + done, block, size);
         if (code != 0) {
             status = sd_fail_system(err, r->bytes.source->name, "unpack to a temporary file", code);
             sd_advise(err, "Set TMPDIR to a folder that has room.");

@@ -111,10 +111,11 @@ void sd_zip_add_bytes(sd_zip_writer *zip, const char *name_start, sd_text name_e
                       size_t swap_width)
 {
     /* At the same offset within a block as in the input, XFS and Btrfs share the data. */
-    bool clonable = !bytes->ops && bytes->size >= WORTH_CLONING &&
-                    bytes->offset % zip->alignment == 0;
+    bool clonable =
+        !bytes->ops && bytes->size >= WORTH_CLONING && bytes->offset % zip->alignment == 0;
     uint64_t period = clonable ? sd_max(SD_FILE_BLOCK, zip->alignment) : zip->alignment;
-    entry e = begin_record(zip, name_start, name_end, bytes->size, period, clonable ? bytes->offset : 0);
+    entry e =
+        begin_record(zip, name_start, name_end, bytes->size, period, clonable ? bytes->offset : 0);
     sd_sink_add_bytes(zip->sink, bytes, swap_width, &e.crc);
     end_record(zip, &e);
 }

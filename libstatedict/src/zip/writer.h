@@ -1,4 +1,5 @@
-/* Writes stored, aligned records in the layout of PyTorch's own writer. Failures stick in the sink. */
+/* Writes stored, aligned records in the layout of PyTorch's own writer. Failures stick in the sink.
+ */
 #ifndef SD_ZIP_WRITER_H
 #define SD_ZIP_WRITER_H
 

@@ -1,0 +1,14 @@
+# Finds the libraries that we link, as the target statedict_dependencies.
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(STATEDICT_DEPS REQUIRED IMPORTED_TARGET libzip zlib jansson libcrypto libpcre2-8)
+
+# Older releases of libdeflate have no pkg-config file.
+find_path(STATEDICT_DEFLATE_INCLUDE libdeflate.h REQUIRED)
+find_library(STATEDICT_DEFLATE_LIBRARY deflate REQUIRED)
+
+add_library(statedict_dependencies INTERFACE)
+target_include_directories(statedict_dependencies SYSTEM INTERFACE ${STATEDICT_DEFLATE_INCLUDE})
+target_link_libraries(statedict_dependencies INTERFACE
+  PkgConfig::STATEDICT_DEPS ${STATEDICT_DEFLATE_LIBRARY} Threads::Threads m ${CMAKE_DL_LIBS})

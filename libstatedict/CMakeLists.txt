@@ -1,0 +1,20 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+
+add_library(statedict_objects OBJECT ${sources})
+target_include_directories(statedict_objects PRIVATE include src)
+target_link_libraries(statedict_objects PRIVATE statedict_dependencies)
+
+add_library(statedict SHARED $<TARGET_OBJECTS:statedict_objects>)
+set_target_properties(statedict PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR})
+
+add_library(statedict_static STATIC $<TARGET_OBJECTS:statedict_objects>)
+set_target_properties(statedict_static PROPERTIES OUTPUT_NAME statedict)
+
+foreach(library statedict statedict_static)
+  target_include_directories(${library} PUBLIC
+    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE statedict_dependencies)
+  add_library(statedict::${library} ALIAS ${library})
+endforeach()

@@ -1,0 +1,18 @@
+pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
+
+# Each unit/test_*.c is a Check suite. They link the static library, to reach internal functions.
+add_library(statedict_test_support STATIC unit/support.c)
+target_include_directories(statedict_test_support PUBLIC unit ../libstatedict/src)
+target_compile_definitions(statedict_test_support PUBLIC
+  FIXTURES="${PROJECT_SOURCE_DIR}/fixtures")
+target_link_libraries(statedict_test_support PUBLIC
+  statedict_static statedict_dependencies PkgConfig::CHECK)
+
+file(GLOB suites CONFIGURE_DEPENDS unit/test_*.c)
+foreach(source ${suites})
+  get_filename_component(suite ${source} NAME_WE)
+  add_executable(${suite} ${source})
+  target_link_libraries(${suite} PRIVATE statedict_test_support)
+  set_target_properties(${suite} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME ${suite} COMMAND ${suite})
+endforeach()

@@ -17,6 +17,8 @@ typedef enum sd_change_kind {
     SD_CHANGE_PARTIAL = 7,        /* only count of a dict's total tensors had the prefix from */
     SD_CHANGE_MODEL_KEPT = 8,     /* a whole model keeps the prefix from: it is a real child */
     SD_CHANGE_UNUSED_MAPPING = 9, /* nothing is on the device from */
+    SD_CHANGE_DROPPED = 10,       /* the key from was removed, with its value */
+    SD_CHANGE_METADATA = 11       /* module paths in the dict's _metadata were renamed */
 } sd_change_kind;
 
 typedef struct sd_change {

@@ -61,6 +61,15 @@ char *sd_arena_text(sd_arena *arena, sd_text text)
     return sd_arena_join(arena, text, sd_text_of(""));
 }
 
+char *sd_arena_escaped(sd_arena *arena, sd_text text)
+{
+    size_t capacity = sd_text_escape(NULL, 0, text.data, text.size) + 1;
+    char *copy = sd_arena_alloc(arena, capacity);
+    if (copy)
+        sd_text_escape(copy, capacity, text.data, text.size);
+    return copy;
+}
+
 void sd_arena_free(sd_arena *arena)
 {
     while (arena->blocks) {

@@ -34,6 +34,9 @@ void *sd_arena_copy(sd_arena *arena, const void *data, size_t size);
 char *sd_arena_text(sd_arena *arena, sd_text text);
 char *sd_arena_join(sd_arena *arena, sd_text first, sd_text second);
 
+/* A copy that is safe to print. */
+char *sd_arena_escaped(sd_arena *arena, sd_text text);
+
 void sd_arena_free(sd_arena *arena);
 
 #define SD_VECTOR(type)  \

@@ -9,8 +9,9 @@
 
 /* A record of the container that the pickle does not refer to. */
 typedef struct sd_attachment {
-    sd_text name;
+    sd_text name; /* empty for bytes that follow a legacy stream */
     sd_bytes *bytes;
+    bool outside; /* of the checkpoint's folder, where torch.load allows nothing */
 } sd_attachment;
 
 struct sd_checkpoint {

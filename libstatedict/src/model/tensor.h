@@ -57,6 +57,12 @@ const char *sd_tensor_check(sd_tensor *tensor, uint64_t limit);
 /* False if a stride overflows. */
 bool sd_row_major_strides(const int64_t *shape, size_t rank, int64_t *strides);
 
+/* False for a meta tensor. */
+static inline bool sd_tensor_has_data(const sd_tensor *tensor)
+{
+    return tensor->storage != NULL;
+}
+
 bool sd_tensor_is_contiguous(const sd_tensor *tensor);
 bool sd_tensor_same_shape(const sd_tensor *a, const sd_tensor *b);
 

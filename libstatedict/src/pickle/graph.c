@@ -62,6 +62,12 @@ sd_node *sd_adopt_text(sd_graph *graph, sd_node_kind kind, const char *data, siz
     return node;
 }
 
+sd_node *sd_make_file_string(sd_graph *graph, sd_text text)
+{
+    sd_node_kind kind = sd_utf8_valid(text) ? SD_NODE_STRING : SD_NODE_OLD_STRING;
+    return sd_adopt_text(graph, kind, text.data, text.size);
+}
+
 sd_node *sd_make_text(sd_graph *graph, sd_node_kind kind, sd_text text)
 {
     return sd_adopt_text(graph, kind, sd_arena_text(&graph->arena, text), text.size);

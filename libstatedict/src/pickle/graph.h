@@ -118,6 +118,10 @@ sd_node *sd_make_persistent(sd_graph *graph, sd_node *id);
 /* Text that the graph's arena holds already. */
 sd_node *sd_adopt_text(sd_graph *graph, sd_node_kind kind, const char *data, size_t size);
 
+/* A string over text from a file, which must outlive the graph and end in a NUL. Text that is not
+ * UTF-8 came from Python 2, and stays its str. */
+sd_node *sd_make_file_string(sd_graph *graph, sd_text text);
+
 /* A new container or object with the same children. An object gets its own items and entries. */
 sd_node *sd_make_copy(sd_graph *graph, const sd_node *node);
 

@@ -1,0 +1,43 @@
+#include "formats/format.h"
+
+/* In the order of probing. */
+static const sd_format_ops *const formats[] = {&sd_zip_format, &sd_legacy_format};
+
+const sd_format_ops *sd_find_format(sd_format format)
+{
+    for (size_t i = 0; i < SD_COUNT_OF(formats); i++) {
+        if (formats[i]->format == format)
+            return formats[i];
+    }
+    return NULL;
+}
+
+const char *sd_format_name(sd_format format)
+{
+    const sd_format_ops *ops = sd_find_format(format);
+    return ops ? ops->name : NULL;
+}
+
+sd_format sd_format_from_name(const char *name)
+{
+    for (size_t i = 0; name && i < SD_COUNT_OF(formats); i++) {
+        if (strcmp(formats[i]->name, name) == 0)
+            return formats[i]->format;
+    }
+    return SD_FORMAT_NONE;
+}
+
+sd_status sd_probe(const sd_format_ops **format, const sd_source *source, sd_error *err)
+{
+    char bytes[SD_HEAD_SIZE];
+    sd_text head = {bytes, sd_min(source->size, sizeof bytes)};
+    sd_status status = sd_source_read(source, 0, bytes, head.size, err);
+    if (status != SD_OK)
+        return status;
+    for (size_t i = 0; i < SD_COUNT_OF(formats); i++) {
+        *format = formats[i];
+        if (formats[i]->probe(head, source->size))
+            return SD_OK;
+    }
+    return sd_fail_foreign(err, source->name, head);
+}

@@ -1,0 +1,129 @@
+#include "formats/legacy/legacy.h"
+#include "formats/storage_ids.h"
+#include "pickle/opcodes.h"
+#include "pickle/pickle.h"
+
+#include <inttypes.h>
+
+typedef struct reader {
+    sd_checkpoint *checkpoint;
+    sd_source *source;
+    uint64_t offset;
+    sd_graph framing; /* the pickles around the object */
+    sd_map by_key;
+} reader;
+
+static sd_status next_pickle(sd_pickle *pickle, reader *r, sd_graph *graph, sd_error *err)
+{
+    sd_status status = sd_pickle_read(pickle, graph, r->source, r->offset,
+                                      r->checkpoint->options.max_pickle_size, err);
+    if (status == SD_OK)
+        r->offset = pickle->end;
+    return status;
+}
+
+static sd_status read_header(reader *r, sd_error *err)
+{
+    sd_pickle pickles[3];
+    sd_status status = SD_OK;
+    for (size_t i = 0; i < SD_COUNT_OF(pickles) && status == SD_OK; i++)
+        status = next_pickle(&pickles[i], r, &r->framing, err);
+    if (status != SD_OK ||
+        (sd_is(pickles[1].root, SD_NODE_INT) && pickles[1].root->integer == SD_LEGACY_VERSION))
+        return status;
+    return sd_fail_damaged(err, r->source->name, "damaged: its format version is not %d",
+                           SD_LEGACY_VERSION);
+}
+
+static sd_status find_bytes(reader *r, const sd_node *key, sd_error *err)
+{
+    const char *name = r->source->name;
+    size_t index = sd_is_string(key) ? sd_map_get(&r->by_key, key->text) : SD_ABSENT;
+    sd_storage *storage = index != SD_ABSENT ? r->checkpoint->storages.items[index] : NULL;
+    if (!storage || storage->bytes)
+        return sd_fail_damaged(err, name,
+                               "damaged: its list of storages does not match its pickle");
+    uint64_t count;
+    if (!sd_source_has(r->source, r->offset, sizeof count + storage->size))
+        return sd_fail_damaged(err, name,
+                               "cut off in its tensor data, as after an interrupted save or "
+                               "download (%" PRIu64 " bytes are there)",
+                               r->source->size);
+    sd_status status = sd_source_read(r->source, r->offset, &count, sizeof count, err);
+    if (status != SD_OK)
+        return status;
+    if (count != sd_legacy_count(storage))
+        return sd_fail_damaged(err, name,
+                               "damaged: the storage at byte %" PRIu64 " has %" PRIu64
+                               " elements, but the pickle says %" PRIu64,
+                               r->offset, count, sd_legacy_count(storage));
+    storage->bytes = sd_bytes_range(r->source, r->offset + sizeof count, storage->size);
+    r->offset += sizeof count + storage->size;
+    return storage->bytes ? SD_OK : sd_fail_memory(err);
+}
+
+static sd_status read_storages(reader *r, sd_error *err)
+{
+    sd_pickle keys;
+    sd_status status = next_pickle(&keys, r, &r->framing, err);
+    if (status != SD_OK)
+        return status;
+    if (!sd_is_sequence(keys.root) || keys.root->count != r->by_key.count)
+        return sd_fail_damaged(err, r->source->name,
+                               "damaged: its list of storages does not match its pickle");
+    for (size_t i = 0; i < keys.root->count && status == SD_OK; i++)
+        status = find_bytes(r, keys.root->items[i], err);
+    return status;
+}
+
+/* torch.load stops after the data, but a second torch.save to the same file may follow. */
+static sd_status keep_rest(reader *r, sd_error *err)
+{
+    if (r->source != r->checkpoint->source || r->offset == r->source->size)
+        return SD_OK;
+    sd_attachment rest = {.name = sd_text_of(""),
+                          .bytes =
+                              sd_bytes_range(r->source, r->offset, r->source->size - r->offset)};
+    if (rest.bytes && SD_PUSH(&r->checkpoint->attachments, rest))
+        return SD_OK;
+    sd_bytes_release(rest.bytes);
+    return sd_fail_memory(err);
+}
+
+static sd_status read_legacy(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,
+                             sd_error *err)
+{
+    reader r = {.checkpoint = checkpoint, .source = source};
+    size_t first_pending = checkpoint->graph.pending.count;
+    sd_pickle object = {0};
+    sd_status status = read_header(&r, err);
+    if (status == SD_OK)
+        status = next_pickle(&object, &r, &checkpoint->graph, err);
+    if (status == SD_OK)
+        status = sd_bind_storages(checkpoint, first_pending, &r.by_key, source->name, err);
+    if (status == SD_OK)
+        status = read_storages(&r, err);
+    if (status == SD_OK)
+        status = keep_rest(&r, err);
+    *root = object.root;
+    if (object.protocol > checkpoint->protocol)
+        checkpoint->protocol = object.protocol;
+    sd_map_free(&r.by_key);
+    sd_graph_free(&r.framing);
+    return status;
+}
+
+static bool probe(sd_text head, uint64_t size)
+{
+    enum { PROTO_SIZE = 2, FRAME_SIZE = 9 };
+    (void)size;
+    if (head.size <= PROTO_SIZE || (uint8_t)head.data[0] != OP_PROTO)
+        return sd_text_starts(head, sd_text_of("L119547037146038801333356"));
+    head = sd_text_from(head, PROTO_SIZE);
+    if (head.size > FRAME_SIZE && (uint8_t)head.data[0] == OP_FRAME)
+        head = sd_text_from(head, FRAME_SIZE);
+    return sd_text_starts(head, sd_text_of(SD_LEGACY_MAGIC));
+}
+
+const sd_format_ops sd_legacy_format = {SD_FORMAT_LEGACY, "legacy", probe, read_legacy,
+                                        sd_legacy_write};

@@ -1,0 +1,209 @@
+#include "formats/storage_ids.h"
+#include "formats/torch_zip/records.h"
+#include "formats/torch_zip/torch_zip.h"
+#include "pickle/pickle.h"
+#include "zip/writer.h"
+
+#include <inttypes.h>
+
+enum { LONGEST_SETTING = 256 };
+
+typedef struct reader {
+    sd_checkpoint *checkpoint;
+    const char *name;
+    sd_records records;
+    bool big_endian;
+} reader;
+
+static size_t take(reader *r, const char *name)
+{
+    return sd_records_take(&r->records, name, sd_text_of(""));
+}
+
+static sd_status refuse_other_kinds(reader *r, sd_error *err)
+{
+    static const struct {
+        const char *record;
+        const char *what;
+    } kinds[] = {{"constants.pkl", "a TorchScript archive"},
+                 {"model.json", "a TorchScript archive from PyTorch 1.1 or earlier"},
+                 {"archive_format", "a torch.export archive (.pt2)"},
+                 {".data/extern_modules", "a torch.package archive"}};
+    for (size_t i = 0; i < SD_COUNT_OF(kinds); i++) {
+        if (take(r, kinds[i].record) == SD_ABSENT)
+            continue;
+        sd_error_fill(err, SD_ERR_UNSUPPORTED, "%s: is %s, not a checkpoint", r->name,
+                      kinds[i].what);
+        sd_advise(err, "Load it in PyTorch, and save its state_dict() with torch.save.");
+        return SD_ERR_UNSUPPORTED;
+    }
+    return SD_OK;
+}
+
+/* A short record's text, in the checkpoint's arena. It has NULL data if there is no such record. */
+static sd_status read_setting(sd_text *text, reader *r, const char *name, sd_error *err)
+{
+    size_t index = take(r, name);
+    *text = (sd_text){0};
+    if (index == SD_ABSENT)
+        return SD_OK;
+    if (r->records.zip.records[index].size > LONGEST_SETTING)
+        return sd_fail_damaged(err, r->name, "damaged: its record '%s' is far too long", name);
+    sd_source *content;
+    sd_status status = sd_zip_load(&content, &r->records.zip, index, err);
+    if (status != SD_OK)
+        return status;
+    text->size = content->size;
+    text->data = sd_arena_text(&r->checkpoint->graph.arena,
+                               (sd_text){(const char *)content->memory, content->size});
+    sd_source_release(content);
+    return text->data ? SD_OK : sd_fail_memory(err);
+}
+
+static sd_status read_byte_order(reader *r, sd_error *err)
+{
+    sd_text order;
+    sd_status status = read_setting(&order, r, "byteorder", err);
+    if (status != SD_OK || !order.data)
+        return status;
+    r->big_endian = sd_text_is(order, "big");
+    if (r->big_endian || sd_text_is(order, "little"))
+        return SD_OK;
+    return sd_fail_damaged(err, r->name, "its byte order is '%s', not little or big", order.data);
+}
+
+static sd_status read_pickle(sd_node **root, reader *r, sd_error *err)
+{
+    sd_checkpoint *checkpoint = r->checkpoint;
+    size_t index = take(r, "data.pkl");
+    if (index == SD_ABSENT) {
+        sd_error_fill(err, SD_ERR_FORMAT, "%s: is a zip archive without data.pkl, not a checkpoint",
+                      r->name);
+        sd_advise(err, "See what it holds with: unzip -l");
+        return SD_ERR_FORMAT;
+    }
+    uint64_t limit = checkpoint->options.max_pickle_size;
+    if (r->records.zip.records[index].size > limit)
+        return sd_fail_pickle_size(err, r->name, limit);
+    sd_source *content;
+    sd_pickle pickle = {0};
+    sd_status status = sd_zip_load(&content, &r->records.zip, index, err);
+    if (status == SD_OK)
+        status = sd_pickle_read(&pickle, &checkpoint->graph, content, 0, limit, err);
+    sd_source_release(content);
+    *root = pickle.root;
+    if (pickle.protocol > checkpoint->protocol)
+        checkpoint->protocol = pickle.protocol;
+    return status;
+}
+
+static sd_status find_bytes(reader *r, sd_storage *storage, sd_error *err)
+{
+    size_t index = sd_records_take(&r->records, "data/", storage->key);
+    if (index == SD_ABSENT)
+        return sd_fail_damaged(err, r->name, "damaged: the record 'data/%s' is missing",
+                               storage->key.data);
+    uint64_t size = r->records.zip.records[index].size;
+    if (size != storage->size)
+        return sd_fail_damaged(err, r->name,
+                               "damaged: the record 'data/%s' has %" PRIu64
+                               " bytes, but its storage needs %" PRIu64,
+                               storage->key.data, size, storage->size);
+    sd_status status = sd_zip_bytes(&storage->bytes, &r->records.zip, index, err);
+    if (status == SD_OK)
+        storage->bytes->big_endian = r->big_endian;
+    return status;
+}
+
+static sd_status read_contents(sd_node **root, reader *r, sd_error *err)
+{
+    sd_checkpoint *checkpoint = r->checkpoint;
+    size_t first_pending = checkpoint->graph.pending.count;
+    size_t first_storage = checkpoint->storages.count;
+    sd_map by_key = {0};
+    sd_status status = read_pickle(root, r, err);
+    if (status == SD_OK)
+        status = sd_bind_storages(checkpoint, first_pending, &by_key, r->name, err);
+    sd_map_free(&by_key);
+    for (size_t i = first_storage; i < checkpoint->storages.count && status == SD_OK; i++)
+        status = find_bytes(r, checkpoint->storages.items[i], err);
+    return status;
+}
+
+static sd_status keep_attachment(reader *r, size_t index, sd_error *err)
+{
+    sd_text name = r->records.zip.records[index].name;
+    bool outside = !sd_text_starts(name, r->records.folder);
+    if (!outside)
+        name = sd_text_from(name, r->records.folder.size);
+    sd_attachment attachment = {
+        {sd_arena_text(&r->checkpoint->graph.arena, name), name.size}, NULL, outside};
+    sd_status status = sd_zip_bytes(&attachment.bytes, &r->records.zip, index, err);
+    if (status != SD_OK ||
+        (attachment.name.data && SD_PUSH(&r->checkpoint->attachments, attachment)))
+        return status;
+    sd_bytes_release(attachment.bytes);
+    return sd_fail_memory(err);
+}
+
+/* What a rewrite repeats of the container. */
+static sd_status keep_container(reader *r, sd_error *err)
+{
+    sd_checkpoint *checkpoint = r->checkpoint;
+    sd_text folder = r->records.folder;
+    if (folder.size > 1 && !memchr(folder.data, '/', folder.size - 1)) {
+        folder.size--;
+        checkpoint->folder =
+            (sd_text){sd_arena_text(&checkpoint->graph.arena, folder), folder.size};
+        if (!checkpoint->folder.data)
+            return sd_fail_memory(err);
+    }
+    sd_text alignment;
+    sd_text other_version;
+    sd_status status = read_setting(&alignment, r, ".storage_alignment", err);
+    if (status == SD_OK)
+        status = read_setting(&checkpoint->version, r, "version", err);
+    if (status == SD_OK)
+        status = read_setting(&other_version, r, ".data/version", err);
+    if (status != SD_OK)
+        return status;
+    if (other_version.data)
+        checkpoint->version = other_version;
+    uint64_t number;
+    if (sd_text_to_number(alignment, &number) && number > SD_DEFAULT_ALIGNMENT &&
+        number <= SD_ZIP_LARGEST_ALIGNMENT && (number & (number - 1)) == 0)
+        checkpoint->alignment = number;
+    /* Both describe the exact bytes of the old file, so they would be false of a new one. */
+    take(r, ".format_version");
+    take(r, ".data/serialization_id");
+    for (size_t i = 0; i < r->records.zip.count && status == SD_OK; i++) {
+        if (!r->records.taken[i] && sd_record_has_content(&r->records.zip.records[i]))
+            status = keep_attachment(r, i, err);
+    }
+    return status;
+}
+
+static sd_status read_zip(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,
+                          sd_error *err)
+{
+    reader r = {.checkpoint = checkpoint, .name = source->name};
+    sd_status status = sd_records_open(&r.records, source, err);
+    if (status == SD_OK)
+        status = refuse_other_kinds(&r, err);
+    if (status == SD_OK)
+        status = read_byte_order(&r, err);
+    if (status == SD_OK)
+        status = read_contents(root, &r, err);
+    if (status == SD_OK && source == checkpoint->source)
+        status = keep_container(&r, err);
+    sd_records_close(&r.records);
+    return status;
+}
+
+static bool probe(sd_text head, uint64_t size)
+{
+    (void)size;
+    return sd_text_starts(head, sd_text_of("PK\3\4"));
+}
+
+const sd_format_ops sd_zip_format = {SD_FORMAT_ZIP, "zip", probe, read_zip, sd_torch_zip_write};

@@ -1,0 +1,102 @@
+#include "formats/torch_zip/records.h"
+
+static void copy_in_lower_case(char *to, sd_text text)
+{
+    for (size_t i = 0; i < text.size; i++)
+        to[i] = (char)(text.data[i] >= 'A' && text.data[i] <= 'Z' ? text.data[i] + 'a' - 'A'
+                                                                  : text.data[i]);
+}
+
+static sd_text folder_of(sd_text name)
+{
+    const char *slash = memrchr(name.data, '/', name.size);
+    return (sd_text){name.data, slash ? (size_t)(slash - name.data) + 1 : 0};
+}
+
+bool sd_record_has_content(const sd_zip_record *record)
+{
+    sd_text base = sd_text_from(record->name, folder_of(record->name).size);
+    return base.size > 0 && !sd_text_is(base, ".DS_Store") &&
+           !sd_text_starts(record->name, sd_text_of("__MACOSX/"));
+}
+
+/* PyTorch takes the first record's folder. Looking for the pickle instead also serves archives
+ * that were unpacked and zipped again. */
+static sd_text find_folder(const sd_zip *zip)
+{
+    sd_text best = {0};
+    for (size_t i = 0; i < zip->count; i++) {
+        sd_text name = zip->records[i].name;
+        sd_text folder = folder_of(name);
+        bool marks_root =
+            name.size - folder.size == strlen("data.pkl") &&
+            strncasecmp(name.data + folder.size, "data.pkl", name.size - folder.size) == 0;
+        if (marks_root && sd_record_has_content(&zip->records[i]) &&
+            (!best.data || folder.size < best.size))
+            best = folder;
+    }
+    if (best.data || zip->count == 0)
+        return best.data ? best : sd_text_of("");
+    sd_text first = zip->records[0].name;
+    const char *slash = memchr(first.data, '/', first.size);
+    return (sd_text){first.data, slash ? (size_t)(slash - first.data) + 1 : 0};
+}
+
+static sd_status index_record(sd_records *records, size_t index, sd_error *err)
+{
+    sd_text full = records->zip.records[index].name;
+    sd_text name = sd_text_from(full, records->folder.size);
+    char *lower = sd_arena_alloc(&records->names, name.size);
+    if (lower)
+        copy_in_lower_case(lower, name);
+    const size_t *known =
+        lower ? sd_map_put(&records->by_name, (sd_text){lower, name.size}, index) : NULL;
+    if (!known)
+        return sd_fail_memory(err);
+    if (*known == index)
+        return SD_OK;
+    return sd_fail_damaged(err, records->zip.source->name,
+                           "it has two records named '%.*s', and nothing says which one counts",
+                           (int)full.size, full.data);
+}
+
+sd_status sd_records_open(sd_records *records, sd_source *source, sd_error *err)
+{
+    *records = (sd_records){0};
+    const sd_zip *zip = &records->zip;
+    sd_status status = sd_zip_open(&records->zip, source, err);
+    if (status != SD_OK)
+        return status;
+    records->folder = find_folder(zip);
+    records->taken = calloc(zip->count + 1, sizeof *records->taken);
+    if (!records->taken || !sd_map_reserve(&records->by_name, zip->count))
+        return sd_fail_memory(err);
+    for (size_t i = 0; i < zip->count && status == SD_OK; i++) {
+        if (sd_record_has_content(&zip->records[i]) &&
+            sd_text_starts(zip->records[i].name, records->folder))
+            status = index_record(records, i, err);
+    }
+    return status;
+}
+
+void sd_records_close(sd_records *records)
+{
+    sd_zip_close(&records->zip);
+    sd_map_free(&records->by_name);
+    sd_arena_free(&records->names);
+    free(records->taken);
+}
+
+size_t sd_records_take(sd_records *records, const char *name_start, sd_text name_end)
+{
+    char name[UINT16_MAX];
+    sd_text start = sd_text_of(name_start);
+    if (name_end.size > sizeof name - start.size)
+        return SD_ABSENT;
+    copy_in_lower_case(name, start);
+    copy_in_lower_case(name + start.size, name_end);
+    size_t index = sd_map_get(&records->by_name, (sd_text){name, start.size + name_end.size});
+    if (index != SD_ABSENT)
+        records->taken[index] = true;
+    return index;
+}

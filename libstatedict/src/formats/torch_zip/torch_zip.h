@@ -1,0 +1,17 @@
+/* torch.save's format since PyTorch 1.6: a zip of stored records in one folder.
+ *
+ *     FOLDER/data.pkl             the pickle
+ *     FOLDER/byteorder            "little" or "big"; optional
+ *     FOLDER/.storage_alignment   decimal; optional
+ *     FOLDER/data/KEY             each storage's bytes
+ *     FOLDER/version              "3\n" */
+#ifndef SD_FORMATS_TORCH_ZIP_H
+#define SD_FORMATS_TORCH_ZIP_H
+
+#include "formats/format.h"
+
+enum { SD_DEFAULT_ALIGNMENT = 64 };
+
+sd_status sd_torch_zip_write(sd_saving *saving, sd_error *err);
+
+#endif

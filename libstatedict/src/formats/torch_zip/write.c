@@ -1,0 +1,68 @@
+/* We write no .format_version. It promises PyTorch that it can compute each record's offset, which
+ * would forbid the padding that lets file systems share a storage's blocks with the input. */
+#include "formats/storage_ids.h"
+#include "formats/torch_zip/torch_zip.h"
+#include "zip/writer.h"
+
+#include <stdio.h>
+
+/* Keeping a big-endian file so spares the swapping, and keeps its CRCs. */
+static bool is_all_big_endian(const sd_pickled *pickled)
+{
+    for (size_t i = 0; i < pickled->storages.count; i++) {
+        if (!pickled->storages.items[i].storage->bytes->big_endian)
+            return false;
+    }
+    return pickled->storages.count > 0;
+}
+
+static bool can_attach(const sd_attachment *attachment, const sd_pickled *pickled)
+{
+    bool may_clash = !pickled->keys_kept && strncasecmp(attachment->name.data, "data/", 5) == 0;
+    return attachment->name.size > 0 && !attachment->outside && !may_clash;
+}
+
+static void write_records(sd_sink *sink, const sd_checkpoint *checkpoint, const sd_pickled *pickled)
+{
+    sd_zip_writer zip = {.sink = sink,
+                         .folder =
+                             checkpoint->folder.data ? checkpoint->folder : sd_text_of("archive"),
+                         .alignment = sd_max(checkpoint->alignment, SD_DEFAULT_ALIGNMENT)};
+    bool big_endian = is_all_big_endian(pickled);
+    char alignment[24];
+    snprintf(alignment, sizeof alignment, "%zu", zip.alignment);
+    sd_zip_add_text(&zip, "data.pkl",
+                    (sd_text){(const char *)pickled->pickle.data, pickled->pickle.size});
+    sd_zip_add_text(&zip, ".storage_alignment", sd_text_of(alignment));
+    sd_zip_add_text(&zip, "byteorder", sd_text_of(big_endian ? "big" : "little"));
+    for (size_t i = 0; i < pickled->storages.count && sink->status == SD_OK; i++) {
+        const sd_keyed_storage *keyed = &pickled->storages.items[i];
+        sd_bytes *bytes = keyed->storage->bytes;
+        size_t swap_width = bytes->big_endian == big_endian ? 1 : keyed->storage->swap_width;
+        sd_zip_add_bytes(&zip, "data/", keyed->key, bytes, swap_width);
+    }
+    sd_zip_add_text(&zip, "version",
+                    checkpoint->version.data ? checkpoint->version : sd_text_of("3\n"));
+    for (size_t i = 0; i < checkpoint->attachments.count; i++) {
+        const sd_attachment *attachment = &checkpoint->attachments.items[i];
+        if (can_attach(attachment, pickled))
+            sd_zip_add_bytes(&zip, "", attachment->name, attachment->bytes, 1);
+    }
+    sd_zip_finish(&zip);
+}
+
+sd_status sd_torch_zip_write(sd_saving *saving, sd_error *err)
+{
+    const sd_checkpoint *checkpoint = saving->checkpoint;
+    sd_pickled pickled;
+    sd_status status = sd_pickle_checkpoint(&pickled, saving, SD_FORMAT_ZIP, err);
+    for (size_t i = 0; i < checkpoint->attachments.count && status == SD_OK; i++) {
+        if (!can_attach(&checkpoint->attachments.items[i], &pickled))
+            sd_saving_leave_out(saving, &checkpoint->attachments.items[i]);
+    }
+    sd_sink *sink = status == SD_OK ? sd_saving_start(saving, pickled.data_size, err) : NULL;
+    if (sink)
+        write_records(sink, checkpoint, &pickled);
+    sd_pickled_free(&pickled);
+    return status;
+}

@@ -1,0 +1,130 @@
+#include "model/module.h"
+#include "model/view.h"
+#include "ops/rekey.h"
+#include "ops/wrappers.h"
+
+typedef struct adder {
+    sd_edit edit;
+    sd_text prefix;
+} adder;
+
+static sd_status prepend(void *context, sd_arena *arena, sd_text *name, sd_error *err)
+{
+    const adder *a = context;
+    *name = (sd_text){sd_arena_join(arena, a->prefix, *name), a->prefix.size + name->size};
+    return name->data ? SD_OK : sd_fail_memory(err);
+}
+
+/* Each wrapper is a module too, and comes before what it holds: "", then "a" for "a.b.". */
+static sd_status add_wrapper_metadata(adder *a, sd_node *dict, const sd_path *path, sd_error *err)
+{
+    sd_graph *graph = &a->edit.checkpoint->graph;
+    sd_node *entries;
+    sd_status status = sd_draft_metadata(&entries, &a->edit, dict, path, err);
+    if (status != SD_OK)
+        return status;
+    const sd_node *inner = sd_make_copy(graph, entries);
+    bool ok = inner != NULL;
+    entries->count = 0;
+    for (size_t end = 0; end < a->prefix.size - 1 && ok; end++) {
+        if (end > 0 && a->prefix.data[end] != '.')
+            continue;
+        sd_node *version[] = {sd_make_string(graph, "version"), sd_make_int(graph, 1)};
+        ok = sd_append_entry(graph, entries,
+                             sd_make_text(graph, SD_NODE_STRING, (sd_text){a->prefix.data, end}),
+                             sd_make_items(graph, SD_NODE_DICT, version, 2));
+    }
+    return ok && sd_append(graph, entries, inner->items, inner->count) ? SD_OK
+                                                                       : sd_fail_memory(err);
+}
+
+static sd_status prefix_dict(adder *a, const sd_place *place, sd_error *err)
+{
+    sd_node *dict = sd_entries(place->node) ? place->node : sd_view(place->node);
+    sd_renamer renamer = {prepend, a};
+    sd_status status = sd_rekey_entries(&a->edit, dict, place->path, &renamer, err);
+    if (status != SD_OK || !sd_entries(sd_attribute(dict, "_metadata")))
+        return status;
+    status = sd_rekey_metadata(&a->edit, dict, place->path, &renamer, err);
+    return status == SD_OK ? add_wrapper_metadata(a, dict, place->path, err) : status;
+}
+
+static sd_status wrap_model(void *context, sd_node **node, const sd_path *path, sd_error *err)
+{
+    adder *a = context;
+    const sd_place *place = sd_place_of(&a->edit.survey, *node);
+    if (!place || !place->is_state_dict || (*node)->role != SD_ROLE_MODULE)
+        return SD_OK;
+    if (!sd_text_is(a->prefix, SD_PARALLEL_PREFIX)) {
+        sd_error_fill(err, SD_ERR_UNSUPPORTED,
+                      "%s: %s is a whole model, which can take no prefix but 'module.'",
+                      a->edit.checkpoint->name, sd_label(path).text);
+        sd_advise(err, "Take out its state dict first, with: sd-convert --weights-only");
+        return SD_ERR_UNSUPPORTED;
+    }
+    *node = sd_make_data_parallel(&a->edit.checkpoint->graph, *node);
+    if (!*node) {
+        *node = place->node;
+        return sd_fail_memory(err);
+    }
+    return sd_edit_log(&a->edit, SD_CHANGE_WRAPPED, path, sd_text_of(""),
+                       sd_text_of("torch.nn.DataParallel"), err);
+}
+
+static sd_status refuse_second_prefix(const adder *a, const sd_place *place, sd_error *err)
+{
+    size_t count = sd_value_count(place->node);
+    for (size_t i = 0; i < count; i++) {
+        const sd_node *key = sd_value_key(place->node, i);
+        if (!sd_is_string(key) || !sd_text_starts(key->text, a->prefix))
+            return SD_OK;
+    }
+    if (count == 0 || a->edit.options.again)
+        return SD_OK;
+    sd_error_fill(err, SD_ERR_EXISTS, "%s: all keys%s%s have the prefix '%s' already",
+                  a->edit.checkpoint->name, place->path ? " in " : "",
+                  place->path ? sd_label(place->path).text : "", a->prefix.data);
+    sd_advise(err, "Ask to add it again, or select another part.");
+    return SD_ERR_EXISTS;
+}
+
+static sd_status mark_state_dicts(sd_survey *survey, sd_error *err)
+{
+    size_t found = sd_find_state_dicts(survey);
+    if (found == SD_ABSENT)
+        return sd_fail_memory(err);
+    const sd_node *start = survey->start.node;
+    if (found > 0)
+        return SD_OK;
+    /* A dict that the caller selected needs no guessing, and an empty one has no keys to miss. */
+    if (sd_value_kind(start) == SD_KIND_DICT && !sd_is_optimizer(start) &&
+        (sd_value_count(start) == 0 || (survey->start.path && sd_holds_tensors(survey, start)))) {
+        survey->places.items[0].is_state_dict = true;
+        return SD_OK;
+    }
+    sd_error_fill_no_state_dict(err, survey);
+    return SD_ERR_NOT_FOUND;
+}
+
+sd_status sd_checkpoint_add_prefix(sd_checkpoint *checkpoint, const char *prefix,
+                                   const sd_edit_options *options, sd_error *err)
+{
+    adder a = {0};
+    sd_survey *survey = &a.edit.survey;
+    sd_status status = sd_edit_start(&a.edit, checkpoint, options, err);
+    if (status == SD_OK)
+        status = sd_edit_prefix(&a.prefix, &a.edit, prefix, err);
+    if (status == SD_OK)
+        status = mark_state_dicts(survey, err);
+    for (size_t i = 0; i < survey->places.count && status == SD_OK; i++) {
+        const sd_place *place = &survey->places.items[i];
+        if (place->is_state_dict)
+            status = refuse_second_prefix(&a, place, err);
+        if (status == SD_OK && place->is_state_dict && place->node->role != SD_ROLE_MODULE)
+            status = prefix_dict(&a, place, err);
+    }
+    if (status == SD_OK)
+        status =
+            sd_edit_walk(&a.edit, &(sd_edit_walker){.replace = wrap_model, .context = &a}, err);
+    return sd_edit_finish(&a.edit, status, err);
+}

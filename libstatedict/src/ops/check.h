@@ -1,0 +1,15 @@
+/* Reads storages on several threads and checks their CRCs. */
+#ifndef SD_OPS_CHECK_H
+#define SD_OPS_CHECK_H
+
+#include "model/reach.h"
+
+/* Sets damaged[i] for each storage that does not match its CRC. */
+sd_status sd_check_storages(const sd_storages *storages, bool *damaged, const sd_work_options *work,
+                            sd_error *err);
+
+/* SD_ERR_CHECKSUM, naming a tensor that uses the storage. */
+sd_status sd_fail_damaged_storage(sd_error *err, const sd_checkpoint *checkpoint,
+                                  const sd_storage *storage);
+
+#endif

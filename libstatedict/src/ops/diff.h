@@ -1,0 +1,60 @@
+/* A comparison has two steps. A walk of both descriptions finds the differences that need no tensor
+ * data and lists the pairs of tensors; then threads compare those. */
+#ifndef SD_OPS_DIFF_H
+#define SD_OPS_DIFF_H
+
+#include "model/survey.h"
+#include "ops/tally.h"
+
+#include <statedict/diff.h>
+
+typedef struct sd_tensor_pair {
+    const sd_path *path;
+    const sd_node *a;
+    const sd_node *b;
+    sd_tally tally;
+} sd_tensor_pair;
+
+struct sd_diff {
+    sd_diff_options options;
+    sd_tolerance tolerance;
+    sd_survey own_surveys[2];
+    const sd_survey *surveys[2];
+    sd_arena arena;
+    SD_VECTOR(sd_difference) differences;
+    SD_VECTOR(sd_tensor_pair) pairs;
+    sd_map prefixes; /* the differences of that kind, by their wrappers */
+    sd_diff_summary summary;
+    bool parameter_paired; /* both sides have some weight or bias */
+};
+
+sd_status sd_diff_walk(sd_diff *diff, const sd_node *a, const sd_node *b, const sd_path *path,
+                       sd_error *err);
+sd_status sd_diff_tensors(sd_diff *diff, sd_error *err);
+
+/* Sorts the differences and sets the verdict. False if memory ran out. */
+bool sd_diff_judge(sd_diff *diff);
+
+/* Appends a difference without numbers, and lends it until the next. NULL if memory ran out. */
+sd_difference *sd_diff_add(sd_diff *diff, sd_difference_kind kind, const sd_path *path,
+                           const sd_node *a, const sd_node *b);
+
+void sd_difference_set_tally(sd_difference *difference, const sd_tally *tally);
+
+/* Sets *same_bare if two different keys or names differ only by wrappers, and then adds
+ * where->count to those wrappers' one difference, which is first made at where. False if memory ran
+ * out. */
+bool sd_diff_note_wrappers(sd_diff *diff, const sd_difference *where, sd_text a, sd_text b,
+                           bool *same_bare);
+
+/* Whether the path's key is name, alone or as its last dotted component. */
+bool sd_path_ends_in(const sd_path *path, const char *name);
+
+/* Whether the path is that of one of BatchNorm's running statistics. */
+bool sd_is_running_statistic(const sd_path *path);
+
+/* Whether two values of one surveyed checkpoint are equal, bit for bit. */
+sd_status sd_same_values(bool *same, const sd_survey *survey, const sd_node *a, const sd_node *b,
+                         sd_error *err);
+
+#endif

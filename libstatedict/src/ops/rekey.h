@@ -1,0 +1,31 @@
+/* Renames the keys of one dict, all at once and in place. Every edit of keys goes through here. */
+#ifndef SD_OPS_REKEY_H
+#define SD_OPS_REKEY_H
+
+#include "ops/edit.h"
+
+typedef struct sd_renamer {
+    /* Changes *name, or sets its data to NULL to drop the entry. New text may live in arena.
+     * A module's path in _metadata comes with a final dot, and the root's is empty. */
+    sd_status (*rename)(void *context, sd_arena *arena, sd_text *name, sd_error *err);
+    void *context;
+} sd_renamer;
+
+/* dict is a dict or an object with entries. Keys that are not strings stay. */
+sd_status sd_rekey_entries(sd_edit *edit, sd_node *dict, const sd_path *path,
+                           const sd_renamer *renamer, sd_error *err);
+
+/* Renames the module paths in a dict's _metadata, if it has that. Where two get one name, the
+ * entry of the inner module takes the place of its wrapper's. */
+sd_status sd_rekey_metadata(sd_edit *edit, sd_node *dict, const sd_path *path,
+                            const sd_renamer *renamer, sd_error *err);
+
+/* Renames the parameter names in dict, if it is one of an optimizer's groups. */
+sd_status sd_rekey_parameter_names(sd_edit *edit, sd_node *dict, const sd_path *path,
+                                   const sd_renamer *renamer, sd_error *err);
+
+/* Lends the entries of a new _metadata for dict, which starts as a copy of the latest one. */
+sd_status sd_draft_metadata(sd_node **entries, sd_edit *edit, sd_node *dict, const sd_path *path,
+                            sd_error *err);
+
+#endif

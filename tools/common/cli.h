@@ -1,0 +1,73 @@
+/* The command line that all tools share. One table per group of options drives parsing and --help.
+ */
+#ifndef SD_TOOLS_CLI_H
+#define SD_TOOLS_CLI_H
+
+#include <statedict/statedict.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+enum { EXIT_YES = 0, EXIT_NO = 1, EXIT_TROUBLE = 2 };
+
+typedef struct cli_list {
+    const char **items;
+    size_t count;
+} cli_list;
+
+/* The one target that is set says how the argument is read. A table ends with a NULL name. */
+typedef struct cli_option {
+    char letter; /* 0 if it has none */
+    const char *name;
+    const char *argument; /* its name in --help */
+    const char *help;
+    bool *flag;
+    const char **text;
+    uint64_t *number; /* a whole number; KB, MB, GB, KiB and so on multiply it */
+    double *real;     /* not negative */
+    cli_list *list;   /* may be repeated */
+    cli_list *pairs;  /* may be repeated, and takes two arguments */
+} cli_option;
+
+typedef struct cli_tool {
+    const char *name;
+    const char *usage; /* what follows the name */
+    const char *summary;
+    const cli_option *options[5]; /* the common ones are added */
+    const char *examples;
+    size_t fewest_inputs;
+    size_t most_inputs;
+} cli_tool;
+
+/* What the common options and the remaining arguments say. */
+typedef struct cli_settings {
+    const cli_tool *tool;
+    char **inputs;
+    size_t input_count;
+    bool json;
+    bool quiet;
+    uint64_t threads;
+    const char *selection;
+    sd_open_options open;
+} cli_settings;
+
+extern cli_settings cli;
+
+/* --select and the limits, for tools that read checkpoints. */
+extern const cli_option input_options[];
+
+/* Ends the process after --help, --version or a mistake. */
+void cli_start(const cli_tool *tool, int argc, char **argv);
+
+_Noreturn void cli_usage_error(const char *format, ...) PRINTF_LIKE(1);
+
+/* What main() returns: status, unless the results could not be written. */
+int cli_finish(int status);
+
+/* Opens an input with the limits that the options set. */
+sd_status cli_open(sd_checkpoint **out, const char *path, sd_error *err);
+
+/* Ends the process if an allocation gave NULL. No tool allocates while a file is half written. */
+void *must(void *allocated);
+
+#endif

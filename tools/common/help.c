@@ -1,0 +1,29 @@
+#include "common/help.h"
+
+#include "common/terminal.h"
+
+enum { HELP_COLUMN = 27, HELP_WIDTH = 80 };
+
+static void print_option(const cli_option *option)
+{
+    int used = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
+    used += printf("--%s%s%s", option->name, option->argument ? " " : "",
+                   option->argument ? option->argument : "");
+    if (used > HELP_COLUMN - 2) {
+        putchar('\n');
+        used = 0;
+    }
+    printf("%*s", HELP_COLUMN - used, "");
+    print_wrapped(stdout, option->help, HELP_COLUMN, HELP_COLUMN, HELP_WIDTH);
+}
+
+void print_help(const cli_tool *tool, const cli_option *const *options)
+{
+    printf("Usage: %s %s\n\n", tool->name, tool->usage);
+    print_wrapped(stdout, tool->summary, 0, 0, HELP_WIDTH);
+    printf("\nOptions:\n");
+    for (; *options; options++)
+        print_option(*options);
+    printf("\nExamples:\n%s\nExit status: 0 done or yes, 1 no, 2 trouble. More in: man %s\n",
+           tool->examples, tool->name);
+}

@@ -1,0 +1,133 @@
+#include "common/json.h"
+
+#include "common/text.h"
+
+#include <math.h>
+#include <string.h>
+
+static size_t fields;
+static bool in_list;
+static size_t items;
+
+static int write_out(const char *text, size_t size, void *stream)
+{
+    fwrite_unlocked(text, 1, size, stream);
+    return 0;
+}
+
+/* ASCII keeps marks that reorder text, and the C1 controls, away from a terminal. */
+static void dump(json_t *value)
+{
+    json_dump_callback(must(value), write_out, stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+    json_decref(value);
+}
+
+static void end_list(void)
+{
+    if (in_list)
+        fputs(items ? "\n]" : "]", stdout);
+    in_list = false;
+}
+
+static void start_field(const char *name)
+{
+    end_list();
+    printf("%s\"%s\": ", fields++ ? ",\n" : "{", name);
+}
+
+void json_field(const char *name, json_t *value)
+{
+    start_field(name);
+    dump(value);
+}
+
+void json_list(const char *name)
+{
+    start_field(name);
+    putchar('[');
+    in_list = true;
+    items = 0;
+}
+
+void json_item(json_t *value)
+{
+    fputs(items++ ? ",\n" : "\n", stdout);
+    dump(value);
+}
+
+void json_finish(void)
+{
+    end_list();
+    puts(fields ? "}" : "{}");
+}
+
+bool json_started(void)
+{
+    return fields > 0;
+}
+
+void json_set(json_t *object, const char *name, json_t *value)
+{
+    if (json_object_set_new_nocheck(object, name, value) != 0)
+        must(NULL);
+}
+
+void json_append(json_t *array, json_t *value)
+{
+    if (json_array_append_new(array, value) != 0)
+        must(NULL);
+}
+
+json_t *json_text(const char *text)
+{
+    json_t *string = text ? json_string(text) : json_null();
+    return string ? string : json_string(escaped(text));
+}
+
+json_t *json_number(double number)
+{
+    return isfinite(number) ? json_real(number) : json_null();
+}
+
+json_t *json_count(uint64_t count)
+{
+    return count <= INT64_MAX ? json_integer((json_int_t)count) : json_real((double)count);
+}
+
+json_t *json_value(const sd_value *value)
+{
+    bool truth;
+    int64_t integer;
+    double real;
+    size_t size;
+    if (sd_value_kind(value) == SD_KIND_STRING) {
+        const char *text = sd_value_string(value, &size);
+        json_t *string = json_stringn(text, size);
+        return string ? string : json_string(key_text(value));
+    }
+    if (sd_value_bool(value, &truth))
+        return json_boolean(truth);
+    if (sd_value_int(value, &integer))
+        return json_integer(integer);
+    if (sd_value_float(value, &real) && isfinite(real))
+        return json_real(real);
+    return sd_value_kind(value) <= SD_KIND_NONE ? json_null() : json_text(value_text(value, 200));
+}
+
+json_t *json_path(const sd_path *path)
+{
+    json_t *steps = must(json_array());
+    for (; path; path = sd_path_parent(path)) {
+        if (json_array_insert_new(steps, 0, json_value(sd_path_key(path))) != 0)
+            must(NULL);
+    }
+    return steps;
+}
+
+json_t *json_shape(const sd_tensor *tensor)
+{
+    json_t *sizes = must(json_array());
+    for (size_t d = 0; d < sd_tensor_rank(tensor); d++)
+        json_append(sizes, json_integer(sd_tensor_shape(tensor)[d]));
+    return sizes;
+}

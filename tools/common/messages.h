@@ -1,0 +1,30 @@
+/* What tools say on stderr, as "tool: file: text". Texts must be safe to print already; the file's
+ * name, which may be NULL, is escaped here. */
+#ifndef SD_TOOLS_MESSAGES_H
+#define SD_TOOLS_MESSAGES_H
+
+#include "common/cli.h"
+
+/* Prints the message and the advice, and under --json a document with them. Returns EXIT_TROUBLE.
+ */
+int report_error(const sd_error *err);
+
+/* Fills an error of the tool's own, and returns status. */
+sd_status refuse(sd_error *err, sd_status status, const char *file, const char *cause,
+                 const char *advice);
+
+/* Replaces the library's advice with one that names a tool's options. */
+void advise(sd_error *err, const char *advice);
+
+void warning(const char *file, const char *format, ...) PRINTF_LIKE(2);
+
+/* Hidden by --quiet. */
+void note(const char *file, const char *format, ...) PRINTF_LIKE(2);
+
+/* A note that ends in a command, which gets a line of its own. */
+void suggest(const char *file, const char *text, const char *command);
+
+/* Whether results go to stdout as text: neither --json nor --quiet was given. */
+bool prints_text(void);
+
+#endif

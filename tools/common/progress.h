@@ -1,0 +1,19 @@
+/* A progress bar on stderr, for work that takes long enough to need one. */
+#ifndef SD_TOOLS_PROGRESS_H
+#define SD_TOOLS_PROGRESS_H
+
+#include "common/cli.h"
+
+/* Work options with the user's number of threads and a bar labelled verb, such as "Writing". They
+ * are lent until the next call. */
+const sd_work_options *progress_start(const char *verb);
+
+/* Takes the bar off the screen. */
+void progress_clear(void);
+
+/* Between these two, Ctrl-C and its kin cancel the work, so that it can clean up. The second then
+ * ends the process by that signal. */
+void defer_signals(void);
+void resume_signals(void);
+
+#endif

@@ -1,0 +1,207 @@
+#include "common/rewrite.h"
+
+#include "common/json.h"
+#include "common/messages.h"
+#include "common/progress.h"
+#include "common/text.h"
+#include "reports/changes.h"
+
+#include <sys/stat.h>
+
+rewrite_settings rewriting;
+
+const cli_option rewrite_options[] = {
+    {'o', "output", "OUT", "write the result to OUT", .text = &rewriting.output},
+    {'i', "in-place", NULL, "change the input, keeping its format", .flag = &rewriting.in_place},
+    {'n', "dry-run", NULL, "show the change and write nothing", .flag = &rewriting.dry_run},
+    {'f', "force", NULL, "replace an existing OUT; let -i make a change that cannot be undone",
+     .flag = &rewriting.force},
+    {0, "format", "FORMAT", "write zip (the default) or legacy", .text = &rewriting.format},
+    {0, "map-location", "SPEC",
+     "change devices, as in torch.load: cpu, or pairs such as cuda:1=cuda:0,mps=cpu",
+     .text = &rewriting.map_location},
+    {0},
+};
+
+bool rewrite_requested(void)
+{
+    return rewriting.output || rewriting.in_place || rewriting.dry_run;
+}
+
+size_t rewrite_count(const rewrite *job, sd_change_kind kind)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < sd_changes_count(job->edit.changes); i++)
+        count += sd_changes_at(job->edit.changes, i)->kind == kind;
+    return count;
+}
+
+static const char *target_of(const rewrite *job)
+{
+    return rewriting.in_place ? job->input : rewriting.output;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat x;
+    struct stat y;
+    return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+static sd_status check_request(const rewrite *job, sd_error *err)
+{
+    if (rewriting.output && rewriting.in_place)
+        cli_usage_error("give either -o or -i, not both");
+    if (rewriting.format && !sd_format_from_name(rewriting.format))
+        cli_usage_error("there is no format '%s'", rewriting.format);
+    if (!rewrite_requested())
+        return refuse(
+            err, SD_ERR_ARGUMENT, job->input, "say where the result should go",
+            "Give -o OUT for a new file, -i to change this one, or -n to see the change.");
+    if (rewriting.output && is_same_file(job->input, rewriting.output))
+        return refuse(err, SD_ERR_ARGUMENT, rewriting.output, "the output is the input itself",
+                      "Give -i to change the file in place, or choose another name.");
+    return SD_OK;
+}
+
+static sd_status choose_format(rewrite *job, sd_error *err)
+{
+    sd_format own = sd_checkpoint_format(job->checkpoint);
+    job->save.format = sd_format_from_name(rewriting.format);
+    if (rewriting.in_place && job->save.format && job->save.format != own)
+        return refuse(err, SD_ERR_ARGUMENT, job->input, "-i keeps a file's format",
+                      "Give -o OUT to write another format.");
+    if (rewriting.in_place)
+        job->save.format = own;
+    return SD_OK;
+}
+
+static sd_status refuse_what_cannot_be_undone(const rewrite *job, sd_error *err)
+{
+    if (!rewriting.in_place || rewriting.force || rewriting.dry_run ||
+        rewrite_count(job, SD_CHANGE_PARTIAL) == 0)
+        return SD_OK;
+    return refuse(err, SD_ERR_CONFLICT, job->input,
+                  "left unchanged, since this could not be undone",
+                  "See the change with -n. Then give --force, or write a new file with -o OUT.");
+}
+
+static void tell_notice(void *context, const char *text)
+{
+    warning(((const rewrite *)context)->input, "%s", text);
+}
+
+/* Model caches are built on links, and their other users must not see the change. */
+static const char *link_remark(const char *path)
+{
+    struct stat info;
+    if (lstat(path, &info) != 0)
+        return NULL;
+    if (S_ISLNK(info.st_mode))
+        return "it was a symbolic link and is now a file; what it pointed to is unchanged";
+    return S_ISREG(info.st_mode) && info.st_nlink > 1 ? "its other hard links keep the old content"
+                                                      : NULL;
+}
+
+static sd_status save(rewrite *job, sd_error *err)
+{
+    const char *target = target_of(job);
+    const char *remark = link_remark(target);
+    job->save.replace = rewriting.in_place || rewriting.force;
+    job->save.dry_run = rewriting.dry_run;
+    job->save.work = progress_start("Writing");
+    job->save.notice = tell_notice;
+    job->save.context = job;
+    defer_signals();
+    sd_status status = sd_checkpoint_save(job->checkpoint, target, &job->save, err);
+    resume_signals();
+    if (status == SD_ERR_EXISTS)
+        advise(err, "Give --force to replace it, or choose another name.");
+    if (status == SD_OK && remark && !rewriting.dry_run)
+        note(target, "%s", remark);
+    return status;
+}
+
+static void report(const rewrite *job, bool saved)
+{
+    const char *target = target_of(job);
+    const char *format = sd_format_name(job->save.format ? job->save.format : SD_FORMAT_ZIP);
+    bool written = saved && !rewriting.dry_run;
+    struct stat info;
+    if (cli.json) {
+        json_field("input", json_text(job->input));
+        json_field("output", json_text(target));
+        json_field("format", json_text(format));
+        json_field("written", json_boolean(written));
+        changes_as_json(job->edit.changes);
+    }
+    if (!prints_text())
+        return;
+    print_changes(job->edit.changes, rewriting.dry_run);
+    if (written && stat(target, &info) == 0)
+        printf("Wrote %s (%s, %s)\n", escaped(target), format, size_text((uint64_t)info.st_size));
+    else if (rewriting.dry_run)
+        printf("Dry run: nothing was written\n");
+    else if (!written)
+        printf("Nothing to change in %s\n", escaped(target));
+}
+
+static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err)
+{
+    sd_status status = check_request(job, err);
+    if (status == SD_OK)
+        status = cli_open(&job->checkpoint, job->input, err);
+    if (status == SD_OK)
+        status = choose_format(job, err);
+    if (status == SD_OK)
+        status = sd_changes_new(&job->edit.changes, err);
+    if (status == SD_OK && steps->edit)
+        status = steps->edit(job, err);
+    if (status == SD_OK && rewriting.map_location)
+        status =
+            sd_checkpoint_map_location(job->checkpoint, rewriting.map_location, &job->edit, err);
+    if (status != SD_OK)
+        return status;
+    warn_of_changes(job->edit.changes, job->input);
+    return refuse_what_cannot_be_undone(job, err);
+}
+
+/* The remarks are a courtesy, so a file that is past a listing's limits goes without them. */
+static void remark(const rewrite *job, const rewrite_steps *steps)
+{
+    static overview result;
+    sd_listing *listing;
+    if (sd_listing_new(&listing, job->checkpoint, job->edit.selection, NULL) == SD_OK)
+        overview_of(&result, listing);
+    sd_listing_free(listing);
+    if (steps->remark)
+        steps->remark(job, &result);
+    const char *device = overview_accelerator(&result);
+    if (device && !rewriting.map_location)
+        note(job->input,
+             "it has tensors on %s; for a machine without that device, add --map-location cpu",
+             escaped(device));
+}
+
+int rewrite_run(const rewrite_steps *steps)
+{
+    rewrite job = {.input = cli.inputs[0],
+                   .edit = SD_OPTIONS(sd_edit_options),
+                   .save = SD_OPTIONS(sd_save_options)};
+    job.edit.selection = cli.selection;
+    sd_error err;
+    sd_status status = prepare(&job, steps, &err);
+    bool saves = status == SD_OK &&
+                 (rewriting.output || (rewriting.in_place && changes_alter(job.edit.changes)));
+    if (saves)
+        status = save(&job, &err);
+    if (status == SD_OK) {
+        report(&job, saves);
+        remark(&job, steps);
+        if (cli.json)
+            json_finish();
+    }
+    sd_changes_free(job.edit.changes);
+    sd_checkpoint_free(job.checkpoint);
+    return status == SD_OK ? job.exit_status : report_error(&err);
+}

@@ -1,0 +1,45 @@
+/* The one pipeline of every tool that writes a checkpoint: open, edit, map devices, save, report.
+ */
+#ifndef SD_TOOLS_REWRITE_H
+#define SD_TOOLS_REWRITE_H
+
+#include "common/overview.h"
+
+/* What rewrite_options say. */
+typedef struct rewrite_settings {
+    const char *output;
+    bool in_place;
+    bool dry_run;
+    bool force;
+    const char *format;
+    const char *map_location;
+} rewrite_settings;
+
+extern rewrite_settings rewriting;
+extern const cli_option rewrite_options[];
+
+typedef struct rewrite {
+    const char *input;
+    sd_checkpoint *checkpoint;
+    sd_edit_options edit; /* with the user's selection, and the log */
+    sd_save_options save;
+    int exit_status; /* if all goes well */
+} rewrite;
+
+/* A tool's own steps. Either may be NULL. */
+typedef struct rewrite_steps {
+    sd_status (*edit)(rewrite *job, sd_error *err);
+    /* After the save: notes, or further fields under --json. result describes what was written. */
+    void (*remark)(const rewrite *job, const overview *result);
+} rewrite_steps;
+
+/* Whether -o, -i or -n was given. */
+bool rewrite_requested(void);
+
+/* Rewrites the first input, and returns the exit status. */
+int rewrite_run(const rewrite_steps *steps);
+
+/* How many changes of a kind the log has. */
+size_t rewrite_count(const rewrite *job, sd_change_kind kind);
+
+#endif

@@ -1,0 +1,139 @@
+#include "common/text.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static char *next_buffer(size_t capacity)
+{
+    static struct {
+        char *data;
+        size_t capacity;
+    } buffers[32];
+    static size_t turn;
+    turn = (turn + 1) % COUNT_OF(buffers);
+    if (buffers[turn].capacity < capacity) {
+        free(buffers[turn].data);
+        buffers[turn].capacity = capacity + 128;
+        buffers[turn].data = must(malloc(buffers[turn].capacity));
+    }
+    return buffers[turn].data;
+}
+
+const char *formatted(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    size_t capacity = (size_t)vsnprintf(NULL, 0, format, args) + 1;
+    va_end(args);
+    char *text = next_buffer(capacity);
+    va_start(args, format);
+    vsnprintf(text, capacity, format, args);
+    va_end(args);
+    return text;
+}
+
+static const char *escaped_bytes(const char *bytes, size_t size)
+{
+    size_t capacity = sd_text_escape(NULL, 0, bytes, size) + 1;
+    char *text = next_buffer(capacity);
+    sd_text_escape(text, capacity, bytes, size);
+    return text;
+}
+
+const char *escaped(const char *text)
+{
+    return escaped_bytes(text, strlen(text));
+}
+
+const char *shell_word(const char *text)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@%";
+    if (text[0] && !text[strspn(text, plain)])
+        return text;
+    /* Only $'...' can spell a control character. */
+    bool needs_bytes = strcmp(escaped(text), text) != 0;
+    char *word = next_buffer(4 * strlen(text) + 4);
+    char *end = stpcpy(word, needs_bytes ? "$'" : "'");
+    for (; *text; text++) {
+        if (needs_bytes && !strchr(plain, *text))
+            end += snprintf(end, 5, "\\x%02x", (unsigned char)*text);
+        else if (*text == '\'')
+            end = stpcpy(end, "'\\''");
+        else
+            *end++ = *text;
+    }
+    stpcpy(end, "'");
+    return word;
+}
+
+const char *count_text(uint64_t count)
+{
+    enum { CAPACITY = 32 };
+    char *start = next_buffer(CAPACITY) + CAPACITY - 1;
+    *start = '\0';
+    for (int digits = 0; digits == 0 || count > 0; digits++, count /= 10) {
+        if (digits > 0 && digits % 3 == 0)
+            *--start = ',';
+        *--start = (char)('0' + count % 10);
+    }
+    return start;
+}
+
+const char *counted(uint64_t count, const char *noun)
+{
+    return formatted("%s %s%s", count_text(count), noun, count == 1 ? "" : "s");
+}
+
+const char *size_text(uint64_t bytes)
+{
+    static const char *const units[] = {"KB", "MB", "GB", "TB", "PB", "EB"};
+    if (bytes < 1000)
+        return counted(bytes, "byte");
+    double size = (double)bytes / 1000;
+    size_t unit = 0;
+    for (; size >= 999.95; unit++)
+        size /= 1000;
+    return formatted("%.1f %s", size, units[unit]);
+}
+
+const char *shape_text(const sd_tensor *tensor)
+{
+    enum { PER_DIMENSION = 24 };
+    size_t rank = sd_tensor_rank(tensor);
+    char *text = next_buffer(PER_DIMENSION * rank + 3);
+    char *end = stpcpy(text, "[");
+    for (size_t d = 0; d < rank; d++)
+        end +=
+            snprintf(end, PER_DIMENSION, "%s%" PRId64, d ? ", " : "", sd_tensor_shape(tensor)[d]);
+    stpcpy(end, "]");
+    return text;
+}
+
+const char *path_text(const sd_path *path)
+{
+    size_t capacity = sd_path_text(path, NULL, 0) + 1;
+    char *text = next_buffer(capacity);
+    sd_path_text(path, text, capacity);
+    return text;
+}
+
+const char *value_text(const sd_value *value, size_t width)
+{
+    return sd_value_describe(value, next_buffer(width + 1), width + 1);
+}
+
+const char *key_text(const sd_value *key)
+{
+    size_t size;
+    const char *string = sd_value_kind(key) == SD_KIND_STRING ? sd_value_string(key, &size) : NULL;
+    return string ? escaped_bytes(string, size) : value_text(key, 119);
+}
+
+const char *in_path(const sd_path *path)
+{
+    return path ? formatted(" in '%s'", path_text(path)) : "";
+}

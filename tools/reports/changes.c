@@ -1,0 +1,147 @@
+#include "reports/changes.h"
+
+#include "common/json.h"
+#include "common/messages.h"
+#include "common/terminal.h"
+#include "common/text.h"
+
+enum { MOST_MERGE_NOTES = 10 };
+
+static const struct {
+    const char *name;
+    bool alters;
+} kinds[] = {
+    [SD_CHANGE_RENAMED] = {"renamed", true},
+    [SD_CHANGE_RENAMED_NAME] = {"renamed_name", true},
+    [SD_CHANGE_MERGED] = {"merged", true},
+    [SD_CHANGE_UNWRAPPED] = {"unwrapped", true},
+    [SD_CHANGE_WRAPPED] = {"wrapped", true},
+    [SD_CHANGE_MOVED] = {"moved", true},
+    [SD_CHANGE_PARTIAL] = {"partial", false},
+    [SD_CHANGE_MODEL_KEPT] = {"model_kept", false},
+    [SD_CHANGE_UNUSED_MAPPING] = {"unused_mapping", false},
+    [SD_CHANGE_DROPPED] = {"dropped", true},
+    [SD_CHANGE_METADATA] = {"metadata", true},
+};
+
+bool changes_alter(const sd_changes *changes)
+{
+    for (size_t i = 0; i < sd_changes_count(changes); i++) {
+        if (kinds[sd_changes_at(changes, i)->kind].alters)
+            return true;
+    }
+    return false;
+}
+
+/* The changes from first on that are about the keys of one dict. */
+static size_t end_of_keys(const sd_changes *changes, size_t first)
+{
+    const sd_path *path = sd_changes_at(changes, first)->path;
+    size_t end = first;
+    for (const sd_change *c; (c = sd_changes_at(changes, end)) && c->path == path; end++) {
+        if (c->kind != SD_CHANGE_RENAMED && c->kind != SD_CHANGE_RENAMED_NAME &&
+            c->kind != SD_CHANGE_MERGED && c->kind != SD_CHANGE_DROPPED &&
+            c->kind != SD_CHANGE_METADATA)
+            break;
+    }
+    return end;
+}
+
+static void print_key(const sd_change *change)
+{
+    bool fits =
+        display_width(change->from) + display_width(change->to) + 6 <= terminal_width(stdout);
+    printf("  %s", change->from);
+    if (change->to[0] || change->kind != SD_CHANGE_DROPPED)
+        printf("%s%s->%s %s", fits ? " " : "\n    ", paint(stdout, DIM), paint(stdout, PLAIN),
+               change->to);
+    putchar('\n');
+}
+
+/* Returns how many changes of the kind there are. */
+static size_t print_keys(const sd_changes *changes, size_t first, size_t end, sd_change_kind kind,
+                         bool in_full)
+{
+    size_t count = 0;
+    for (size_t i = first; i < end; i++)
+        count += sd_changes_at(changes, i)->kind == kind;
+    if (count == 0)
+        return 0;
+    printf("%s %s%s%s\n", kind == SD_CHANGE_DROPPED ? "Dropped" : "Renamed",
+           counted(count, kind == SD_CHANGE_RENAMED_NAME ? "parameter name" : "key"),
+           in_path(sd_changes_at(changes, first)->path),
+           in_full || count == 1 ? ":" : ", such as:");
+    for (size_t i = first, shown = 0; i < end && (in_full || shown == 0); i++) {
+        if (sd_changes_at(changes, i)->kind == kind) {
+            print_key(sd_changes_at(changes, i));
+            shown++;
+        }
+    }
+    return count;
+}
+
+static void print_dict(const sd_changes *changes, size_t first, size_t end, bool in_full)
+{
+    size_t count = print_keys(changes, first, end, SD_CHANGE_RENAMED, in_full);
+    count += print_keys(changes, first, end, SD_CHANGE_RENAMED_NAME, in_full);
+    count += print_keys(changes, first, end, SD_CHANGE_DROPPED, in_full);
+    const sd_change *last = sd_changes_at(changes, end - 1);
+    if (count == 0 && last->kind == SD_CHANGE_METADATA)
+        printf("Renamed the module paths in _metadata%s\n", in_path(last->path));
+}
+
+void print_changes(const sd_changes *changes, bool in_full)
+{
+    for (size_t i = 0; i < sd_changes_count(changes); i++) {
+        const sd_change *change = sd_changes_at(changes, i);
+        size_t end = end_of_keys(changes, i);
+        if (end > i) {
+            print_dict(changes, i, end, in_full);
+            i = end - 1;
+        } else if (change->kind == SD_CHANGE_UNWRAPPED) {
+            printf("Took the model out of its %s%s\n", change->from, in_path(change->path));
+        } else if (change->kind == SD_CHANGE_WRAPPED) {
+            printf("Wrapped the model%s in %s\n", in_path(change->path), change->to);
+        } else if (change->kind == SD_CHANGE_MOVED) {
+            printf("Moved %s from %s to %s\n", counted(change->count, "storage"), change->from,
+                   change->to);
+        }
+    }
+}
+
+void warn_of_changes(const sd_changes *changes, const char *file)
+{
+    size_t merges = 0;
+    for (size_t i = 0; i < sd_changes_count(changes); i++) {
+        const sd_change *c = sd_changes_at(changes, i);
+        if (c->kind == SD_CHANGE_PARTIAL)
+            warning(file,
+                    "only %s of %s%s had the prefix '%s', so it may be the name of a real child",
+                    count_text(c->count), counted(c->total, "tensor"), in_path(c->path), c->from);
+        else if (c->kind == SD_CHANGE_MERGED && merges++ < MOST_MERGE_NOTES)
+            note(file, "'%s'%s is dropped: '%s' gets the same name and holds the same bits",
+                 c->from, in_path(c->path), c->to);
+        else if (c->kind == SD_CHANGE_MODEL_KEPT)
+            warning(file,
+                    "the whole model%s keeps '%s' in its keys: that is a real child of its class",
+                    in_path(c->path), c->from);
+        else if (c->kind == SD_CHANGE_UNUSED_MAPPING)
+            warning(file, "nothing is on '%s', so that part of --map-location has no effect",
+                    c->from);
+    }
+    if (merges > MOST_MERGE_NOTES)
+        note(file, "so are %s more; --json lists them", count_text(merges - MOST_MERGE_NOTES));
+}
+
+void changes_as_json(const sd_changes *changes)
+{
+    json_list("changes");
+    for (size_t i = 0; i < sd_changes_count(changes); i++) {
+        const sd_change *c = sd_changes_at(changes, i);
+        json_item(json_pack(
+            "{s:s, s:o, s:o*, s:o*, s:o*, s:o*}", "kind", kinds[c->kind].name, "path",
+            json_path(c->path), "from", c->from[0] ? json_text(c->from) : NULL, "to",
+            c->to[0] ? json_text(c->to) : NULL, "count", c->count ? json_count(c->count) : NULL,
+            "total", c->total ? json_count(c->total) : NULL));
+    }
+}

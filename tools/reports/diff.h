@@ -1,0 +1,19 @@
+/* What sd-diff says of two checkpoints. */
+#ifndef SD_TOOLS_REPORTS_DIFF_H
+#define SD_TOOLS_REPORTS_DIFF_H
+
+#include "common/cli.h"
+
+/* The verdict in plain words. */
+const char *diff_verdict_text(const sd_diff *diff);
+
+/* The verdict, the two names, and up to limit differences; 0 means all. */
+void print_diff(const sd_diff *diff, const char *name_a, const char *name_b, uint64_t limit);
+
+/* The fields of the JSON document. */
+void diff_as_json(const sd_diff *diff);
+
+/* The position in a tensor of a row-major index. */
+void position_of(int64_t position[SD_MAX_RANK], const sd_tensor *tensor, uint64_t index);
+
+#endif

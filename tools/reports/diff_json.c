@@ -1,0 +1,70 @@
+#include "common/json.h"
+#include "reports/diff.h"
+
+static json_t *side_as_json(const sd_value *value)
+{
+    const sd_tensor *tensor = sd_value_tensor(value);
+    if (!tensor)
+        return json_value(value);
+    return json_pack("{s:s, s:o}", "dtype", sd_dtype_name(sd_tensor_dtype(tensor)), "shape",
+                     json_shape(tensor));
+}
+
+static json_t *position_as_json(const sd_tensor *tensor, uint64_t index)
+{
+    int64_t position[SD_MAX_RANK];
+    json_t *list = must(json_array());
+    position_of(position, tensor, index);
+    for (size_t d = 0; d < sd_tensor_rank(tensor); d++)
+        json_append(list, json_integer(position[d]));
+    return list;
+}
+
+static void add_measures(json_t *item, const sd_difference *d)
+{
+    json_set(item, "count", json_count(d->count));
+    json_set(item, "max_abs", json_number(d->max_abs));
+    json_set(item, "max_rel", json_number(d->max_rel));
+    json_set(item, "first_index", json_count(d->first_index));
+    if (sd_value_tensor(d->a) && sd_value_tensor(d->b))
+        json_set(item, "first_position", position_as_json(sd_value_tensor(d->a), d->first_index));
+    if (d->nonfinite > 0)
+        json_set(item, "nonfinite", json_count(d->nonfinite));
+}
+
+static json_t *difference_as_json(const sd_difference *d)
+{
+    static const char *const kinds[] = {
+        [SD_DIFFERENT_VALUE] = "value", [SD_DIFFERENT_SHAPE] = "shape",
+        [SD_DIFFERENT_DTYPE] = "dtype", [SD_ONLY_IN_A] = "missing",
+        [SD_ONLY_IN_B] = "unexpected",  [SD_DIFFERENT_PREFIX] = "prefix"};
+    json_t *item = must(json_object());
+    json_set(item, "path", json_path(d->path));
+    json_set(item, "kind", json_text(kinds[d->kind]));
+    if (d->kind == SD_DIFFERENT_PREFIX) {
+        json_set(item, "count", json_count(d->count));
+        json_set(item, "a", json_text(d->prefix_a));
+        json_set(item, "b", json_text(d->prefix_b));
+        return item;
+    }
+    if (d->kind == SD_DIFFERENT_VALUE)
+        add_measures(item, d);
+    if (d->a)
+        json_set(item, "a", side_as_json(d->a));
+    if (d->b)
+        json_set(item, "b", side_as_json(d->b));
+    if (d->remark)
+        json_set(item, "remark", json_text(d->remark));
+    return item;
+}
+
+void diff_as_json(const sd_diff *diff)
+{
+    const sd_diff_summary *summary = sd_diff_summarize(diff);
+    json_field("equal", json_boolean(sd_diff_count(diff) == 0));
+    json_field("verdict", json_text(diff_verdict_text(diff)));
+    json_field("tensors_compared", json_count(summary->tensors));
+    json_list("differences");
+    for (size_t i = 0; i < sd_diff_count(diff); i++)
+        json_item(difference_as_json(sd_diff_at(diff, i)));
+}

@@ -1,0 +1,157 @@
+#include "common/json.h"
+#include "common/messages.h"
+#include "common/progress.h"
+#include "common/rewrite.h"
+#include "common/text.h"
+#include "reports/changes.h"
+#include "reports/listing.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool hash;
+
+static const cli_option options[] = {
+    {0, "hash", NULL, "add the SHA-256 of each tensor's values", .flag = &hash},
+    {0},
+};
+
+static const cli_tool tool = {
+    .name = "sd-load",
+    .usage = "IN [OPTIONS]",
+    .summary =
+        "Lists what a checkpoint holds, without reading its tensor data. With --map-location it "
+        "really loads every storage; with -o or -i as well, it writes the new devices into a file.",
+    .options = {options, rewrite_options, input_options},
+    .examples = "  sd-load ckpt.pt\n"
+                "  sd-load ckpt.pt --select state_dict --json --hash\n"
+                "  sd-load ckpt.pt --map-location cpu -o cpu.pt\n",
+    .fewest_inputs = 1,
+    .most_inputs = 1,
+};
+
+typedef struct loading {
+    const char *file;
+    sd_checkpoint *checkpoint;
+    sd_listing *listing;
+    overview totals;
+    char **saved_devices; /* by entry */
+    size_t saved_count;
+    sd_check_totals loaded;
+} loading;
+
+static sd_status list(loading *job, sd_error *err)
+{
+    sd_listing_free(job->listing);
+    sd_status status = sd_listing_new(&job->listing, job->checkpoint, cli.selection, err);
+    if (status == SD_OK)
+        overview_of(&job->totals, job->listing);
+    return status;
+}
+
+static void remember_devices(loading *job)
+{
+    job->saved_count = sd_listing_count(job->listing);
+    job->saved_devices = must(calloc(job->saved_count, sizeof *job->saved_devices));
+    for (size_t i = 0; i < job->saved_count; i++) {
+        const sd_tensor *tensor = sd_listing_at(job->listing, i)->tensor;
+        job->saved_devices[i] = tensor ? must(strdup(sd_tensor_device(tensor))) : NULL;
+    }
+}
+
+static sd_status map_devices(loading *job, sd_error *err)
+{
+    sd_edit_options edit = SD_OPTIONS(sd_edit_options);
+    edit.selection = cli.selection;
+    remember_devices(job);
+    sd_status status = sd_changes_new(&edit.changes, err);
+    if (status == SD_OK)
+        status = sd_checkpoint_map_location(job->checkpoint, rewriting.map_location, &edit, err);
+    if (status == SD_OK)
+        warn_of_changes(edit.changes, job->file);
+    sd_changes_free(edit.changes);
+    return status == SD_OK ? list(job, err) : status;
+}
+
+static sd_status load(loading *job, sd_error *err)
+{
+    const char *device = overview_accelerator(&job->totals);
+    if (device)
+        return refuse(err, SD_ERR_DEVICE, job->file,
+                      formatted("cannot load onto %s", escaped(device)),
+                      "Use --map-location cpu, or add -o OUT to write the devices into a file.");
+    return sd_checkpoint_check(job->checkpoint, cli.selection, progress_start("Loading"),
+                               &job->loaded, err);
+}
+
+static void tell_of_loading(const loading *job)
+{
+    const sd_check_totals *loaded = &job->loaded;
+    if (prints_text())
+        printf("Loaded:   %s, %s; %s\n", counted(loaded->storages, "storage"),
+               size_text(loaded->bytes),
+               loaded->unchecked_storages ? formatted("the file has no checksums for %s",
+                                                      count_text(loaded->unchecked_storages))
+                                          : "all checksums match");
+    suggest(job->file, "no file was changed. To write one with these devices:",
+            formatted("sd-load %s --map-location %s -o OUT", shell_word(job->file),
+                      shell_word(rewriting.map_location)));
+}
+
+static void report(const loading *job)
+{
+    listing_report shown = {job->file,          sd_checkpoint_format(job->checkpoint),
+                            job->listing,       &job->totals,
+                            job->saved_devices, hash};
+    progress_clear();
+    if (cli.json) {
+        listing_as_json(&shown);
+        json_finish();
+    } else if (!cli.quiet) {
+        print_listing(&shown);
+    }
+    if (rewriting.map_location)
+        tell_of_loading(job);
+}
+
+static int show(const char *file)
+{
+    loading job = {.file = file};
+    sd_error err;
+    sd_status status = cli_open(&job.checkpoint, file, &err);
+    if (status == SD_OK)
+        status = list(&job, &err);
+    bool opened = status == SD_OK;
+    if (status == SD_OK && rewriting.map_location)
+        status = map_devices(&job, &err);
+    if (status == SD_OK && rewriting.map_location)
+        status = load(&job, &err);
+    if (status == SD_OK && hash)
+        status = sd_listing_hash(job.listing, progress_start("Hashing"), &err);
+    if (status == SD_OK)
+        report(&job);
+    for (size_t i = 0; i < job.saved_count; i++)
+        free(job.saved_devices[i]);
+    free(job.saved_devices);
+    sd_listing_free(job.listing);
+    sd_checkpoint_free(job.checkpoint);
+    if (status == SD_OK)
+        return EXIT_YES;
+    report_error(&err);
+    return opened && status == SD_ERR_CHECKSUM ? EXIT_NO : EXIT_TROUBLE;
+}
+
+int main(int argc, char **argv)
+{
+    cli_start(&tool, argc, argv);
+    if (!rewrite_requested() && rewriting.format)
+        cli_usage_error(
+            "--format is for writing, so it needs -o; an input is recognised by its content");
+    if (!rewrite_requested())
+        return cli_finish(show(cli.inputs[0]));
+    if (!rewriting.map_location)
+        cli_usage_error("-o, -i and -n write new devices, so they need --map-location");
+    if (hash)
+        cli_usage_error("--hash is for listing, so it does not go with -o, -i or -n");
+    return cli_finish(rewrite_run(&(rewrite_steps){0}));
+}

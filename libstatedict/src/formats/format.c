@@ -41,3 +41,21 @@ sd_status sd_probe(const sd_format_ops **format, const sd_source *source, sd_err
     }
     return sd_fail_foreign(err, source->name, head);
 }
+
+sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE],
+                          const char *folder, sd_error *err)
+{
+    entry[0] = '\0';
+    for (size_t i = 0; i < SD_COUNT_OF(formats); i++) {
+        *format = formats[i];
+        sd_status status =
+            formats[i]->claim_folder ? formats[i]->claim_folder(entry, folder, err) : SD_OK;
+        if (status != SD_OK || entry[0])
+            return status;
+    }
+    sd_error_fill(err, SD_ERR_FORMAT,
+                  "%s: is a folder with neither a shard index nor a distributed checkpoint",
+                  folder);
+    sd_advise(err, "Name a file in it.");
+    return SD_ERR_FORMAT;
+}

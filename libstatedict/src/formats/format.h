@@ -9,6 +9,9 @@
 /* How much of a file's start a probe sees, if the file is that long. */
 enum { SD_HEAD_SIZE = 1024 };
 
+/* Holds the name of any file within a folder. */
+enum { SD_NAME_SIZE = 256 };
+
 /* One save in progress. */
 typedef struct sd_saving {
     const sd_checkpoint *checkpoint;
@@ -23,6 +26,9 @@ typedef struct sd_format_ops {
     sd_format format;
     const char *name;
     bool (*probe)(sd_text head, uint64_t size);
+    /* For a format that spans a folder: names the file in it that read() starts from, such as an
+     * index. It leaves entry empty if the folder is not its own. May be NULL. */
+    sd_status (*claim_folder)(char entry[SD_NAME_SIZE], const char *folder, sd_error *err);
     /* Adds what source holds to the checkpoint's graph and storages. */
     sd_status (*read)(sd_node **root, sd_checkpoint *checkpoint, sd_source *source, sd_error *err);
     /* Makes every check, then fills the sink that sd_saving_start() gives. NULL if read-only. */
@@ -37,6 +43,15 @@ const sd_format_ops *sd_find_format(sd_format format);
 
 /* Recognises a source by its content, or says what it is instead of a checkpoint. */
 sd_status sd_probe(const sd_format_ops **format, const sd_source *source, sd_error *err);
+
+/* Finds the format that claims a folder, and the file in it to start from. */
+sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE],
+                          const char *folder, sd_error *err);
+
+/* Opens a file that index names, relative to the folder that index lies in. A name that is absolute
+ * or has a ".." is refused. */
+sd_status sd_open_sibling(sd_source **out, const sd_checkpoint *checkpoint, const sd_source *index,
+                          sd_text name, sd_error *err);
 
 /* Says what a file is that no format took. */
 sd_status sd_fail_foreign(sd_error *err, const char *name, sd_text head);

@@ -3,6 +3,8 @@
 #include "model/survey.h"
 #include "model/view.h"
 
+#include <sys/stat.h>
+
 static bool has_fault(const sd_tensor *tensor, const void *fault)
 {
     return tensor->fault == fault;
@@ -31,10 +33,63 @@ sd_status sd_finish_reading(sd_checkpoint *checkpoint, sd_error *err)
     return status == SD_OK && faulty ? fail_tensor(checkpoint, faulty->fault, err) : status;
 }
 
-static sd_status read_source(sd_checkpoint *checkpoint, sd_error *err)
+/* Opens the file that folder, which may be empty, and name spell together. */
+static sd_status open_within(sd_source **out, const sd_checkpoint *checkpoint, sd_text folder,
+                             sd_text name, sd_error *err)
 {
-    const sd_format_ops *format;
-    sd_status status = sd_probe(&format, checkpoint->source, err);
+    sd_buffer path = {0};
+    sd_buffer_add(&path, folder.data, folder.size);
+    if (folder.size > 0 && !sd_text_ends(folder, "/"))
+        sd_buffer_add(&path, "/", 1);
+    sd_buffer_add(&path, name.data, name.size);
+    sd_buffer_add(&path, "", 1);
+    sd_status status = path.failed ? sd_fail_memory(err)
+                                   : sd_source_open(out, (const char *)path.data,
+                                                    !checkpoint->options.no_mapping, err);
+    sd_buffer_free(&path);
+    return status;
+}
+
+static bool stays_within_folder(sd_text name)
+{
+    return name.size > 0 && name.data[0] != '/' && !memchr(name.data, '\0', name.size) &&
+           !sd_text_is(name, "..") && !sd_text_starts(name, sd_text_of("../")) &&
+           !sd_text_ends(name, "/..") && !memmem(name.data, name.size, "/../", 4);
+}
+
+sd_status sd_open_sibling(sd_source **out, const sd_checkpoint *checkpoint, const sd_source *index,
+                          sd_text name, sd_error *err)
+{
+    *out = NULL;
+    if (!stays_within_folder(name)) {
+        sd_error_fill(err, SD_ERR_FORMAT, "%s: names '%.*s', which is no file within its folder",
+                      index->name, (int)sd_min(name.size, SD_NAME_SIZE), name.data);
+        sd_advise(err, "Only files in that folder are read. Get a sound copy of the checkpoint.");
+        return SD_ERR_FORMAT;
+    }
+    const char *slash = strrchr(index->name, '/');
+    sd_text folder = {index->name, slash ? (size_t)(slash + 1 - index->name) : 0};
+    return open_within(out, checkpoint, folder, name, err);
+}
+
+/* Sets the checkpoint's source, and *format if the path is a folder that one claims. */
+static sd_status open_path(const sd_format_ops **format, sd_checkpoint *checkpoint,
+                           const char *path, sd_error *err)
+{
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISDIR(info.st_mode))
+        return sd_source_open(&checkpoint->source, path, !checkpoint->options.no_mapping, err);
+    char entry[SD_NAME_SIZE];
+    sd_status status = sd_probe_folder(format, entry, path, err);
+    if (status != SD_OK)
+        return status;
+    return open_within(&checkpoint->source, checkpoint, sd_text_of(path), sd_text_of(entry), err);
+}
+
+/* format is NULL unless it is known already. */
+static sd_status read_source(sd_checkpoint *checkpoint, const sd_format_ops *format, sd_error *err)
+{
+    sd_status status = format ? SD_OK : sd_probe(&format, checkpoint->source, err);
     if (status == SD_OK) {
         checkpoint->format = format->format;
         status = format->read(&checkpoint->root, checkpoint, checkpoint->source, err);
@@ -46,10 +101,11 @@ static sd_status read_source(sd_checkpoint *checkpoint, sd_error *err)
     return unchanged != SD_OK ? unchanged : status;
 }
 
-static sd_status keep_if_read(sd_checkpoint **out, sd_status status, sd_error *err)
+static sd_status keep_if_read(sd_checkpoint **out, const sd_format_ops *format, sd_status status,
+                              sd_error *err)
 {
     if (status == SD_OK)
-        status = read_source(*out, err);
+        status = read_source(*out, format, err);
     if (status != SD_OK) {
         sd_checkpoint_free(*out);
         *out = NULL;
@@ -63,10 +119,11 @@ sd_status sd_checkpoint_open(sd_checkpoint **out, const char *path, const sd_ope
     *out = NULL;
     if (!path)
         return sd_fail(err, SD_ERR_ARGUMENT, "the path is NULL");
+    const sd_format_ops *format = NULL;
     sd_status status = sd_checkpoint_create(out, path, options, err);
     if (status == SD_OK)
-        status = sd_source_open(&(*out)->source, path, !(*out)->options.no_mapping, err);
-    return keep_if_read(out, status, err);
+        status = open_path(&format, *out, path, err);
+    return keep_if_read(out, format, status, err);
 }
 
 sd_status sd_checkpoint_open_memory(sd_checkpoint **out, const void *data, size_t size,
@@ -78,5 +135,5 @@ sd_status sd_checkpoint_open_memory(sd_checkpoint **out, const void *data, size_
     sd_status status = sd_checkpoint_create(out, "memory", options, err);
     if (status == SD_OK)
         status = sd_source_wrap(&(*out)->source, "memory", data, size, err);
-    return keep_if_read(out, status, err);
+    return keep_if_read(out, NULL, status, err);
 }

@@ -125,5 +125,8 @@ static bool probe(sd_text head, uint64_t size)
     return sd_text_starts(head, sd_text_of(SD_LEGACY_MAGIC));
 }
 
-const sd_format_ops sd_legacy_format = {SD_FORMAT_LEGACY, "legacy", probe, read_legacy,
-                                        sd_legacy_write};
+const sd_format_ops sd_legacy_format = {.format = SD_FORMAT_LEGACY,
+                                        .name = "legacy",
+                                        .probe = probe,
+                                        .read = read_legacy,
+                                        .write = sd_legacy_write};

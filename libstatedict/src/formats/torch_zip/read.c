@@ -206,4 +206,8 @@ static bool probe(sd_text head, uint64_t size)
     return sd_text_starts(head, sd_text_of("PK\3\4"));
 }
 
-const sd_format_ops sd_zip_format = {SD_FORMAT_ZIP, "zip", probe, read_zip, sd_torch_zip_write};
+const sd_format_ops sd_zip_format = {.format = SD_FORMAT_ZIP,
+                                     .name = "zip",
+                                     .probe = probe,
+                                     .read = read_zip,
+                                     .write = sd_torch_zip_write};

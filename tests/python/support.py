@@ -92,22 +92,25 @@ def bits(tensor):
     return flat.view(torch.uint8).numpy().tobytes()
 
 
-def _describe_tensor(tensor, describe):
+def _describe_tensor(tensor, describe, layout):
     head = (type(tensor).__name__, tensor.dtype, tensor.requires_grad, describe(vars(tensor)))
     if tensor.is_nested:
         return head, [describe(part) for part in tensor.unbind()]
     if tensor.layout != torch.strided:
         return head, tensor.layout, tensor.shape, bits(tensor.to_dense())
-    geometry = (tensor.shape, tensor.stride(), tensor.storage_offset())
+    geometry = (tensor.shape, tensor.stride(), tensor.storage_offset()) if layout else tensor.shape
     if tensor.is_meta:
         return head, geometry
     if tensor.is_quantized:
         return head, geometry, bits(tensor.int_repr()), bits(tensor.dequantize())
-    return head, geometry, bits(tensor), describe(tensor.untyped_storage())
+    return head, geometry, bits(tensor), layout and describe(tensor.untyped_storage())
 
 
-def snapshot(root):
-    """A value that is equal for two objects if their types, order, bits and sharing all are."""
+def snapshot(root, layout=True):
+    """A value that is equal for two objects if their types, order, bits and sharing all are.
+
+    Without layout, the tensors' strides, offsets and storages do not count.
+    """
     numbers = {}
     alive = []
 
@@ -117,7 +120,7 @@ def snapshot(root):
         if isinstance(value, (float, complex, numpy.generic)):
             return type(value), numpy.asarray(value).tobytes()
         if isinstance(value, torch.UntypedStorage):
-            address = value.data_ptr()
+            address = value.nbytes() and value.data_ptr()
             return value.nbytes(), address and numbers.setdefault(("at", address), len(numbers))
         if id(value) in numbers:
             return "again", numbers[id(value)]
@@ -125,7 +128,7 @@ def snapshot(root):
             numbers[id(value)] = len(numbers)
             alive.append(value)
         if isinstance(value, torch.Tensor):
-            return _describe_tensor(value, describe)
+            return _describe_tensor(value, describe, layout)
         if isinstance(value, numpy.ndarray) and value.dtype != object:
             return value.dtype.str, value.shape, value.tobytes()
         if isinstance(value, (set, frozenset)):

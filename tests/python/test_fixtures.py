@@ -7,7 +7,7 @@ import torch
 from support import FIXTURES, expected, listing, load_trusted, run, snapshot
 
 OTHER_FORMATS = ("safetensors", "sharded", "dcp", "not_checkpoints", "ancient_tar")
-OPAQUE = ("sparse.pt", "nested.pt", "xla_tensors.pt")
+OPAQUE = ("sparse.pt", "nested.pt", "xla_tensors.pt", "zip_v1_10/training.pth")
 
 CHECKPOINTS = sorted(
     str(path.relative_to(FIXTURES)).removesuffix(".expected.json")
@@ -39,16 +39,19 @@ def test_lists_as_pytorch_does(name):
 def test_rewrite_changes_only_the_devices(name, format, tmp_path):
     source, output = FIXTURES / name, tmp_path / "out.pt"
     arguments = [source, "--map-location", "cpu", "--format", format, "-o", output]
-    if format == "legacy" and "untyped" in name:
+    if format == "legacy" and ("untyped" in name or "nested" in name):
         assert "cannot load from the legacy format" in run("sd-load", *arguments, status=2).err
         return
     run("sd-load", *arguments)
 
-    assert snapshot(load_trusted(output, map_location=None)) == snapshot(load_trusted(source))
+    # Zip has no parts of storages, so there a tensor on one becomes a view of the whole.
+    layout = (name, format) != ("constructed/python2_legacy.pth", "zip")
+    original = snapshot(load_trusted(source), layout)
+    assert snapshot(load_trusted(output, map_location=None), layout) == original
     assert loads_safely(output) or not loads_safely(source)
     if not name.endswith("xla_tensors.pt"):  # their device is an argument, which the diff sees
         run("sd-diff", source, output)
     if format == "zip":
         assert zipfile.ZipFile(output).testzip() is None
         mapped = load_trusted(output, map_location=None, mmap=True)
-        assert snapshot(mapped) == snapshot(load_trusted(source))
+        assert snapshot(mapped, layout) == original

@@ -77,6 +77,11 @@ static const sd_node *resolve(const writer *w, const sd_node *node)
     return substitute ? w->substitutes.items[substitute - 1] : node;
 }
 
+static bool exists_before_its_parts(const sd_node *node)
+{
+    return node->kind == SD_NODE_LIST || node->kind == SD_NODE_DICT || node->kind == SD_NODE_SET;
+}
+
 static sd_status count_uses(writer *w, const sd_node *root, sd_error *err)
 {
     plan(w, (step){.node = root});
@@ -89,10 +94,13 @@ static sd_status count_uses(writer *w, const sd_node *root, sd_error *err)
             return status;
         node = resolve(w, node);
         w->use_count++;
-        bool first = w->notes.items[node->id].uses == 0;
-        w->notes.items[node->id].uses = first ? 1 : 2;
+        uint8_t earlier = w->notes.items[node->id].uses;
+        w->notes.items[node->id].uses = earlier ? 2 : 1;
+        /* A cycle can lead back to a tuple or call before it exists. It is then written a second
+         * time, so its parts are used twice too. */
+        bool enter = earlier == 0 || (earlier == 1 && !exists_before_its_parts(node));
         size_t count = 0;
-        sd_node **slots = first ? sd_node_slots(node, &count) : NULL;
+        sd_node **slots = enter ? sd_node_slots(node, &count) : NULL;
         while (count > 0)
             plan(w, (step){.node = slots[--count]});
     }

@@ -1,5 +1,6 @@
 #include "formats/legacy/legacy.h"
 #include "formats/storage_ids.h"
+#include "model/reach.h"
 #include "pickle/pickle.h"
 
 /* The first three pickles, which never vary. */
@@ -13,6 +14,26 @@ static const char HEADER[] = "\x80\x02" SD_LEGACY_MAGIC "."
                              "X\x03\0\0\0intK\x04"
                              "X\x04\0\0\0longK\x04"
                              "uu.";
+
+/* Here PyTorch reads the data after the pickle, too late for a nested tensor, whose shapes are
+ * data. */
+static sd_status refuse_nested_tensors(const sd_checkpoint *checkpoint, sd_error *err)
+{
+    sd_nodes nodes = {0};
+    sd_status status =
+        sd_reach(&nodes, checkpoint, checkpoint->root, NULL) ? SD_OK : sd_fail_memory(err);
+    for (size_t i = 0; i < nodes.count && status == SD_OK; i++) {
+        if (!sd_is_object_of(nodes.items[i], "torch._utils", "_rebuild_nested_tensor"))
+            continue;
+        status = sd_fail(
+            err, SD_ERR_UNSUPPORTED,
+            "%s: it holds a nested tensor, which PyTorch cannot load from the legacy format",
+            checkpoint->name);
+        sd_advise(err, "Write the zip format.");
+    }
+    free(nodes.items);
+    return status;
+}
 
 static sd_status add_key_list(sd_pickled *pickled, const char *name, sd_error *err)
 {
@@ -50,6 +71,8 @@ sd_status sd_legacy_write(sd_saving *saving, sd_error *err)
     const sd_checkpoint *checkpoint = saving->checkpoint;
     sd_pickled pickled;
     sd_status status = sd_pickle_checkpoint(&pickled, saving, SD_FORMAT_LEGACY, err);
+    if (status == SD_OK && checkpoint->format != SD_FORMAT_LEGACY)
+        status = refuse_nested_tensors(checkpoint, err);
     if (status == SD_OK)
         status = add_key_list(&pickled, checkpoint->name, err);
     for (size_t i = 0; i < checkpoint->attachments.count && status == SD_OK; i++) {

@@ -26,8 +26,9 @@ typedef struct sd_bytes_ops {
 /* Other kinds embed this as their first member. */
 struct sd_bytes {
     atomic_size_t references;
-    const sd_bytes_ops *ops; /* NULL for a plain range of source */
-    sd_source *source;       /* where they come from; may be NULL if there are ops */
+    const sd_bytes_ops *ops;            /* NULL for a plain range of source */
+    sd_source *source;                  /* where they come from; may be NULL if there are ops */
+    const struct sd_comparer *comparer; /* see ops/comparer.h; may be NULL */
     uint64_t offset;
     uint64_t size;
     size_t read_memory; /* what an open cursor may allocate */

@@ -101,6 +101,16 @@ static sd_status check_all(const sd_checkpoint *checkpoint, const sd_storages *s
     return status;
 }
 
+sd_check_totals sd_count_storages(const sd_storages *storages)
+{
+    sd_check_totals sums = {.storages = storages->count};
+    for (size_t i = 0; i < storages->count; i++) {
+        sums.bytes += storages->items[i]->size;
+        sums.unchecked_storages += !storages->items[i]->bytes->has_crc;
+    }
+    return sums;
+}
+
 sd_status sd_checkpoint_check(const sd_checkpoint *checkpoint, const char *selection,
                               const sd_work_options *work, sd_check_totals *totals, sd_error *err)
 {
@@ -108,13 +118,8 @@ sd_status sd_checkpoint_check(const sd_checkpoint *checkpoint, const char *selec
     sd_status status = sd_selected_storages(&storages, checkpoint, selection, err);
     if (status == SD_OK)
         status = check_all(checkpoint, &storages, work, err);
-    sd_check_totals sums = {.storages = storages.count};
-    for (size_t i = 0; i < storages.count; i++) {
-        sums.bytes += storages.items[i]->size;
-        sums.unchecked_storages += !storages.items[i]->bytes->has_crc;
-    }
     if (totals)
-        *totals = sums;
+        *totals = sd_count_storages(&storages);
     free(storages.items);
     return status;
 }

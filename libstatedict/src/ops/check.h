@@ -8,6 +8,8 @@
 sd_status sd_check_storages(const sd_storages *storages, bool *damaged, const sd_work_options *work,
                             sd_error *err);
 
+sd_check_totals sd_count_storages(const sd_storages *storages);
+
 /* SD_ERR_CHECKSUM, naming a tensor that uses the storage. */
 sd_status sd_fail_damaged_storage(sd_error *err, const sd_checkpoint *checkpoint,
                                   const sd_storage *storage);

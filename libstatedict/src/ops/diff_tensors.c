@@ -2,6 +2,7 @@
 #include "base/pieces.h"
 #include "model/elements.h"
 #include "model/view.h"
+#include "ops/comparer.h"
 #include "ops/diff.h"
 
 /* Both sides' blocks together should stay in a core's own cache. */
@@ -11,6 +12,7 @@ typedef struct comparer {
     sd_diff *diff;
     sd_work work;
     sd_pieces pieces;
+    bool *done; /* by pair: a device has compared it */
 } comparer;
 
 static sd_status compare_piece(void *context, size_t task, void *scratch, sd_error *err)
@@ -93,24 +95,54 @@ static sd_status report(sd_diff *diff, const sd_tensor_pair *pair, sd_error *err
     return SD_OK;
 }
 
+static const sd_comparer *comparer_of(const sd_tensor *tensor)
+{
+    return tensor->storage ? tensor->storage->bytes->comparer : NULL;
+}
+
+/* Lets a device compare the pairs that lie on it, and sets the work's total. */
+static sd_status offer_pairs(comparer *c, sd_error *err)
+{
+    const sd_comparer *chosen = NULL;
+    SD_VECTOR(sd_offered_pair) offered = {0};
+    c->done = calloc(c->diff->pairs.count + 1, sizeof *c->done);
+    bool ok = c->done != NULL;
+    for (size_t i = 0; i < c->diff->pairs.count && ok; i++) {
+        sd_tensor_pair *pair = &c->diff->pairs.items[i];
+        const sd_tensor *a = sd_comparable_tensor(pair->a);
+        const sd_tensor *b = sd_comparable_tensor(pair->b);
+        c->work.total += sd_min(sd_tensor_size(a), sd_tensor_size(b));
+        chosen = chosen ? chosen : comparer_of(a);
+        if (chosen && comparer_of(a) == chosen && comparer_of(b) == chosen)
+            ok = SD_PUSH(&offered, (sd_offered_pair){a, b, &pair->tally, &c->done[i]});
+    }
+    sd_status status = ok ? SD_OK : sd_fail_memory(err);
+    if (ok && offered.count > 0)
+        status = chosen->compare(offered.items, offered.count, &c->diff->tolerance, &c->work, err);
+    free(offered.items);
+    return status;
+}
+
 sd_status sd_diff_tensors(sd_diff *diff, sd_error *err)
 {
     comparer c = {.diff = diff, .work = sd_work_start(diff->options.work)};
-    sd_status status = SD_OK;
+    sd_status status = offer_pairs(&c, err);
     for (size_t i = 0; i < diff->pairs.count && status == SD_OK; i++) {
         const sd_tensor *a = sd_comparable_tensor(diff->pairs.items[i].a);
         const sd_tensor *b = sd_comparable_tensor(diff->pairs.items[i].b);
         c.work.task_memory =
             sd_max(c.work.task_memory, sd_elements_memory(a) + sd_elements_memory(b));
-        if (!sd_pieces_add(&c.pieces, sd_min(sd_tensor_size(a), sd_tensor_size(b)),
+        uint64_t size = sd_min(sd_tensor_size(a), sd_tensor_size(b));
+        if (!sd_pieces_add(&c.pieces, c.done[i] ? 0 : size,
                            sd_elements_divisible(a) && sd_elements_divisible(b)))
             status = sd_fail_memory(err);
     }
-    diff->summary.bytes = c.work.total = c.pieces.bytes;
+    diff->summary.bytes = c.work.total;
     if (status == SD_OK)
         status = sd_work_run(&c.work, c.pieces.tasks, compare_piece, &c, SD_BLOCK_SIZE, err);
     for (size_t i = 0; i < diff->pairs.count && status == SD_OK; i++)
         status = report(diff, &diff->pairs.items[i], err);
     free(c.pieces.items.items);
+    free(c.done);
     return status;
 }

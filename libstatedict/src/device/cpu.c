@@ -1,0 +1,162 @@
+/* The host as a device. Work is done as soon as it is queued. */
+#include "device/device.h"
+
+#include <stdlib.h>
+
+enum { ALIGNMENT = 256 };
+
+/* Nothing is ever pending, so all streams can be this one. */
+static const char THE_STREAM;
+
+static const sd_outcome DONE = {0};
+
+static sd_outcome count(int *result)
+{
+    *result = 1;
+    return DONE;
+}
+
+static sd_outcome current(int *device)
+{
+    *device = 0;
+    return DONE;
+}
+
+/* The kernels use only exactly rounded operations up to the model's output, so all CPUs agree. */
+static sd_outcome describe(int device, sd_device_facts *facts)
+{
+    (void)device;
+    *facts = (sd_device_facts){.model = "CPU"};
+    return DONE;
+}
+
+static sd_outcome adopt(const void *memory, size_t size, int *device)
+{
+    (void)memory, (void)size;
+    return current(device);
+}
+
+static sd_outcome connect(int from, int to, bool *direct)
+{
+    *direct = from == to;
+    return DONE;
+}
+
+static sd_outcome allocate(int device, size_t size, bool pinned, void **memory)
+{
+    (void)device, (void)pinned;
+    if (posix_memalign(memory, ALIGNMENT, size) == 0)
+        return DONE;
+    return (sd_outcome){.trouble = SD_TROUBLE_MEMORY, .call = "posix_memalign"};
+}
+
+static void release(int device, void *memory, bool pinned)
+{
+    (void)device, (void)pinned;
+    free(memory);
+}
+
+static sd_outcome open_stream(int device, sd_stream **stream)
+{
+    (void)device;
+    *stream = (sd_stream *)&THE_STREAM;
+    return DONE;
+}
+
+static void close_stream(sd_stream *stream)
+{
+    (void)stream;
+}
+
+static sd_outcome wait(sd_stream *stream)
+{
+    (void)stream;
+    return DONE;
+}
+
+static void copy(sd_stream *stream, void *to, const void *from, size_t size)
+{
+    (void)stream;
+    memcpy(to, from, size);
+}
+
+static void send(sd_stream *stream, int to_device, void *to, const void *from, size_t size)
+{
+    (void)to_device;
+    copy(stream, to, from, size);
+}
+
+static void fill(sd_stream *stream, void *to, uint8_t byte, size_t size)
+{
+    (void)stream;
+    memset(to, byte, size);
+}
+
+static void multiply(sd_stream *stream, const sd_product *product)
+{
+    (void)stream;
+    size_t rows = (size_t)product->rows;
+    size_t columns = (size_t)product->columns;
+    size_t depth = (size_t)product->depth;
+    for (size_t row = 0; row < rows; row++) {
+        float *restrict sums = product->c + row * columns;
+        memset(sums, 0, columns * sizeof *sums);
+        for (size_t k = 0; k < depth; k++) {
+            float a = product->a[product->flip_a ? k * rows + row : row * depth + k];
+            for (size_t i = 0; i < columns; i++)
+                sums[i] += a * product->b[product->flip_b ? i * depth + k : k * columns + i];
+        }
+    }
+}
+
+#define RUN_ITEMS(name)                         \
+    case SD_KERNEL_##name:                      \
+        for (size_t i = 0; i < job->items; i++) \
+            sd_##name(&job->args.name, i);      \
+        break;
+
+static void launch(sd_stream *stream, const sd_launch *job)
+{
+    (void)stream;
+    switch (job->kernel) {
+        SD_EACH_KERNEL(RUN_ITEMS)
+    }
+}
+
+static void compare(sd_stream *stream, const sd_comparison_job *job)
+{
+    (void)stream;
+    sd_device_tally tally = {0};
+    for (uint64_t i = 0; i < job->count; i++)
+        sd_compare_element(job, i, &tally);
+    sd_device_tally_merge(job->tallies, &tally);
+}
+
+static void fingerprint(sd_stream *stream, const void *data, size_t size, uint64_t *sum)
+{
+    (void)stream;
+    for (uint64_t i = 0; i < sd_fingerprint_items(size); i++)
+        *sum += sd_fingerprint_item(data, size, i);
+}
+
+const sd_backend sd_cpu_backend = {
+    .version = SD_BACKEND_VERSION,
+    .count = count,
+    .current = current,
+    .describe = describe,
+    .adopt = adopt,
+    .connect = connect,
+    .allocate = allocate,
+    .release = release,
+    .open = open_stream,
+    .close = close_stream,
+    .wait = wait,
+    .upload = copy,
+    .download = copy,
+    .send = send,
+    .fill = fill,
+    .multiply = multiply,
+    .launch = launch,
+    .compare = compare,
+    .fingerprint = fingerprint,
+};

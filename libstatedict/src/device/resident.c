@@ -1,0 +1,128 @@
+#include "device/resident.h"
+
+#include "device/compare.h"
+
+#include <statedict/device.h>
+
+static sd_status read_resident(sd_cursor *cursor, uint64_t offset, void *buffer, size_t size,
+                               sd_error *err)
+{
+    const sd_resident *self = sd_resident_of(cursor->bytes);
+    sd_queue queue = {self->device.backend, cursor->state, self->device};
+    sd_status status = queue.stream ? SD_OK : sd_queue_open(&queue, &self->device, err);
+    cursor->state = queue.stream;
+    return status == SD_OK ? sd_queue_read(&queue, buffer, self->data + offset, size, err) : status;
+}
+
+static void close_resident(sd_cursor *cursor)
+{
+    sd_resident_of(cursor->bytes)->device.backend->close(cursor->state);
+}
+
+static void destroy_resident(sd_bytes *bytes)
+{
+    sd_resident *self = sd_resident_of(bytes);
+    if (self->allocated)
+        sd_device_release(&self->device, self->data);
+    if (self->release)
+        self->release(self->context);
+    sd_bytes_release(self->block);
+}
+
+static const sd_bytes_ops RESIDENT_OPS = {
+    .read = read_resident, .close = close_resident, .destroy = destroy_resident};
+
+sd_resident *sd_resident_of(const sd_bytes *bytes)
+{
+    return bytes && bytes->ops == &RESIDENT_OPS ? (sd_resident *)bytes : NULL;
+}
+
+static sd_resident *make_resident(const sd_device *device, void *data, uint64_t size)
+{
+    sd_resident *self = (sd_resident *)sd_bytes_new(sizeof *self, &RESIDENT_OPS, NULL, size);
+    if (self) {
+        self->bytes.comparer = &sd_gpu_comparer;
+        self->device = *device;
+        self->data = data;
+    }
+    return self;
+}
+
+sd_status sd_resident_allocate(sd_resident **out, const sd_device *device, uint64_t size,
+                               sd_error *err)
+{
+    void *data;
+    sd_status status = sd_device_allocate(device, sd_max(size, 1), &data, err);
+    *out = status == SD_OK ? make_resident(device, data, size) : NULL;
+    if (*out) {
+        (*out)->allocated = true;
+        return SD_OK;
+    }
+    sd_device_release(device, data);
+    return status != SD_OK ? status : sd_fail_memory(err);
+}
+
+sd_resident *sd_resident_part(sd_resident *block, uint64_t offset, uint64_t size)
+{
+    sd_resident *part = make_resident(&block->device, block->data + offset, size);
+    if (part)
+        part->block = sd_bytes_retain(&block->bytes);
+    return part;
+}
+
+/* An empty storage has no address to go by, so it is on the current GPU. */
+static sd_status locate(sd_device *device, const void *data, size_t size, sd_error *err)
+{
+    const char *subject = "cannot wrap the memory";
+    const sd_backend *backend;
+    int index;
+    sd_status status = sd_find_gpus(&backend, &index, subject, err);
+    if (status != SD_OK)
+        return status;
+    sd_outcome outcome = size > 0 ? backend->adopt(data, size, &index) : backend->current(&index);
+    status = sd_outcome_status(outcome, subject, err);
+    if (outcome.trouble == SD_TROUBLE_FOREIGN_POINTER)
+        sd_advise(err, "Check the size. Host memory is wrapped by sd_storage_wrap().");
+    *device = sd_gpu_at(backend, index);
+    return status;
+}
+
+sd_status sd_storage_wrap_device(sd_storage **out, const void *data, size_t size,
+                                 const sd_storage_options *options, sd_error *err)
+{
+    *out = NULL;
+    if (size > 0 && (!data || size > UINTPTR_MAX - (uintptr_t)data))
+        return sd_fail(err, SD_ERR_ARGUMENT, "a storage's data is NULL, or its size too large");
+    sd_storage_options own;
+    sd_options_copy(&own, sizeof own, options);
+    sd_device device;
+    sd_status status = locate(&device, data, size, err);
+    if (status != SD_OK)
+        return status;
+    sd_resident *self = make_resident(&device, (void *)data, size);
+    if (!self)
+        return sd_fail_memory(err);
+    status = sd_storage_from_bytes(out, &self->bytes, own.device ? own.device : device.name, err);
+    if (status == SD_OK) {
+        self->release = own.release;
+        self->context = own.context;
+    }
+    return status;
+}
+
+const uint8_t *sd_first_element(const sd_tensor *tensor)
+{
+    bool packed = sd_dtype_describe(tensor->dtype)->per_byte != 0;
+    return sd_resident_of(tensor->storage->bytes)->data +
+           (packed ? 0 : (uint64_t)tensor->offset * sd_dtype_size(tensor->dtype));
+}
+
+const void *sd_tensor_device_data(const sd_tensor *tensor, int *gpu)
+{
+    const sd_resident *self = tensor->storage ? sd_resident_of(tensor->storage->bytes) : NULL;
+    if (!self || tensor->count == 0 || tensor->conj || tensor->neg)
+        return NULL;
+    if (gpu)
+        *gpu = self->device.index;
+    return sd_first_element(tensor);
+}

@@ -1,0 +1,137 @@
+/* A stage is a pinned buffer with a stream. A thread takes the stage that has rested longest, reads
+ * into it, starts its transfer and puts it back without waiting. With two stages for each thread,
+ * one is in flight while the other is being filled. */
+#include "device/upload.h"
+
+#include "base/checksum.h"
+#include "base/pieces.h"
+
+enum {
+    STAGE_SIZE = 2 << 20, /* a transfer of this size far outlasts the calls that start it */
+    MAX_THREADS = 16,     /* these read the page cache as fast as PCIe 5 carries it */
+    MAX_STAGES = 2 * MAX_THREADS,
+    BYTES_PER_THREAD = 32 << 20, /* pinning costs more than copying, so small loads pin little */
+};
+
+typedef struct stage {
+    sd_queue queue;
+    uint8_t *buffer;
+} stage;
+
+typedef struct uploader {
+    sd_upload *uploads;
+    sd_work *work;
+    sd_pieces pieces;
+    uint32_t *crcs; /* by task */
+    stage stages[MAX_STAGES];
+    pthread_mutex_t lock;
+    stage *resting[MAX_STAGES]; /* a ring that is never empty */
+    size_t taken;
+    size_t returned;
+} uploader;
+
+static stage *take_stage(uploader *u)
+{
+    pthread_mutex_lock(&u->lock);
+    stage *oldest = u->resting[u->taken++ % MAX_STAGES];
+    pthread_mutex_unlock(&u->lock);
+    return oldest;
+}
+
+static void return_stage(uploader *u, stage *used)
+{
+    pthread_mutex_lock(&u->lock);
+    u->resting[u->returned++ % MAX_STAGES] = used;
+    pthread_mutex_unlock(&u->lock);
+}
+
+/* Block by block, so that the CRC finds the bytes in the cache. */
+static sd_status fill_stage(uint8_t *buffer, sd_cursor *cursor, uint64_t offset, size_t size,
+                            uint32_t *crc, sd_error *err)
+{
+    sd_status status = SD_OK;
+    for (size_t done = 0; done < size && status == SD_OK; done += SD_BLOCK_SIZE) {
+        size_t part = sd_min(size - done, SD_BLOCK_SIZE);
+        status = sd_cursor_read(cursor, offset + done, buffer + done, part, err);
+        if (status == SD_OK && cursor->bytes->has_crc)
+            *crc = sd_crc(*crc, buffer + done, part);
+    }
+    return status;
+}
+
+static sd_status upload_piece(void *context, size_t task, void *scratch, sd_error *err)
+{
+    (void)scratch;
+    uploader *u = context;
+    sd_piece piece = sd_pieces_at(&u->pieces, task);
+    const sd_upload *upload = &u->uploads[piece.item];
+    sd_cursor cursor = {.bytes = upload->storage->bytes};
+    sd_status status = SD_OK;
+    for (uint64_t at = piece.start; at < piece.end && status == SD_OK; at += STAGE_SIZE) {
+        size_t size = sd_min(piece.end - at, STAGE_SIZE);
+        stage *own = take_stage(u);
+        status = sd_queue_wait(&own->queue, err);
+        if (status == SD_OK)
+            status = fill_stage(own->buffer, &cursor, at, size, &u->crcs[task], err);
+        if (status == SD_OK && cursor.bytes->big_endian)
+            sd_swap_bytes(own->buffer, size, upload->storage->swap_width);
+        if (status == SD_OK)
+            own->queue.ops->upload(own->queue.stream, upload->target->data + at, own->buffer, size);
+        return_stage(u, own);
+        if (status == SD_OK)
+            status = sd_work_advance(u->work, size, err);
+    }
+    sd_cursor_close(&cursor);
+    return status;
+}
+
+static sd_status run_stages(uploader *u, const sd_device *device, size_t threads, sd_error *err)
+{
+    void *pinned = NULL;
+    size_t count = 2 * threads;
+    sd_outcome outcome =
+        device->backend->allocate(device->index, count * STAGE_SIZE, true, &pinned);
+    sd_status status = sd_outcome_status(outcome, device->name, err);
+    for (size_t i = 0; i < count && status == SD_OK; i++) {
+        u->stages[i].buffer = (uint8_t *)pinned + i * STAGE_SIZE;
+        status = sd_queue_open(&u->stages[i].queue, device, err);
+        return_stage(u, &u->stages[i]);
+    }
+    size_t allowed = u->work->options.threads;
+    u->work->options.threads = threads;
+    if (status == SD_OK)
+        status = sd_work_run(u->work, u->pieces.tasks, upload_piece, u, 0, err);
+    u->work->options.threads = allowed;
+    for (size_t i = 0; i < count; i++) {
+        if (status == SD_OK)
+            status = sd_queue_wait(&u->stages[i].queue, err);
+        sd_queue_close(&u->stages[i].queue);
+    }
+    if (pinned)
+        device->backend->release(device->index, pinned, true);
+    return status;
+}
+
+sd_status sd_upload_all(sd_upload *uploads, size_t count, sd_work *work, sd_error *err)
+{
+    uploader u = {.uploads = uploads, .work = work, .lock = PTHREAD_MUTEX_INITIALIZER};
+    bool ok = true;
+    for (size_t i = 0; i < count && ok; i++) {
+        const sd_bytes *bytes = uploads[i].storage->bytes;
+        ok = sd_pieces_add(&u.pieces, bytes->size, !bytes->sequential);
+        work->task_memory = sd_max(work->task_memory, bytes->read_memory);
+    }
+    size_t threads =
+        sd_min(sd_min(work->options.threads, MAX_THREADS), u.pieces.bytes / BYTES_PER_THREAD + 1);
+    u.crcs = ok ? calloc(u.pieces.tasks + 1, sizeof *u.crcs) : NULL;
+    sd_status status =
+        u.crcs ? run_stages(&u, &uploads->target->device, threads, err) : sd_fail_memory(err);
+    for (size_t task = 0; task < u.pieces.tasks && status == SD_OK; task++) {
+        sd_piece piece = sd_pieces_at(&u.pieces, task);
+        uint32_t *crc = &uploads[piece.item].crc;
+        *crc = sd_crc_join(piece.start ? *crc : 0, u.crcs[task], piece.end - piece.start);
+    }
+    free(u.crcs);
+    free(u.pieces.items.items);
+    return status;
+}

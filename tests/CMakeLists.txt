@@ -16,3 +16,5 @@ foreach(source ${suites})
   set_target_properties(${suite} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${suite} COMMAND ${suite})
 endforeach()
+
+add_subdirectory(gpu)

@@ -73,15 +73,29 @@ static sd_status map_devices(loading *job, sd_error *err)
     return status == SD_OK ? list(job, err) : status;
 }
 
+static const char *unreachable_device(const overview *totals)
+{
+    for (size_t i = 0; i < totals->devices.count; i++) {
+        const char *name = totals->devices.items[i].name;
+        if (strcmp(name, "cpu") != 0 && strcmp(name, "meta") != 0 && strncmp(name, "cuda", 4) != 0)
+            return name;
+    }
+    return NULL;
+}
+
 static sd_status load(loading *job, sd_error *err)
 {
-    const char *device = overview_accelerator(&job->totals);
+    const char *device = unreachable_device(&job->totals);
     if (device)
         return refuse(err, SD_ERR_DEVICE, job->file,
                       formatted("cannot load onto %s", escaped(device)),
                       "Use --map-location cpu, or add -o OUT to write the devices into a file.");
-    return sd_checkpoint_check(job->checkpoint, cli.selection, progress_start("Loading"),
-                               &job->loaded, err);
+    sd_status status = sd_checkpoint_load(job->checkpoint, cli.selection, progress_start("Loading"),
+                                          &job->loaded, err);
+    if (status == SD_ERR_DEVICE)
+        advise(err, formatted("%s To write the devices into a file, add -o OUT.", err->advice));
+    /* A plain "cuda" now has its number. */
+    return status == SD_OK ? list(job, err) : status;
 }
 
 static void tell_of_loading(const loading *job)

@@ -5,11 +5,13 @@
 
 #include <statedict/checkpoint.h>
 #include <statedict/core.h>
+#include <statedict/device.h>
 #include <statedict/dict.h>
 #include <statedict/diff.h>
 #include <statedict/dtype.h>
 #include <statedict/edit.h>
 #include <statedict/listing.h>
+#include <statedict/replica.h>
 #include <statedict/tensor.h>
 #include <statedict/value.h>
 

@@ -1,0 +1,159 @@
+/* Trains a small reference model on several devices, and checks after each phase that the replicas
+ * hold what they must. It tells apart three faults that are otherwise silent. */
+#ifndef STATEDICT_REPLICA_H
+#define STATEDICT_REPLICA_H
+
+#include <statedict/checkpoint.h>
+
+SD_BEGIN_DECLS
+
+typedef struct sd_replica_report sd_replica_report;
+
+typedef enum sd_replica_mode {
+    SD_MODE_DP = 0, /* as DataParallel: replica 0 owns the model, and sends it out at each step */
+    SD_MODE_DDP = 1 /* as DistributedDataParallel: each makes the same update */
+} sd_replica_mode;
+
+typedef enum sd_fault_kind {
+    SD_FAULT_COPY = 1,    /* a transfer did not arrive */
+    SD_FAULT_COMPUTE = 2, /* right inputs, wrong result */
+    SD_FAULT_SYNC = 3     /* a replica missed the gradient exchange */
+} sd_fault_kind;
+
+/* A fault to cause on purpose. */
+typedef struct sd_injection {
+    sd_fault_kind kind;
+    size_t replica;
+} sd_injection;
+
+/* A job of several processes, with one replica each. Every process makes the same calls in the
+ * same order, as with MPI's collectives of these names. Buffers are host memory and do not overlap,
+ * and size, which is that of one rank's part, is below 2 GiB. Each returns false if it failed. */
+typedef struct sd_ranks {
+    size_t struct_size;
+    size_t rank;
+    size_t count;
+    size_t local_rank; /* among the ranks on this host */
+    void *context;
+    bool (*broadcast)(void *context, void *data, size_t size, size_t root);
+    bool (*gather)(void *context, const void *own, void *all, size_t size); /* to rank 0 */
+    bool (*all_gather)(void *context, const void *own, void *all, size_t size);
+    bool (*send_receive)(void *context, const void *sent, size_t to, void *received, size_t from,
+                         size_t size);
+} sd_ranks;
+
+typedef struct sd_replica_options {
+    size_t struct_size;
+    /* A replica for each name, as in "cuda:0,cuda:1" or "cpu,cpu". NULL or "all": one on each GPU,
+     * or two on the only one. With ranks, those of a host take the names in turn. */
+    const char *devices;
+    sd_replica_mode mode;
+    uint64_t steps;  /* 0: 5 */
+    uint64_t rounds; /* times that the whole check is made; 0: once */
+    uint64_t seed;
+    const char *const *freeze; /* shell patterns for parameters, with or without "module." */
+    size_t freeze_count;
+    const sd_injection *inject;
+    size_t inject_count;
+    const sd_checkpoint *weights; /* also copy these tensors around, and multiply by them */
+    /* A folder for initial.pt, batches.pt and replicaK.pt, of the first round with a fault or else
+     * the last. It is created if need be. */
+    const char *dump;
+    bool replace;          /* otherwise a file of the dump that exists gives SD_ERR_EXISTS */
+    const sd_ranks *ranks; /* NULL: all replicas are in this process */
+    const sd_work_options *work;
+} sd_replica_options;
+
+/* Faults are a result, not a failure. With ranks, all get the same report or the same error. */
+SD_API sd_status sd_replica_check(sd_replica_report **out, const sd_replica_options *options,
+                                  sd_error *err);
+SD_API void sd_replica_report_free(sd_replica_report *report);
+
+typedef struct sd_replica_summary {
+    size_t replicas;
+    size_t faults; /* 0 if all is well */
+    sd_replica_mode mode;
+    uint64_t steps;
+    uint64_t rounds;
+    uint64_t smallest_copy; /* bytes, between each ordered pair */
+    uint64_t largest_copy;
+    size_t designs;     /* groups of like devices, within which outputs must be bit-equal */
+    double tolerance;   /* of a result against float64, relative to its scale */
+    double probe_error; /* the largest such error on the probe batch */
+    double first_loss;  /* the mean over the replicas */
+    double last_loss;
+    size_t frozen; /* parameter tensors */
+    uint64_t weight_tensors;
+    uint64_t weight_bytes;
+    uint64_t weight_matrices; /* the tensors that were also multiplied by */
+} sd_replica_summary;
+
+SD_API const sd_replica_summary *sd_replica_summarize(const sd_replica_report *report);
+
+/* Texts in the report are safe to print. */
+typedef struct sd_replica_place {
+    const char *host;
+    const char *device; /* "cpu" or "cuda:N" */
+    const char *model;  /* such as "NVIDIA H100 80GB HBM3" */
+    const char *bus;    /* the PCI address; may be empty */
+} sd_replica_place;
+
+/* NULL past the end. */
+SD_API const sd_replica_place *sd_replica_at(const sd_replica_report *report, size_t replica);
+
+typedef enum sd_phase {
+    SD_PHASE_BROADCAST = 0, /* these five make a training step */
+    SD_PHASE_FORWARD = 1,
+    SD_PHASE_BACKWARD = 2,
+    SD_PHASE_EXCHANGE = 3,
+    SD_PHASE_UPDATE = 4,
+    SD_PHASE_COPIES = 5, /* these three come before the training */
+    SD_PHASE_PROBE = 6,
+    SD_PHASE_WEIGHTS = 7
+} sd_phase;
+
+/* What a fault was first seen as. A replica has at most one of each kind. */
+typedef struct sd_fault {
+    size_t replica;
+    sd_fault_kind kind;
+    sd_phase phase;
+    uint64_t round;  /* from 1 */
+    uint64_t step;   /* from 1; 0 outside the training */
+    uint64_t rounds; /* in which it was seen */
+    bool certain;    /* false if like devices disagree and neither has a majority */
+    const char *detail;
+} sd_fault;
+
+/* Causes, not their consequences, earliest first. NULL past the end. */
+SD_API const sd_fault *sd_replica_fault(const sd_replica_report *report, size_t index);
+
+typedef enum sd_replica_part {
+    SD_PART_PARAMETERS = 0,
+    SD_PART_GRADIENTS = 1,
+    SD_PART_BUFFERS = 2,
+    SD_PART_OPTIMIZER = 3
+} sd_replica_part;
+
+typedef enum sd_agreement {
+    SD_AGREEMENT_NOT_HELD = 0, /* the replicas do not all have this part then */
+    SD_AGREEMENT_EQUAL = 1,
+    SD_AGREEMENT_EXPECTED = 2, /* differs, as it should */
+    SD_AGREEMENT_FAULT = 3     /* is wrong, or differs where it must not */
+} sd_agreement;
+
+/* The worst that was seen after a phase of any training step. */
+SD_API sd_agreement sd_replica_agreement(const sd_replica_report *report, sd_replica_part part,
+                                         sd_phase phase);
+
+typedef enum sd_link {
+    SD_LINK_UNTESTED = 0,
+    SD_LINK_DIRECT = 1, /* copies arrived: within one device, or peer to peer */
+    SD_LINK_STAGED = 2, /* copies arrived, by way of host memory */
+    SD_LINK_FAULT = 3
+} sd_link;
+
+SD_API sd_link sd_replica_link(const sd_replica_report *report, size_t from, size_t to);
+
+SD_END_DECLS
+
+#endif

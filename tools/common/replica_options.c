@@ -1,0 +1,95 @@
+#include "common/replica_options.h"
+
+#include "common/messages.h"
+#include "common/progress.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+static sd_replica_options given = {.struct_size = sizeof given, .steps = 5, .rounds = 1};
+static const char *mode_text = "dp";
+static const char *weights;
+static cli_list frozen;
+static cli_list injected;
+static sd_injection *injections;
+
+const cli_option replica_options[] = {
+    {0, "devices", "LIST", "such as cuda:0,cuda:1 or cpu,cpu (default: all GPUs)",
+     .text = &given.devices},
+    {0, "mode", "dp|ddp", "train as DataParallel (the default) or DistributedDataParallel does",
+     .text = &mode_text},
+    {0, "steps", "N", "train for N steps (default 5)", .number = &given.steps},
+    {0, "seed", "N", "of the model and its data (default 0)", .number = &given.seed},
+    {0, "repeat", "N", "make the whole check N times, to catch a fault that comes and goes",
+     .number = &given.rounds},
+    {0, "freeze", "GLOB", "do not train the parameters that match; may be repeated",
+     .list = &frozen},
+    {0, "weights", "FILE", "also copy this checkpoint between the devices, and multiply by it",
+     .text = &weights},
+    {0, "inject", "FAULT:REPLICA", "cause a copy, compute or sync fault; may be repeated",
+     .list = &injected},
+    {0, "dump", "DIR", "write each replica, the initial model and the batches as checkpoints",
+     .text = &given.dump},
+    {'f', "force", NULL, "replace the files of an earlier dump", .flag = &given.replace},
+    {0},
+};
+
+const char *fault_name(sd_fault_kind kind)
+{
+    return kind == SD_FAULT_COPY ? "copy" : kind == SD_FAULT_COMPUTE ? "compute" : "sync";
+}
+
+const char *mode_name(sd_replica_mode mode)
+{
+    return mode == SD_MODE_DP ? "dp" : "ddp";
+}
+
+static sd_injection parse_injection(const char *text)
+{
+    for (sd_fault_kind kind = SD_FAULT_COPY; kind <= SD_FAULT_SYNC; kind++) {
+        size_t length = strlen(fault_name(kind));
+        if (strncmp(text, fault_name(kind), length) != 0 || text[length] != ':' ||
+            !isdigit((unsigned char)text[length + 1]))
+            continue;
+        char *end;
+        size_t replica = strtoul(text + length + 1, &end, 10);
+        if (!*end)
+            return (sd_injection){kind, replica};
+    }
+    cli_usage_error("--inject takes copy, compute or sync and a replica, as in copy:1, not '%s'",
+                    text);
+}
+
+sd_replica_options replica_settings(void)
+{
+    given.mode = strcmp(mode_text, mode_name(SD_MODE_DP)) == 0 ? SD_MODE_DP : SD_MODE_DDP;
+    if (strcmp(mode_text, mode_name(given.mode)) != 0)
+        cli_usage_error("--mode is dp or ddp, not '%s'", mode_text);
+    if (given.steps == 0 || given.rounds == 0)
+        cli_usage_error("--%s must be at least 1", given.steps == 0 ? "steps" : "repeat");
+    injections = must(calloc(injected.count + 1, sizeof *injections));
+    for (size_t i = 0; i < injected.count; i++)
+        injections[i] = parse_injection(injected.items[i]);
+    given.inject = injections;
+    given.inject_count = injected.count;
+    given.freeze = frozen.items;
+    given.freeze_count = frozen.count;
+    return given;
+}
+
+sd_status open_replica_weights(sd_checkpoint **out, sd_error *err)
+{
+    *out = NULL;
+    return weights ? cli_open(out, weights, err) : SD_OK;
+}
+
+sd_status check_replicas(sd_replica_report **out, sd_replica_options *options, sd_error *err)
+{
+    options->work = progress_start("Checking");
+    sd_status status = sd_replica_check(out, options, err);
+    progress_clear();
+    if (status == SD_ERR_EXISTS)
+        advise(err, "Add --force to replace the earlier dump, or choose another folder.");
+    return status;
+}

@@ -18,3 +18,7 @@ foreach(source ${suites})
 endforeach()
 
 add_subdirectory(gpu)
+
+# The Python tests preload this to interrupt a tool at each of its writes.
+add_library(statedict_faults MODULE shim/faults.c)
+set_target_properties(statedict_faults PROPERTIES C_VISIBILITY_PRESET default)

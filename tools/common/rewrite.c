@@ -113,7 +113,9 @@ static sd_status save(rewrite *job, sd_error *err)
     job->save.notice = tell_notice;
     job->save.context = job;
     defer_signals();
-    sd_status status = sd_checkpoint_save(job->checkpoint, target, &job->save, err);
+    sd_status status = rewriting.in_place
+                           ? sd_checkpoint_save_in_place(job->checkpoint, &job->save, err)
+                           : sd_checkpoint_save(job->checkpoint, target, &job->save, err);
     resume_signals();
     if (status == SD_ERR_EXISTS)
         advise(err, "Give --force to replace it, or choose another name.");

@@ -98,6 +98,15 @@ typedef struct sd_save_options {
 SD_API sd_status sd_checkpoint_save(const sd_checkpoint *checkpoint, const char *path,
                                     const sd_save_options *options, sd_error *err);
 
+/* Saves to the file that the checkpoint was opened from, in its format. If only the description
+ * changed, a zip file is patched: no tensor data is read or written, and the old description stays
+ * in the file as dead bytes. Any other file, and one that is a link or has other hard links, is
+ * replaced as by sd_checkpoint_save(). Either way the file loads as wholly old or wholly new
+ * whenever the process ends. It fails if the file changed since it was opened, and with
+ * SD_ERR_CONFLICT while another editor holds its flock(2) lock. */
+SD_API sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
+                                             const sd_save_options *options, sd_error *err);
+
 /* What sd_checkpoint_check() read. */
 typedef struct sd_check_totals {
     uint64_t storages;

@@ -11,6 +11,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+sd_stamp sd_stamp_of(const struct stat *info)
+{
+    return (sd_stamp){info->st_size, info->st_mtim};
+}
+
+bool sd_stamp_equal(sd_stamp a, sd_stamp b)
+{
+    return a.size == b.size && a.modified.tv_sec == b.modified.tv_sec &&
+           a.modified.tv_nsec == b.modified.tv_nsec;
+}
+
 sd_status sd_source_wrap(sd_source **out, const char *name, const void *data, size_t size,
                          sd_error *err)
 {
@@ -23,6 +34,7 @@ sd_status sd_source_wrap(sd_source **out, const char *name, const void *data, si
     source->size = size;
     source->fd = -1;
     source->memory = data;
+    source->stamp_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     return SD_OK;
 }
 
@@ -56,7 +68,7 @@ sd_status sd_source_open(sd_source **out, const char *path, bool map, sd_error *
     }
     sd_source *source = *out;
     source->fd = fd;
-    source->modified = info.st_mtim;
+    source->stamp = sd_stamp_of(&info);
     if (map && source->size > 0) {
         void *mapping = mmap(NULL, source->size, PROT_READ, MAP_SHARED, fd, 0);
         source->memory = mapping == MAP_FAILED ? NULL : mapping;
@@ -108,7 +120,7 @@ int sd_write_at(int fd, uint64_t offset, const void *data, size_t size)
     return 0;
 }
 
-static sd_status fail_changed(const sd_source *source, sd_error *err)
+sd_status sd_fail_changed(const sd_source *source, sd_error *err)
 {
     sd_error_fill(err, SD_ERR_IO, "%s: changed while it was being read", source->name);
     sd_advise(err, "Wait until the program that writes it has finished, then try again.");
@@ -130,7 +142,7 @@ sd_status sd_source_read(const sd_source *source, uint64_t offset, void *buffer,
     }
     int code = sd_read_at(source->fd, offset, buffer, size);
     if (code < 0)
-        return fail_changed(source, err);
+        return sd_fail_changed(source, err);
     return code ? sd_fail_system(err, source->name, "read", code) : SD_OK;
 }
 
@@ -139,12 +151,14 @@ sd_status sd_source_check_unchanged(const sd_source *source, sd_error *err)
     struct stat info;
     if (source->fd < 0)
         return SD_OK;
-    if (fstat(source->fd, &info) != 0)
-        return sd_fail_system(err, source->name, "read", errno);
-    bool same = (uint64_t)info.st_size == source->size &&
-                info.st_mtim.tv_sec == source->modified.tv_sec &&
-                info.st_mtim.tv_nsec == source->modified.tv_nsec;
-    return same ? SD_OK : fail_changed(source, err);
+    pthread_mutex_t *lock = (pthread_mutex_t *)&source->stamp_lock;
+    pthread_mutex_lock(lock);
+    int code = fstat(source->fd, &info) == 0 ? 0 : errno;
+    bool same = code == 0 && sd_stamp_equal(sd_stamp_of(&info), source->stamp);
+    pthread_mutex_unlock(lock);
+    if (code != 0)
+        return sd_fail_system(err, source->name, "read", code);
+    return same ? SD_OK : sd_fail_changed(source, err);
 }
 
 sd_status sd_scratch_file(int *fd, sd_error *err)

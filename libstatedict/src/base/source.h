@@ -9,8 +9,18 @@
 
 #include <statedict/tensor.h>
 
+#include <pthread.h>
 #include <stdatomic.h>
-#include <time.h>
+#include <sys/stat.h>
+
+/* What a write to a file changes. */
+typedef struct sd_stamp {
+    off_t size;
+    struct timespec modified;
+} sd_stamp;
+
+sd_stamp sd_stamp_of(const struct stat *info);
+bool sd_stamp_equal(sd_stamp a, sd_stamp b);
 
 typedef struct sd_source {
     atomic_size_t references;
@@ -18,7 +28,11 @@ typedef struct sd_source {
     uint64_t size;
     int fd;                /* -1 for memory */
     const uint8_t *memory; /* the memory, or the file's mapping if it has one */
-    struct timespec modified;
+    sd_stamp stamp;
+    /* A save in place changes these, and holds the lock while the file and the stamp disagree. */
+    pthread_mutex_t stamp_lock;
+    bool replaced; /* the name belongs to a new file of ours */
+    sd_stamp replacement_stamp;
     sd_release_fn *release;
     void *context;
 } sd_source;
@@ -42,6 +56,8 @@ sd_status sd_source_read(const sd_source *source, uint64_t offset, void *buffer,
 
 /* Fails if the file was written to since it was opened, as what was read may then be a mixture. */
 sd_status sd_source_check_unchanged(const sd_source *source, sd_error *err);
+
+sd_status sd_fail_changed(const sd_source *source, sd_error *err);
 
 /* Whole reads and writes at an offset. They return 0, an errno value, or -1 for an early end. */
 int sd_read_at(int fd, uint64_t offset, void *buffer, size_t size);

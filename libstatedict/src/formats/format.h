@@ -33,6 +33,9 @@ typedef struct sd_format_ops {
     sd_status (*read)(sd_node **root, sd_checkpoint *checkpoint, sd_source *source, sd_error *err);
     /* Makes every check, then fills the sink that sd_saving_start() gives. NULL if read-only. */
     sd_status (*write)(sd_saving *saving, sd_error *err);
+    /* Brings the checkpoint's own file, open for writing as fd, up to date without touching tensor
+     * data. Where that would not do, it writes nothing and leaves *patched false. May be NULL. */
+    sd_status (*patch)(bool *patched, sd_saving *saving, int fd, sd_error *err);
 } sd_format_ops;
 
 extern const sd_format_ops sd_zip_format;

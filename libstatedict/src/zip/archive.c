@@ -131,6 +131,7 @@ sd_status sd_zip_open(sd_zip *zip, sd_source *source, sd_error *err)
     if (status != SD_OK)
         return status;
     zip->directory_offset = place.offset;
+    zip->directory_size = place.size;
     zip->directory = malloc(place.size + 1);
     zip->records = calloc(place.count + 1, sizeof *zip->records);
     if (!zip->directory || !zip->records)

@@ -1,7 +1,6 @@
 #include "zip/writer.h"
 
 #include "base/checksum.h"
-#include "zip/layout.h"
 
 /* From this size on, a record is worth up to a block of padding if that lets it be cloned. */
 enum { WORTH_CLONING = 1 << 20 };
@@ -128,34 +127,47 @@ void sd_zip_add_text(sd_zip_writer *zip, const char *name, sd_text content)
     end_record(zip, &e);
 }
 
+sd_zip_ending sd_zip_make_ending(uint64_t position, uint64_t offset, uint64_t size, uint64_t count)
+{
+    const struct {
+        uint64_t value;
+        size_t width;
+    } fields[] = {
+        {SD_ZIP_END64_MAGIC, 4},
+        {SD_ZIP_END64_SIZE - 12, 8},
+        {0x031E, 2}, /* made on Unix, to version 3.0 of the format */
+        {45, 2},     /* zip64 needs version 4.5 */
+        {0, 8},      /* disks */
+        {count, 8},
+        {count, 8},
+        {size, 8},
+        {offset, 8},
+
+        {SD_ZIP_LOCATOR_MAGIC, 4},
+        {0, 4}, /* disk */
+        {position, 8},
+        {1, 4}, /* number of disks */
+
+        {SD_ZIP_END_MAGIC, 4},
+        {0, 4}, /* disks */
+        {sd_min(count, UINT16_MAX), 2},
+        {sd_min(count, UINT16_MAX), 2},
+        {sd_min(size, UINT32_MAX), 4},
+        {sd_min(offset, UINT32_MAX), 4},
+        {0, 2}, /* comment length */
+    };
+    sd_zip_ending ending;
+    for (size_t i = 0, at = 0; i < SD_COUNT_OF(fields); at += fields[i++].width)
+        memcpy(ending.bytes + at, &fields[i].value, fields[i].width);
+    return ending;
+}
+
 void sd_zip_finish(sd_zip_writer *zip)
 {
-    sd_sink *sink = zip->sink;
-    uint64_t offset = sink->position;
+    uint64_t offset = zip->sink->position;
     uint64_t size = zip->directory.size;
-    sd_sink_add_buffer(sink, &zip->directory);
+    sd_zip_ending ending = sd_zip_make_ending(offset + size, offset, size, zip->count);
+    sd_sink_add_buffer(zip->sink, &zip->directory);
+    sd_sink_add(zip->sink, &ending, sizeof ending);
     sd_buffer_free(&zip->directory);
-
-    sd_sink_add_le(sink, SD_ZIP_END64_MAGIC, 4);
-    sd_sink_add_le(sink, SD_ZIP_END64_SIZE - 12, 8);
-    sd_sink_add_le(sink, 0x031E, 2); /* made on Unix, to version 3.0 of the format */
-    sd_sink_add_le(sink, 45, 2);     /* zip64 needs version 4.5 */
-    sd_sink_add_le(sink, 0, 8);      /* disks */
-    sd_sink_add_le(sink, zip->count, 8);
-    sd_sink_add_le(sink, zip->count, 8);
-    sd_sink_add_le(sink, size, 8);
-    sd_sink_add_le(sink, offset, 8);
-
-    sd_sink_add_le(sink, SD_ZIP_LOCATOR_MAGIC, 4);
-    sd_sink_add_le(sink, 0, 4); /* disk */
-    sd_sink_add_le(sink, offset + size, 8);
-    sd_sink_add_le(sink, 1, 4); /* number of disks */
-
-    sd_sink_add_le(sink, SD_ZIP_END_MAGIC, 4);
-    sd_sink_add_le(sink, 0, 4); /* disks */
-    sd_sink_add_le(sink, sd_min(zip->count, UINT16_MAX), 2);
-    sd_sink_add_le(sink, sd_min(zip->count, UINT16_MAX), 2);
-    sd_sink_add_le(sink, sd_min(size, UINT32_MAX), 4);
-    sd_sink_add_le(sink, sd_min(offset, UINT32_MAX), 4);
-    sd_sink_add_le(sink, 0, 2); /* comment length */
 }

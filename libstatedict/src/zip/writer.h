@@ -4,6 +4,7 @@
 #define SD_ZIP_WRITER_H
 
 #include "base/sink.h"
+#include "zip/layout.h"
 
 enum { SD_ZIP_LARGEST_ALIGNMENT = 32768 }; /* the padding's length has 16 bits */
 
@@ -20,6 +21,14 @@ typedef struct sd_zip_writer {
 void sd_zip_add_bytes(sd_zip_writer *zip, const char *name_start, sd_text name_end, sd_bytes *bytes,
                       size_t swap_width);
 void sd_zip_add_text(sd_zip_writer *zip, const char *name, sd_text content);
+
+/* The three end records. */
+typedef struct sd_zip_ending {
+    uint8_t bytes[SD_ZIP_END64_SIZE + SD_ZIP_LOCATOR_SIZE + SD_ZIP_END_SIZE];
+} sd_zip_ending;
+
+/* Those that lie at position, for a directory of count entries in size bytes at offset. */
+sd_zip_ending sd_zip_make_ending(uint64_t position, uint64_t offset, uint64_t size, uint64_t count);
 
 /* Writes the directory and frees the writer. */
 void sd_zip_finish(sd_zip_writer *zip);

@@ -210,4 +210,5 @@ const sd_format_ops sd_zip_format = {.format = SD_FORMAT_ZIP,
                                      .name = "zip",
                                      .probe = probe,
                                      .read = read_zip,
-                                     .write = sd_torch_zip_write};
+                                     .write = sd_torch_zip_write,
+                                     .patch = sd_torch_zip_patch};

@@ -13,5 +13,6 @@
 enum { SD_DEFAULT_ALIGNMENT = 64 };
 
 sd_status sd_torch_zip_write(sd_saving *saving, sd_error *err);
+sd_status sd_torch_zip_patch(bool *patched, sd_saving *saving, int fd, sd_error *err);
 
 #endif

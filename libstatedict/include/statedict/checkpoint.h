@@ -13,9 +13,12 @@ SD_BEGIN_DECLS
 typedef struct sd_checkpoint sd_checkpoint;
 
 typedef enum sd_format {
-    SD_FORMAT_NONE = 0,  /* built in memory; when saving, chosen by the file's name */
-    SD_FORMAT_ZIP = 1,   /* torch.save since PyTorch 1.6 */
-    SD_FORMAT_LEGACY = 2 /* torch.save before it */
+    SD_FORMAT_NONE = 0,   /* built in memory; when saving, chosen by the file's name */
+    SD_FORMAT_ZIP = 1,    /* torch.save since PyTorch 1.6 */
+    SD_FORMAT_LEGACY = 2, /* torch.save before it */
+    SD_FORMAT_SAFETENSORS = 3,
+    SD_FORMAT_SHARDED_ZIP = 4, /* files from torch.save, and their index */
+    SD_FORMAT_SHARDED_SAFETENSORS = 5
 } sd_format;
 
 /* "zip" and so on; NULL for SD_FORMAT_NONE. */

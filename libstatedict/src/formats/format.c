@@ -1,7 +1,13 @@
 #include "formats/format.h"
 
 /* In the order of probing. */
-static const sd_format_ops *const formats[] = {&sd_zip_format, &sd_legacy_format};
+static const sd_format_ops *const formats[] = {
+    &sd_zip_format,
+    &sd_legacy_format,
+    &sd_safetensors_format,
+    &sd_sharded_zip_format,
+    &sd_sharded_safetensors_format,
+};
 
 const sd_format_ops *sd_find_format(sd_format format)
 {

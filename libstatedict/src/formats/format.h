@@ -40,6 +40,9 @@ typedef struct sd_format_ops {
 
 extern const sd_format_ops sd_zip_format;
 extern const sd_format_ops sd_legacy_format;
+extern const sd_format_ops sd_safetensors_format;
+extern const sd_format_ops sd_sharded_zip_format;
+extern const sd_format_ops sd_sharded_safetensors_format;
 
 /* NULL for a format that does not exist. */
 const sd_format_ops *sd_find_format(sd_format format);

@@ -45,6 +45,9 @@ void sd_checkpoint_free(sd_checkpoint *checkpoint)
         sd_bytes_release(checkpoint->storages.items[i]->bytes);
     for (size_t i = 0; i < checkpoint->attachments.count; i++)
         sd_bytes_release(checkpoint->attachments.items[i].bytes);
+    for (size_t i = 0; i < checkpoint->shards.count; i++)
+        sd_source_release(checkpoint->shards.items[i].source);
+    free(checkpoint->shards.items);
     free(checkpoint->storages.items);
     free(checkpoint->attachments.items);
     sd_map_free(&checkpoint->adopted);

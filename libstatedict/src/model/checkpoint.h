@@ -14,6 +14,14 @@ typedef struct sd_attachment {
     bool outside; /* of the checkpoint's folder, where torch.load allows nothing */
 } sd_attachment;
 
+/* One file of a sharded checkpoint. */
+typedef struct sd_shard {
+    const char *name; /* as the index gives it */
+    sd_format format;
+    sd_source *source;
+    sd_node *notes; /* its own; may be NULL */
+} sd_shard;
+
 struct sd_checkpoint {
     const char *name; /* for errors */
     sd_format format;
@@ -31,6 +39,11 @@ struct sd_checkpoint {
     sd_text version;
     size_t alignment;
     SD_VECTOR(sd_attachment) attachments;
+    /* A safetensors file's "__metadata__" or an index's "metadata"; NULL in other formats. Notes
+     * are a dict in which bytes stand for the JSON of a value that is no string. */
+    sd_node *notes;
+    sd_node *index_extras; /* as notes: an index's other members */
+    SD_VECTOR(sd_shard) shards;
 
     /* Nodes that every new tensor's call shares. */
     struct {

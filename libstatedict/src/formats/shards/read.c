@@ -1,0 +1,278 @@
+/* Reads each shard as a checkpoint of its own, and joins them in the order of the index. */
+#include "formats/json.h"
+#include "formats/shards/shards.h"
+#include "model/survey.h"
+#include "model/synthesize.h"
+#include "model/view.h"
+
+typedef struct reader {
+    sd_checkpoint *checkpoint;
+    const sd_source *index;
+    json_t *weight_map;
+    sd_map shard_named;
+    sd_map value_of; /* by key: its place in values */
+    sd_nodes values;
+    bool ordered;      /* a shard is an OrderedDict */
+    sd_node *metadata; /* the shards' _metadata, joined */
+    sd_map modules;    /* the paths in it */
+} reader;
+
+static sd_status fail_disagreement(sd_error *err)
+{
+    sd_advise(err, "The index and the shard are from different saves, or only one of them was "
+                   "edited. Get a matching set.");
+    return SD_ERR_FORMAT;
+}
+
+static bool is_shard_format(sd_format format)
+{
+    return format == SD_FORMAT_ZIP || format == SD_FORMAT_LEGACY || format == SD_FORMAT_SAFETENSORS;
+}
+
+static sd_status open_shard(sd_checkpoint **out, const reader *r, sd_text name, sd_error *err)
+{
+    sd_source *source;
+    const sd_format_ops *format = NULL;
+    *out = NULL;
+    sd_status status = sd_open_sibling(&source, r->checkpoint, r->index, name, err);
+    if (status == SD_ERR_IO)
+        sd_advise(err, "It is a shard that %s names. Put all shards in the folder of their index.",
+                  r->index->name);
+    if (status == SD_OK)
+        status = sd_probe(&format, source, err);
+    if (status == SD_OK && !is_shard_format(format->format))
+        status = sd_fail_damaged(err, source->name,
+                                 "is named as a shard, but is no safetensors or torch.save file");
+    if (status == SD_OK)
+        status = sd_checkpoint_create(out, source->name, &r->checkpoint->options, err);
+    if (status == SD_OK) {
+        (*out)->source = sd_source_retain(source);
+        (*out)->format = format->format;
+        status = format->read(&(*out)->root, *out, source, err);
+    }
+    sd_source_release(source);
+    return status == SD_OK ? sd_finish_reading(*out, err) : status;
+}
+
+static sd_status check_keys(const reader *r, const sd_checkpoint *shard, sd_text name,
+                            sd_error *err)
+{
+    if (sd_value_kind(shard->root) != SD_KIND_DICT)
+        return sd_fail_damaged(err, shard->name, "is named as a shard, but holds no dict");
+    for (size_t i = 0; i < sd_value_count(shard->root); i++) {
+        const sd_node *key = sd_value_key(shard->root, i);
+        bool is_text = sd_is_string(key) && strlen(key->text.data) == key->text.size;
+        const char *home =
+            is_text ? json_string_value(json_object_get(r->weight_map, key->text.data)) : NULL;
+        if (home && sd_text_is(name, home))
+            continue;
+        char text[400];
+        sd_error_fill(err, SD_ERR_FORMAT, "%s: holds %s, which its index %s%.256s", shard->name,
+                      sd_value_describe(key, text, sizeof text), home ? "places in " : "lacks",
+                      home ? home : "");
+        return fail_disagreement(err);
+    }
+    return SD_OK;
+}
+
+static sd_status join_metadata(reader *r, const sd_node *metadata, sd_error *err)
+{
+    sd_graph *graph = &r->checkpoint->graph;
+    sd_node *own;
+    sd_status status = sd_import(&own, r->checkpoint, sd_entries(metadata), err);
+    if (!r->metadata)
+        r->metadata = sd_make_ordered_dict(r->checkpoint);
+    if (status != SD_OK || !r->metadata)
+        return status != SD_OK ? status : sd_fail_memory(err);
+    for (size_t i = 0; i < own->count; i += 2) {
+        bool named = sd_is_string(own->items[i]);
+        if (named && sd_map_get(&r->modules, own->items[i]->text) != SD_ABSENT)
+            continue;
+        if ((named && !sd_map_put(&r->modules, own->items[i]->text, 0)) ||
+            !sd_append(graph, sd_entries(r->metadata), own->items + i, 2))
+            return sd_fail_memory(err);
+    }
+    return SD_OK;
+}
+
+/* They belong to no one file any more, so a save reports them as left out. */
+static bool take_attachments(sd_checkpoint *checkpoint, const sd_checkpoint *shard)
+{
+    for (size_t i = 0; i < shard->attachments.count; i++) {
+        sd_attachment attachment = shard->attachments.items[i];
+        attachment.name.data = sd_arena_text(&checkpoint->graph.arena, attachment.name);
+        attachment.outside = true;
+        if (!attachment.name.data || !SD_PUSH(&checkpoint->attachments, attachment))
+            return false;
+        sd_bytes_retain(attachment.bytes);
+    }
+    return true;
+}
+
+static sd_status take_shard(reader *r, const sd_checkpoint *shard, sd_text name, sd_error *err)
+{
+    sd_checkpoint *checkpoint = r->checkpoint;
+    sd_shard record = {sd_arena_text(&checkpoint->graph.arena, name), shard->format, shard->source,
+                       NULL};
+    sd_node *entries;
+    sd_status status = sd_import(&entries, checkpoint, sd_members(shard->root), err);
+    if (status == SD_OK && shard->notes)
+        status = sd_import(&record.notes, checkpoint, shard->notes, err);
+    if (status == SD_OK && sd_metadata_of(shard->root))
+        status = join_metadata(r, sd_metadata_of(shard->root), err);
+    if (status != SD_OK)
+        return status;
+    if (!record.name || !SD_PUSH(&checkpoint->shards, record))
+        return sd_fail_memory(err);
+    sd_source_retain(record.source);
+    r->ordered |= shard->root->kind == SD_NODE_OBJECT;
+    checkpoint->graph.unwritable |= shard->graph.unwritable;
+    if (shard->protocol > checkpoint->protocol)
+        checkpoint->protocol = shard->protocol;
+    bool ok = sd_map_put(&r->shard_named, name, 0) && take_attachments(checkpoint, shard);
+    for (size_t i = 0; i < entries->count && ok; i += 2)
+        ok = sd_map_put(&r->value_of, entries->items[i]->text, r->values.count) &&
+             SD_PUSH(&r->values, entries->items[i + 1]);
+    return ok ? SD_OK : sd_fail_memory(err);
+}
+
+static sd_status read_shard(reader *r, sd_text name, sd_error *err)
+{
+    sd_checkpoint *shard;
+    sd_status status = open_shard(&shard, r, name, err);
+    if (status == SD_OK)
+        status = check_keys(r, shard, name, err);
+    if (status == SD_OK)
+        status = take_shard(r, shard, name, err);
+    sd_checkpoint_free(shard);
+    return status;
+}
+
+static sd_status add_entry(reader *r, sd_node *entries, const char *key, const json_t *file,
+                           sd_error *err)
+{
+    if (!json_is_string(file))
+        return sd_fail_damaged(err, r->index->name, "its weight_map names no file for '%s'", key);
+    sd_text name = {json_string_value(file), json_string_length(file)};
+    sd_status status =
+        sd_map_get(&r->shard_named, name) == SD_ABSENT ? read_shard(r, name, err) : SD_OK;
+    if (status != SD_OK)
+        return status;
+    size_t place = sd_map_get(&r->value_of, sd_text_of(key));
+    if (place >= r->values.count) {
+        sd_error_fill(err, SD_ERR_FORMAT, "%s: places '%.400s' in %s, which lacks it",
+                      r->index->name, key, name.data);
+        return fail_disagreement(err);
+    }
+    sd_graph *graph = &r->checkpoint->graph;
+    bool added =
+        sd_append_entry(graph, entries, sd_make_string(graph, key), r->values.items[place]);
+    return added ? SD_OK : sd_fail_memory(err);
+}
+
+static sd_node *make_root(const reader *r, sd_node *entries)
+{
+    if (!r->ordered)
+        return entries;
+    sd_graph *graph = &r->checkpoint->graph;
+    sd_node *root = sd_make_ordered_dict(r->checkpoint);
+    if (!root || !sd_append(graph, sd_entries(root), entries->items, entries->count))
+        return NULL;
+    if (!r->metadata)
+        return root;
+    sd_node *attribute[] = {sd_make_string(graph, "_metadata"), r->metadata};
+    root->object->state = sd_make_items(graph, SD_NODE_DICT, attribute, 2);
+    return root->object->state ? root : NULL;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strverscmp(((const sd_shard *)a)->name, ((const sd_shard *)b)->name);
+}
+
+/* What a rewrite repeats of the index. This takes the index apart. */
+static bool keep_index(sd_checkpoint *checkpoint, json_t *index)
+{
+    if (checkpoint->shards.count > 0)
+        qsort(checkpoint->shards.items, checkpoint->shards.count, sizeof(sd_shard), by_name);
+    bool safetensors = checkpoint->shards.count > 0
+                           ? checkpoint->shards.items[0].format == SD_FORMAT_SAFETENSORS
+                           : strstr(checkpoint->source->name, SD_SAFETENSORS_SUFFIX ".") != NULL;
+    checkpoint->format = safetensors ? SD_FORMAT_SHARDED_SAFETENSORS : SD_FORMAT_SHARDED_ZIP;
+    checkpoint->notes = sd_notes_from_json(&checkpoint->graph, json_object_get(index, "metadata"));
+    json_object_del(index, "metadata");
+    json_object_del(index, "weight_map");
+    checkpoint->index_extras = sd_notes_from_json(&checkpoint->graph, index);
+    return checkpoint->notes && checkpoint->index_extras;
+}
+
+static sd_status read_index(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,
+                            sd_error *err)
+{
+    json_t *index;
+    sd_status status = sd_json_read(&index, checkpoint, source, 0, source->size, "the index", err);
+    reader r = {checkpoint, source, .weight_map = json_object_get(index, "weight_map")};
+    if (status == SD_OK && !json_is_object(r.weight_map))
+        status = sd_fail_damaged(err, source->name, "is JSON, but no shard index: no weight_map");
+    if (status == SD_OK && source->fd < 0 && json_object_size(r.weight_map) > 0)
+        status = sd_fail(err, SD_ERR_UNSUPPORTED, "%s: a shard index must be opened by its path",
+                         source->name);
+    sd_node *entries = sd_make(&checkpoint->graph, SD_NODE_DICT);
+    if (status == SD_OK && !entries)
+        status = sd_fail_memory(err);
+    for (void *at = json_object_iter(r.weight_map); at && status == SD_OK;
+         at = json_object_iter_next(r.weight_map, at))
+        status = add_entry(&r, entries, json_object_iter_key(at), json_object_iter_value(at), err);
+    if (status == SD_OK) {
+        *root = make_root(&r, entries);
+        status = *root && keep_index(checkpoint, index) ? SD_OK : sd_fail_memory(err);
+    }
+    sd_map_free(&r.shard_named);
+    sd_map_free(&r.value_of);
+    sd_map_free(&r.modules);
+    free(r.values.items);
+    json_decref(index);
+    return status;
+}
+
+/* A long "metadata" may push "weight_map" out of sight. */
+static bool probe(sd_text head, uint64_t size)
+{
+    (void)size;
+    static const char key[] = "\"weight_map\"";
+    head = sd_json_skip_space(head);
+    if (!sd_text_starts(head, sd_text_of("{")))
+        return false;
+    return sd_text_starts(sd_json_skip_space(sd_text_from(head, 1)), sd_text_of("\"metadata\"")) ||
+           memmem(head.data, head.size, key, sizeof key - 1);
+}
+
+/* A small model's folder holds one file where a large one's has the index. */
+static sd_status read_shards(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,
+                             sd_error *err)
+{
+    if (sd_text_ends(sd_text_of(source->name), ".json"))
+        return read_index(root, checkpoint, source, err);
+    const sd_format_ops *format;
+    sd_status status = sd_probe(&format, source, err);
+    if (status != SD_OK)
+        return status;
+    checkpoint->format = format->format;
+    return (format->probe == probe ? read_index : format->read)(root, checkpoint, source, err);
+}
+
+/* Only the shards tell the two apart, so the first reads both. */
+const sd_format_ops sd_sharded_zip_format = {
+    .format = SD_FORMAT_SHARDED_ZIP,
+    .name = "sharded-zip",
+    .probe = probe,
+    .claim_folder = sd_shards_claim_folder,
+    .read = read_shards,
+};
+
+const sd_format_ops sd_sharded_safetensors_format = {
+    .format = SD_FORMAT_SHARDED_SAFETENSORS,
+    .name = "sharded-safetensors",
+    .probe = probe,
+    .read = read_shards,
+};

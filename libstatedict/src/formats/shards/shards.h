@@ -1,0 +1,26 @@
+/* Hugging Face's sharded checkpoints: complete files with a flat dict each, and an index.
+ *
+ *     model.safetensors.index.json       {"metadata": {"total_size": BYTES},
+ *                                         "weight_map": {KEY: FILE}}
+ *     model-00001-of-00002.safetensors
+ *     model-00002-of-00002.safetensors
+ *
+ * With torch.save's files the names are pytorch_model.bin.index.json and so on. */
+#ifndef SD_FORMATS_SHARDS_H
+#define SD_FORMATS_SHARDS_H
+
+#include "formats/format.h"
+
+#define SD_INDEX_SUFFIX ".index.json"
+#define SD_SAFETENSORS_SUFFIX ".safetensors"
+
+/* What transformers looks for in a folder, as one file or, with the suffix, as an index. */
+#define SD_USUAL_SAFETENSORS_NAME "model.safetensors"
+#define SD_USUAL_ZIP_NAME "pytorch_model.bin"
+
+/* Whether a file's name has a part such as "-00001-of-00002". */
+bool sd_is_shard_name(const char *name);
+
+sd_status sd_shards_claim_folder(char entry[SD_NAME_SIZE], const char *folder, sd_error *err);
+
+#endif

@@ -208,5 +208,12 @@ int cli_finish(int status)
 
 sd_status cli_open(sd_checkpoint **out, const char *path, sd_error *err)
 {
-    return sd_checkpoint_open(out, path, &cli.open, err);
+    static bool read_standard_input;
+    if (strcmp(path, "-") == 0 && read_standard_input)
+        cli_usage_error("only one input can be -");
+    read_standard_input |= strcmp(path, "-") == 0;
+    sd_status status = sd_checkpoint_open(out, path, &cli.open, err);
+    if (status == SD_OK && sd_checkpoint_caveat(*out))
+        warning(path, "%s", sd_checkpoint_caveat(*out));
+    return status;
 }

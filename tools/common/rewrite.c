@@ -64,6 +64,14 @@ static sd_status check_request(const rewrite *job, sd_error *err)
     return SD_OK;
 }
 
+static sd_status check_in_place(const rewrite *job, sd_error *err)
+{
+    sd_status status = sd_checkpoint_can_save_in_place(job->checkpoint, err);
+    if (status != SD_OK)
+        advise(err, "Give -o OUT, or use sd-convert, to write an ordinary checkpoint.");
+    return status;
+}
+
 static sd_status choose_format(rewrite *job, sd_error *err)
 {
     sd_format own = sd_checkpoint_format(job->checkpoint);
@@ -153,6 +161,8 @@ static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err
     sd_status status = check_request(job, err);
     if (status == SD_OK)
         status = cli_open(&job->checkpoint, job->input, err);
+    if (status == SD_OK && rewriting.in_place)
+        status = check_in_place(job, err);
     if (status == SD_OK)
         status = choose_format(job, err);
     if (status == SD_OK)

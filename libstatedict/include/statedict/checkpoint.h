@@ -18,7 +18,11 @@ typedef enum sd_format {
     SD_FORMAT_LEGACY = 2, /* torch.save before it */
     SD_FORMAT_SAFETENSORS = 3,
     SD_FORMAT_SHARDED_ZIP = 4, /* files from torch.save, and their index */
-    SD_FORMAT_SHARDED_SAFETENSORS = 5
+    SD_FORMAT_SHARDED_SAFETENSORS = 5,
+    SD_FORMAT_DCP = 6,        /* a torch.distributed.checkpoint folder; read only */
+    SD_FORMAT_TAR = 7,        /* torch.save until early 2017; read only */
+    SD_FORMAT_PICKLE = 8,     /* pickle.dump of tensors; read only */
+    SD_FORMAT_TORCHSCRIPT = 9 /* the state dict of a torch.jit.save archive; read only */
 } sd_format;
 
 /* "zip" and so on; NULL for SD_FORMAT_NONE. */
@@ -37,7 +41,10 @@ typedef struct sd_open_options {
 } sd_open_options;
 
 /* Reads the description, recognising the format by content. No tensor data is read until it is
- * asked for, so the file stays open while anything taken from the checkpoint lives. */
+ * asked for, so the file stays open while anything taken from the checkpoint lives.
+ *
+ * path may name a folder, a pipe, or with "-" the standard input. What comes through a pipe or in
+ * a compressed wrapping is first copied to a nameless file in $TMPDIR, or else /var/tmp. */
 SD_API sd_status sd_checkpoint_open(sd_checkpoint **out, const char *path,
                                     const sd_open_options *options, sd_error *err);
 
@@ -53,6 +60,14 @@ SD_API void sd_checkpoint_free(sd_checkpoint *checkpoint);
 
 SD_API sd_format sd_checkpoint_format(const sd_checkpoint *checkpoint);
 SD_API const sd_value *sd_checkpoint_root(const sd_checkpoint *checkpoint);
+
+/* What the checkpoint came in, the outermost if there were several: "pipe", "gzip", or a "zip" or
+ * "tar" archive. NULL if the path was the checkpoint itself. Saving never restores a wrapping. */
+SD_API const char *sd_checkpoint_wrapping(const sd_checkpoint *checkpoint);
+
+/* Says what the file holds that the checkpoint does not, for the user to be warned. NULL if there
+ * is nothing. The text is safe to print. */
+SD_API const char *sd_checkpoint_caveat(const sd_checkpoint *checkpoint);
 
 /* Lends the selected value through *value. */
 SD_API sd_status sd_checkpoint_select(const sd_checkpoint *checkpoint, const char *selection,
@@ -109,6 +124,10 @@ SD_API sd_status sd_checkpoint_save(const sd_checkpoint *checkpoint, const char 
  * SD_ERR_CONFLICT while another editor holds its flock(2) lock. */
 SD_API sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
                                              const sd_save_options *options, sd_error *err);
+
+/* Whether saving in place could leave the same kind of file behind, for a caller to ask before it
+ * edits. A read-only format and any wrapping give SD_ERR_UNSUPPORTED. */
+SD_API sd_status sd_checkpoint_can_save_in_place(const sd_checkpoint *checkpoint, sd_error *err);
 
 /* What sd_checkpoint_check() read. */
 typedef struct sd_check_totals {

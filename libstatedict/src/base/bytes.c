@@ -17,9 +17,11 @@ sd_bytes *sd_bytes_new(size_t struct_size, const sd_bytes_ops *ops, sd_source *s
 
 sd_bytes *sd_bytes_range(sd_source *source, uint64_t offset, uint64_t size)
 {
-    sd_bytes *bytes = sd_bytes_new(sizeof *bytes, NULL, source, size);
+    /* A range of a slice is one of the file itself, which the kernel can map and copy. */
+    sd_bytes *bytes =
+        sd_bytes_new(sizeof *bytes, NULL, source->whole ? source->whole : source, size);
     if (bytes)
-        bytes->offset = offset;
+        bytes->offset = source->start + offset;
     return bytes;
 }
 

@@ -26,8 +26,12 @@ typedef struct sd_source {
     atomic_size_t references;
     char *name;
     uint64_t size;
-    int fd;                /* -1 for memory */
+    int fd;                /* -1 for memory, a slice, or a file that is closed between reads */
     const uint8_t *memory; /* the memory, or the file's mapping if it has one */
+    bool piped;              /* it came through a descriptor, so its name is no file's */
+    struct sd_source *whole; /* of a slice, which starts at its byte `start` */
+    uint64_t start;
+    char *closed_path; /* where to find a file that is closed between reads */
     sd_stamp stamp;
     /* A save in place changes these, and holds the lock while the file and the stamp disagree. */
     pthread_mutex_t stamp_lock;
@@ -37,7 +41,23 @@ typedef struct sd_source {
     void *context;
 } sd_source;
 
+/* Also takes a pipe, and "-" for the standard input. Those are read to their end at once. */
 sd_status sd_source_open(sd_source **out, const char *path, bool map, sd_error *err);
+
+/* Opens one of a checkpoint's many files. Once half of the process's descriptors are in use, the
+ * file is closed between reads, so that no number of files is too many. */
+sd_status sd_source_open_one_of_many(sd_source **out, const char *path, bool map, sd_error *err);
+
+/* Takes over the descriptor of a regular file, also after a failure. */
+sd_status sd_source_adopt(sd_source **out, const char *name, int fd, bool map, sd_error *err);
+
+/* A part of a source, for a file within a file. */
+sd_status sd_source_slice(sd_source **out, sd_source *source, uint64_t offset, uint64_t size,
+                          sd_error *err);
+
+/* A source with its own copy of the data. */
+sd_status sd_source_copy(sd_source **out, const char *name, const void *data, size_t size,
+                         sd_error *err);
 
 /* The caller may then set release and context. */
 sd_status sd_source_wrap(sd_source **out, const char *name, const void *data, size_t size,

@@ -7,6 +7,9 @@ static const sd_format_ops *const formats[] = {
     &sd_safetensors_format,
     &sd_sharded_zip_format,
     &sd_sharded_safetensors_format,
+    &sd_tar_format,
+    &sd_pickle_format,
+    &sd_torchscript_format,
 };
 
 const sd_format_ops *sd_find_format(sd_format format)
@@ -33,6 +36,15 @@ sd_format sd_format_from_name(const char *name)
     return SD_FORMAT_NONE;
 }
 
+const sd_format_ops *sd_format_of_head(sd_text head, uint64_t size)
+{
+    for (size_t i = 0; i < SD_COUNT_OF(formats); i++) {
+        if (formats[i]->probe && formats[i]->probe(head, size))
+            return formats[i];
+    }
+    return NULL;
+}
+
 sd_status sd_probe(const sd_format_ops **format, const sd_source *source, sd_error *err)
 {
     char bytes[SD_HEAD_SIZE];
@@ -40,12 +52,8 @@ sd_status sd_probe(const sd_format_ops **format, const sd_source *source, sd_err
     sd_status status = sd_source_read(source, 0, bytes, head.size, err);
     if (status != SD_OK)
         return status;
-    for (size_t i = 0; i < SD_COUNT_OF(formats); i++) {
-        *format = formats[i];
-        if (formats[i]->probe(head, source->size))
-            return SD_OK;
-    }
-    return sd_fail_foreign(err, source->name, head);
+    *format = sd_format_of_head(head, source->size);
+    return *format ? SD_OK : sd_fail_foreign(err, source->name, head);
 }
 
 sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE],

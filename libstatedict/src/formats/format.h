@@ -25,7 +25,7 @@ typedef struct sd_saving {
 typedef struct sd_format_ops {
     sd_format format;
     const char *name;
-    bool (*probe)(sd_text head, uint64_t size);
+    bool (*probe)(sd_text head, uint64_t size); /* NULL if another format opens it */
     /* For a format that spans a folder: names the file in it that read() starts from, such as an
      * index. It leaves entry empty if the folder is not its own. May be NULL. */
     sd_status (*claim_folder)(char entry[SD_NAME_SIZE], const char *folder, sd_error *err);
@@ -40,12 +40,18 @@ typedef struct sd_format_ops {
 
 extern const sd_format_ops sd_zip_format;
 extern const sd_format_ops sd_legacy_format;
+extern const sd_format_ops sd_tar_format;
+extern const sd_format_ops sd_pickle_format;
+extern const sd_format_ops sd_torchscript_format;
 extern const sd_format_ops sd_safetensors_format;
 extern const sd_format_ops sd_sharded_zip_format;
 extern const sd_format_ops sd_sharded_safetensors_format;
 
 /* NULL for a format that does not exist. */
 const sd_format_ops *sd_find_format(sd_format format);
+
+/* The format of a file that starts so; NULL if there is none. */
+const sd_format_ops *sd_format_of_head(sd_text head, uint64_t size);
 
 /* Recognises a source by its content, or says what it is instead of a checkpoint. */
 sd_status sd_probe(const sd_format_ops **format, const sd_source *source, sd_error *err);
@@ -59,8 +65,15 @@ sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE]
 sd_status sd_open_sibling(sd_source **out, const sd_checkpoint *checkpoint, const sd_source *index,
                           sd_text name, sd_error *err);
 
+/* Fails for one data file of a distributed checkpoint, which would pass for a damaged zip. */
+sd_status sd_refuse_fragment(const sd_source *source, sd_error *err);
+
 /* Says what a file is that no format took. */
 sd_status sd_fail_foreign(sd_error *err, const char *name, sd_text head);
+
+/* Keeps what follows the checkpoint in its file, from offset on, as an attachment. */
+sd_status sd_keep_rest(sd_checkpoint *checkpoint, sd_source *source, uint64_t offset,
+                       sd_error *err);
 
 /* Recognises the tensors and other values of a checkpoint whose root was just read. */
 sd_status sd_finish_reading(sd_checkpoint *checkpoint, sd_error *err);

@@ -90,12 +90,36 @@ static sd_status replace(const sd_saving *saving, sd_error *err)
     return status;
 }
 
+sd_status sd_checkpoint_can_save_in_place(const sd_checkpoint *checkpoint, sd_error *err)
+{
+    const char *name = checkpoint->name;
+    const char *wrapping = checkpoint->wrapping;
+    const sd_format_ops *format = sd_find_format(checkpoint->format);
+    if (wrapping && strcmp(wrapping, "pipe") == 0)
+        sd_error_fill(err, SD_ERR_UNSUPPORTED, "%s: a pipe cannot be changed in place", name);
+    else if (format && !format->write)
+        sd_error_fill(err, SD_ERR_UNSUPPORTED,
+                      "%s: cannot be changed in place, since the %s format is read only", name,
+                      format->name);
+    else if (wrapping)
+        sd_error_fill(err, SD_ERR_UNSUPPORTED,
+                      "%s: cannot be changed in place, since it is packed in a %s archive", name,
+                      wrapping);
+    else if (!checkpoint->source || checkpoint->source->fd < 0)
+        return sd_fail(err, SD_ERR_ARGUMENT, "%s: was not opened from a file", name);
+    else
+        return SD_OK;
+    sd_advise(err, "Save it under another name, as an ordinary checkpoint.");
+    return SD_ERR_UNSUPPORTED;
+}
+
 sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
                                       const sd_save_options *options, sd_error *err)
 {
     sd_source *source = checkpoint->source;
-    if (!source || source->fd < 0)
-        return sd_fail(err, SD_ERR_ARGUMENT, "%s: was not opened from a file", checkpoint->name);
+    sd_status status = sd_checkpoint_can_save_in_place(checkpoint, err);
+    if (status != SD_OK)
+        return status;
     sd_saving saving = {.checkpoint = checkpoint, .path = checkpoint->name};
     sd_options_copy(&saving.options, sizeof saving.options, options);
     if (saving.options.format && saving.options.format != checkpoint->format)
@@ -108,7 +132,7 @@ sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
 
     held_file file = {.fd = -1};
     bool patched = false;
-    sd_status status = lock(&file, source->name, err);
+    status = lock(&file, source->name, err);
     if (status == SD_OK)
         status = check_current(&file, source, err);
     if (status == SD_OK && file.may_patch && sd_find_format(checkpoint->format)->patch)

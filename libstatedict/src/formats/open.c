@@ -1,4 +1,4 @@
-#include "formats/format.h"
+#include "formats/unwrap.h"
 #include "model/recognize.h"
 #include "model/survey.h"
 #include "model/view.h"
@@ -33,6 +33,18 @@ sd_status sd_finish_reading(sd_checkpoint *checkpoint, sd_error *err)
     return status == SD_OK && faulty ? fail_tensor(checkpoint, faulty->fault, err) : status;
 }
 
+sd_status sd_keep_rest(sd_checkpoint *checkpoint, sd_source *source, uint64_t offset, sd_error *err)
+{
+    if (source != checkpoint->source || offset == source->size)
+        return SD_OK;
+    sd_attachment rest = {.name = sd_text_of(""),
+                          .bytes = sd_bytes_range(source, offset, source->size - offset)};
+    if (rest.bytes && SD_PUSH(&checkpoint->attachments, rest))
+        return SD_OK;
+    sd_bytes_release(rest.bytes);
+    return sd_fail_memory(err);
+}
+
 /* Opens the file that folder, which may be empty, and name spell together. */
 static sd_status open_within(sd_source **out, const sd_checkpoint *checkpoint, sd_text folder,
                              sd_text name, sd_error *err)
@@ -43,9 +55,10 @@ static sd_status open_within(sd_source **out, const sd_checkpoint *checkpoint, s
         sd_buffer_add(&path, "/", 1);
     sd_buffer_add(&path, name.data, name.size);
     sd_buffer_add(&path, "", 1);
-    sd_status status = path.failed ? sd_fail_memory(err)
-                                   : sd_source_open(out, (const char *)path.data,
-                                                    !checkpoint->options.no_mapping, err);
+    sd_status status = path.failed
+                           ? sd_fail_memory(err)
+                           : sd_source_open_one_of_many(out, (const char *)path.data,
+                                                        !checkpoint->options.no_mapping, err);
     sd_buffer_free(&path);
     return status;
 }
@@ -77,7 +90,7 @@ static sd_status open_path(const sd_format_ops **format, sd_checkpoint *checkpoi
                            const char *path, sd_error *err)
 {
     struct stat info;
-    if (stat(path, &info) != 0 || !S_ISDIR(info.st_mode))
+    if (strcmp(path, "-") == 0 || stat(path, &info) != 0 || !S_ISDIR(info.st_mode))
         return sd_source_open(&checkpoint->source, path, !checkpoint->options.no_mapping, err);
     char entry[SD_NAME_SIZE];
     sd_status status = sd_probe_folder(format, entry, path, err);
@@ -86,10 +99,26 @@ static sd_status open_path(const sd_format_ops **format, sd_checkpoint *checkpoi
     return open_within(&checkpoint->source, checkpoint, sd_text_of(path), sd_text_of(entry), err);
 }
 
+static sd_status recognize_file(const sd_format_ops **format, sd_checkpoint *checkpoint,
+                                sd_error *err)
+{
+    sd_status status = sd_refuse_fragment(checkpoint->source, err);
+    if (status == SD_OK)
+        status = sd_unwrap(checkpoint, err);
+    if (status == SD_OK)
+        status = sd_probe(format, checkpoint->source, err);
+    if (status != SD_OK || !(*format)->claim_folder || !checkpoint->wrapping)
+        return status;
+    sd_error_fill(err, SD_ERR_FORMAT, "%s: is only the index of a checkpoint in several files",
+                  checkpoint->name);
+    sd_advise(err, "Name the folder in which they all lie, unpacked.");
+    return SD_ERR_FORMAT;
+}
+
 /* format is NULL unless it is known already. */
 static sd_status read_source(sd_checkpoint *checkpoint, const sd_format_ops *format, sd_error *err)
 {
-    sd_status status = format ? SD_OK : sd_probe(&format, checkpoint->source, err);
+    sd_status status = format ? SD_OK : recognize_file(&format, checkpoint, err);
     if (status == SD_OK) {
         checkpoint->format = format->format;
         status = format->read(&checkpoint->root, checkpoint, checkpoint->source, err);

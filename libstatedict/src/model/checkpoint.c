@@ -61,6 +61,16 @@ sd_format sd_checkpoint_format(const sd_checkpoint *checkpoint)
     return checkpoint->format;
 }
 
+const char *sd_checkpoint_wrapping(const sd_checkpoint *checkpoint)
+{
+    return checkpoint->wrapping;
+}
+
+const char *sd_checkpoint_caveat(const sd_checkpoint *checkpoint)
+{
+    return checkpoint->caveat;
+}
+
 const sd_value *sd_checkpoint_root(const sd_checkpoint *checkpoint)
 {
     return checkpoint->root;

@@ -27,6 +27,8 @@ struct sd_checkpoint {
     sd_format format;
     sd_open_options options; /* with the defaults filled in */
     sd_source *source;       /* NULL if it was built in memory */
+    const char *wrapping;    /* both as the public functions of these names give them */
+    const char *caveat;
 
     sd_graph graph;
     sd_node *root;

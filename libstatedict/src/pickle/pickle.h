@@ -15,6 +15,12 @@ typedef struct sd_pickle {
 sd_status sd_pickle_read(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
                          uint64_t offset, uint64_t max_size, sd_error *err);
 
+/* Parses a pickle that has bulk data in it, from the source's start. Bytes that are the first
+ * argument of a callee that takes_bulk accepts stay in the source, and become (offset, size). */
+sd_status sd_pickle_read_around(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
+                                bool (*takes_bulk)(const sd_node *callee), uint64_t max_size,
+                                sd_error *err);
+
 sd_status sd_fail_pickle_size(sd_error *err, const char *name, uint64_t max_size);
 
 /* Lets a format write another node in the place of *node. It is asked once for each persistent id

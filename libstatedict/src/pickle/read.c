@@ -14,6 +14,7 @@ typedef struct machine {
     size_t memo_used;
     sd_node *discarded; /* a fresh object that the previous opcode popped */
     sd_node *fresh;     /* the object that the previous opcode made */
+    bool (*takes_bulk)(const sd_node *callee);
 } machine;
 
 static void *fail(machine *m, const char *cause)
@@ -235,6 +236,13 @@ static sd_node *scan_extension(machine *m, size_t width)
     return node;
 }
 
+static sd_node *scan_bytes(machine *m, sd_node_kind kind, size_t length_width)
+{
+    if (m->takes_bulk && m->stack.count > 0 && m->takes_bulk(m->stack.items[m->stack.count - 1]))
+        return sd_scan_place(&m->in, length_width);
+    return sd_scan_counted(&m->in, kind, length_width);
+}
+
 /* The opcodes that push one value and take nothing from the stack. */
 static sd_node *scan_value(machine *m, int opcode)
 {
@@ -257,10 +265,10 @@ static sd_node *scan_value(machine *m, int opcode)
     case OP_BINUNICODE: return sd_scan_counted(in, SD_NODE_STRING, 4);
     case OP_BINUNICODE8: return sd_scan_counted(in, SD_NODE_STRING, 8);
     case OP_SHORT_BINSTRING: return sd_scan_counted(in, SD_NODE_OLD_STRING, 1);
-    case OP_BINSTRING: return sd_scan_counted(in, SD_NODE_OLD_STRING, 4);
+    case OP_BINSTRING: return scan_bytes(m, SD_NODE_OLD_STRING, 4);
     case OP_SHORT_BINBYTES: return sd_scan_counted(in, SD_NODE_BYTES, 1);
-    case OP_BINBYTES: return sd_scan_counted(in, SD_NODE_BYTES, 4);
-    case OP_BINBYTES8: return sd_scan_counted(in, SD_NODE_BYTES, 8);
+    case OP_BINBYTES: return scan_bytes(m, SD_NODE_BYTES, 4);
+    case OP_BINBYTES8: return scan_bytes(m, SD_NODE_BYTES, 8);
     case OP_BYTEARRAY8: return sd_scan_counted(in, SD_NODE_BYTEARRAY, 8);
     case OP_EMPTY_TUPLE: return sd_make_items(m->graph, SD_NODE_TUPLE, NULL, 0);
     case OP_EMPTY_LIST: return sd_make(m->graph, SD_NODE_LIST);
@@ -370,10 +378,10 @@ static sd_node *run(machine *m)
     }
 }
 
-sd_status sd_pickle_read(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
-                         uint64_t offset, uint64_t max_size, sd_error *err)
+static sd_status parse(sd_pickle *pickle, sd_graph *graph, const sd_source *source, uint64_t offset,
+                       bool (*takes_bulk)(const sd_node *callee), uint64_t max_size, sd_error *err)
 {
-    machine m = {.graph = graph};
+    machine m = {.graph = graph, .takes_bulk = takes_bulk};
     m.in.source = source;
     m.in.graph = graph;
     m.in.err = err;
@@ -386,4 +394,17 @@ sd_status sd_pickle_read(sd_pickle *pickle, sd_graph *graph, const sd_source *so
     free(m.marks.items);
     free(m.memo.items);
     return m.in.status;
+}
+
+sd_status sd_pickle_read(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
+                         uint64_t offset, uint64_t max_size, sd_error *err)
+{
+    return parse(pickle, graph, source, offset, NULL, max_size, err);
+}
+
+sd_status sd_pickle_read_around(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
+                                bool (*takes_bulk)(const sd_node *callee), uint64_t max_size,
+                                sd_error *err)
+{
+    return parse(pickle, graph, source, 0, takes_bulk, max_size, err);
 }

@@ -30,15 +30,20 @@ sd_status sd_fail_pickle_size(sd_error *err, const char *name, uint64_t max_size
     return SD_ERR_LIMIT;
 }
 
+static sd_status fail_cut_off(const sd_scanner *scanner)
+{
+    return sd_fail_damaged(scanner->err, scanner->source->name,
+                           "cut off: its pickle breaks off at byte %" PRIu64,
+                           scanner->source->size);
+}
+
 static bool has_more(sd_scanner *scanner, uint64_t size)
 {
     const sd_source *source = scanner->source;
     if (scanner->status != SD_OK)
         return false;
     if (!sd_source_has(source, scanner->position, size))
-        scanner->status =
-            sd_fail_damaged(scanner->err, source->name,
-                            "cut off: its pickle breaks off at byte %" PRIu64, source->size);
+        scanner->status = fail_cut_off(scanner);
     else if (scanner->position - scanner->start + size > scanner->max_size)
         scanner->status = sd_fail_pickle_size(scanner->err, source->name, scanner->max_size);
     return scanner->status == SD_OK;
@@ -49,7 +54,7 @@ static void refill(sd_scanner *scanner)
     const sd_source *source = scanner->source;
     uint64_t left = sd_min(source->size - scanner->position,
                            scanner->max_size - (scanner->position - scanner->start));
-    if (source->fd < 0) {
+    if (source->fd < 0 && source->memory) {
         scanner->next = source->memory + scanner->position;
         scanner->available = left;
         return;
@@ -73,6 +78,20 @@ void sd_scan_bytes(sd_scanner *scanner, void *buffer, size_t size)
         scanner->position += part;
         done += part;
     }
+}
+
+sd_node *sd_scan_place(sd_scanner *scanner, size_t length_width)
+{
+    uint64_t size = sd_scan_number(scanner, length_width);
+    uint64_t offset = scanner->position;
+    scanner->start += size; /* what is passed over does not count against the limit */
+    scanner->position += size;
+    scanner->available = 0;
+    if (scanner->status == SD_OK && !sd_source_has(scanner->source, offset, size))
+        scanner->status = fail_cut_off(scanner);
+    if (scanner->status != SD_OK)
+        return NULL;
+    return sd_make_int_tuple(scanner->graph, (int64_t[]){(int64_t)offset, (int64_t)size}, 2);
 }
 
 sd_node *sd_scan_counted(sd_scanner *scanner, sd_node_kind kind, size_t length_width)

@@ -49,4 +49,7 @@ sd_node *sd_scan_line(sd_scanner *scanner);
 sd_node *sd_scan_decimal(sd_scanner *scanner);
 sd_node *sd_scan_decimal_float(sd_scanner *scanner);
 
+/* Passes over counted bytes, and gives the tuple (offset, size). */
+sd_node *sd_scan_place(sd_scanner *scanner, size_t length_width);
+
 #endif

@@ -76,20 +76,6 @@ static sd_status read_storages(reader *r, sd_error *err)
     return status;
 }
 
-/* torch.load stops after the data, but a second torch.save to the same file may follow. */
-static sd_status keep_rest(reader *r, sd_error *err)
-{
-    if (r->source != r->checkpoint->source || r->offset == r->source->size)
-        return SD_OK;
-    sd_attachment rest = {.name = sd_text_of(""),
-                          .bytes =
-                              sd_bytes_range(r->source, r->offset, r->source->size - r->offset)};
-    if (rest.bytes && SD_PUSH(&r->checkpoint->attachments, rest))
-        return SD_OK;
-    sd_bytes_release(rest.bytes);
-    return sd_fail_memory(err);
-}
-
 static sd_status read_legacy(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,
                              sd_error *err)
 {
@@ -103,8 +89,9 @@ static sd_status read_legacy(sd_node **root, sd_checkpoint *checkpoint, sd_sourc
         status = sd_bind_storages(checkpoint, first_pending, &r.by_key, source->name, err);
     if (status == SD_OK)
         status = read_storages(&r, err);
+    /* torch.load stops after the data, but a second torch.save to the same file may follow. */
     if (status == SD_OK)
-        status = keep_rest(&r, err);
+        status = sd_keep_rest(checkpoint, source, r.offset, err);
     *root = object.root;
     if (object.protocol > checkpoint->protocol)
         checkpoint->protocol = object.protocol;

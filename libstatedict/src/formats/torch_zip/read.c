@@ -1,6 +1,7 @@
 #include "formats/storage_ids.h"
 #include "formats/torch_zip/records.h"
 #include "formats/torch_zip/torch_zip.h"
+#include "formats/torchscript/torchscript.h"
 #include "pickle/pickle.h"
 #include "zip/writer.h"
 
@@ -20,13 +21,27 @@ static size_t take(reader *r, const char *name)
     return sd_records_take(&r->records, name, sd_text_of(""));
 }
 
+static sd_status fail_without_pickle(const reader *r, sd_error *err)
+{
+    const sd_zip *zip = &r->records.zip;
+    if (zip->count > 0 && sd_text_ends(zip->records[0].name, ".npy")) {
+        sd_error_fill(err, SD_ERR_FORMAT, "%s: is a numpy archive (npz), not a checkpoint",
+                      r->name);
+        sd_advise(err, "Use the PyTorch checkpoint that it was made from, or numpy.load.");
+    } else {
+        sd_error_fill(err, SD_ERR_FORMAT, "%s: is a zip archive without data.pkl, not a checkpoint",
+                      r->name);
+        sd_advise(err, "See what it holds with: unzip -l");
+    }
+    return SD_ERR_FORMAT;
+}
+
 static sd_status refuse_other_kinds(reader *r, sd_error *err)
 {
     static const struct {
         const char *record;
         const char *what;
-    } kinds[] = {{"constants.pkl", "a TorchScript archive"},
-                 {"model.json", "a TorchScript archive from PyTorch 1.1 or earlier"},
+    } kinds[] = {{"model.json", "a TorchScript archive from PyTorch 1.1 or earlier"},
                  {"archive_format", "a torch.export archive (.pt2)"},
                  {".data/extern_modules", "a torch.package archive"}};
     for (size_t i = 0; i < SD_COUNT_OF(kinds); i++) {
@@ -76,12 +91,8 @@ static sd_status read_pickle(sd_node **root, reader *r, sd_error *err)
 {
     sd_checkpoint *checkpoint = r->checkpoint;
     size_t index = take(r, "data.pkl");
-    if (index == SD_ABSENT) {
-        sd_error_fill(err, SD_ERR_FORMAT, "%s: is a zip archive without data.pkl, not a checkpoint",
-                      r->name);
-        sd_advise(err, "See what it holds with: unzip -l");
-        return SD_ERR_FORMAT;
-    }
+    if (index == SD_ABSENT)
+        return fail_without_pickle(r, err);
     uint64_t limit = checkpoint->options.max_pickle_size;
     if (r->records.zip.records[index].size > limit)
         return sd_fail_pickle_size(err, r->name, limit);
@@ -136,6 +147,8 @@ static sd_status keep_attachment(reader *r, size_t index, sd_error *err)
     bool outside = !sd_text_starts(name, r->records.folder);
     if (!outside)
         name = sd_text_from(name, r->records.folder.size);
+    else if (!r->checkpoint->wrapping)
+        r->checkpoint->wrapping = "zip"; /* an archive with more in it than the checkpoint */
     sd_attachment attachment = {
         {sd_arena_text(&r->checkpoint->graph.arena, name), name.size}, NULL, outside};
     sd_status status = sd_zip_bytes(&attachment.bytes, &r->records.zip, index, err);
@@ -194,8 +207,13 @@ static sd_status read_zip(sd_node **root, sd_checkpoint *checkpoint, sd_source *
         status = read_byte_order(&r, err);
     if (status == SD_OK)
         status = read_contents(root, &r, err);
-    if (status == SD_OK && source == checkpoint->source)
+    if (status == SD_OK && take(&r, "constants.pkl") != SD_ABSENT) {
+        status = sd_torchscript_weights(root, checkpoint, &r.records, err);
+        if (source == checkpoint->source)
+            checkpoint->format = SD_FORMAT_TORCHSCRIPT;
+    } else if (status == SD_OK && source == checkpoint->source) {
         status = keep_container(&r, err);
+    }
     sd_records_close(&r.records);
     return status;
 }

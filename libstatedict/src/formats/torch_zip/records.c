@@ -20,6 +20,30 @@ bool sd_record_has_content(const sd_zip_record *record)
            !sd_text_starts(record->name, sd_text_of("__MACOSX/"));
 }
 
+static bool is_main_pickle(const sd_zip_record *record)
+{
+    sd_text base = sd_text_from(record->name, folder_of(record->name).size);
+    return base.size == strlen("data.pkl") && strncasecmp(base.data, "data.pkl", base.size) == 0 &&
+           sd_record_has_content(record);
+}
+
+/* Several unpacked checkpoints may have been zipped together. */
+static sd_status refuse_second_folder(const sd_records *records, sd_error *err)
+{
+    const sd_zip *zip = &records->zip;
+    for (size_t i = 0; i < zip->count; i++) {
+        sd_text name = zip->records[i].name;
+        if (!is_main_pickle(&zip->records[i]) || sd_text_starts(name, records->folder))
+            continue;
+        sd_error_fill(err, SD_ERR_AMBIGUOUS, "%s: holds several checkpoints, in '%.*s' and '%.*s'",
+                      zip->source->name, (int)records->folder.size, records->folder.data,
+                      (int)folder_of(name).size, name.data);
+        sd_advise(err, "Unpack it, and zip each of those folders on its own.");
+        return SD_ERR_AMBIGUOUS;
+    }
+    return SD_OK;
+}
+
 /* PyTorch takes the first record's folder. Looking for the pickle instead also serves archives
  * that were unpacked and zipped again. */
 static sd_text find_folder(const sd_zip *zip)
@@ -28,11 +52,7 @@ static sd_text find_folder(const sd_zip *zip)
     for (size_t i = 0; i < zip->count; i++) {
         sd_text name = zip->records[i].name;
         sd_text folder = folder_of(name);
-        bool marks_root =
-            name.size - folder.size == strlen("data.pkl") &&
-            strncasecmp(name.data + folder.size, "data.pkl", name.size - folder.size) == 0;
-        if (marks_root && sd_record_has_content(&zip->records[i]) &&
-            (!best.data || folder.size < best.size))
+        if (is_main_pickle(&zip->records[i]) && (!best.data || folder.size < best.size))
             best = folder;
     }
     if (best.data || zip->count == 0)
@@ -71,6 +91,7 @@ sd_status sd_records_open(sd_records *records, sd_source *source, sd_error *err)
     records->taken = calloc(zip->count + 1, sizeof *records->taken);
     if (!records->taken || !sd_map_reserve(&records->by_name, zip->count))
         return sd_fail_memory(err);
+    status = refuse_second_folder(records, err);
     for (size_t i = 0; i < zip->count && status == SD_OK; i++) {
         if (sd_record_has_content(&zip->records[i]) &&
             sd_text_starts(zip->records[i].name, records->folder))

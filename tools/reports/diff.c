@@ -64,6 +64,7 @@ static const char *equal_text(const sd_diff_summary *summary)
     const char *text = formatted("%s: %s, %s",
                                  summary->tolerated ? "equal within the tolerance"
                                  : summary->excused ? "equal"
+                                 : summary->by_hash ? "equal, by SHA-256"
                                                     : "equal, bit for bit",
                                  counted(summary->tensors, "tensor"), size_text(summary->bytes));
     return summary->excused ? formatted("%s, apart from %s", text,
@@ -113,7 +114,7 @@ static void print_tensor_values(const sd_difference *d, const sd_tensor *tensor)
                i + 1 == sd_tensor_rank(tensor) ? "]" : "");
 }
 
-static void print_detail(const sd_difference *d)
+static void print_detail(const sd_difference *d, bool by_hash)
 {
     const sd_tensor *a = sd_value_tensor(d->a);
     const sd_tensor *b = sd_value_tensor(d->b);
@@ -124,6 +125,8 @@ static void print_detail(const sd_difference *d)
     else if (d->kind == SD_DIFFERENT_VALUE && a && b && d->count > 0 && sd_tensor_storage(a) &&
              sd_tensor_storage(b))
         print_tensor_values(d, a);
+    else if (d->kind == SD_DIFFERENT_VALUE && a && b && by_hash && !d->remark)
+        printf("%s; the hashes differ", value_text(d->a, VALUE_WIDTH));
     else
         printf("A: %s, B: %s", value_text(d->a, VALUE_WIDTH), value_text(d->b, VALUE_WIDTH));
     if (d->remark)
@@ -139,6 +142,8 @@ void print_diff(const sd_diff *diff, const char *name_a, const char *name_b, uin
     fputs(paint(stdout, count == 0 ? GREEN : benign ? YELLOW : RED), stdout);
     print_paragraph(stdout, diff_verdict_text(diff), 0, 0);
     printf("%s  A: %s\n  B: %s\n", paint(stdout, PLAIN), escaped(name_a), escaped(name_b));
+    if (summary->by_hash)
+        printf("  with a listing, only tensors are compared\n");
     if (summary->ignored > 0)
         printf("  left out by --ignore: %s\n", counted(summary->ignored, "key"));
     size_t shown = limit > 0 && limit < count ? limit : count;
@@ -146,7 +151,7 @@ void print_diff(const sd_diff *diff, const char *name_a, const char *name_b, uin
         const sd_difference *d = sd_diff_at(diff, i);
         printf("%s%s%s%s\n    ", i ? "" : "\n", paint(stdout, BOLD),
                d->path ? path_text(d->path) : "(top level)", paint(stdout, PLAIN));
-        print_detail(d);
+        print_detail(d, summary->by_hash);
         putchar('\n');
     }
     if (shown < count)

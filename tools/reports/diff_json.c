@@ -20,8 +20,14 @@ static json_t *position_as_json(const sd_tensor *tensor, uint64_t index)
     return list;
 }
 
-static void add_measures(json_t *item, const sd_difference *d)
+static void add_measures(json_t *item, const sd_difference *d, bool by_hash)
 {
+    static const char *const measures[] = {"count", "max_abs", "max_rel", "first_index"};
+    if (by_hash) {
+        for (size_t i = 0; i < COUNT_OF(measures); i++)
+            json_set(item, measures[i], json_null());
+        return;
+    }
     json_set(item, "count", json_count(d->count));
     json_set(item, "max_abs", json_number(d->max_abs));
     json_set(item, "max_rel", json_number(d->max_rel));
@@ -32,7 +38,7 @@ static void add_measures(json_t *item, const sd_difference *d)
         json_set(item, "nonfinite", json_count(d->nonfinite));
 }
 
-static json_t *difference_as_json(const sd_difference *d)
+static json_t *difference_as_json(const sd_difference *d, bool by_hash)
 {
     static const char *const kinds[] = {
         [SD_DIFFERENT_VALUE] = "value", [SD_DIFFERENT_SHAPE] = "shape",
@@ -48,7 +54,7 @@ static json_t *difference_as_json(const sd_difference *d)
         return item;
     }
     if (d->kind == SD_DIFFERENT_VALUE)
-        add_measures(item, d);
+        add_measures(item, d, by_hash);
     if (d->a)
         json_set(item, "a", side_as_json(d->a));
     if (d->b)
@@ -64,7 +70,8 @@ void diff_as_json(const sd_diff *diff)
     json_field("equal", json_boolean(sd_diff_count(diff) == 0));
     json_field("verdict", json_text(diff_verdict_text(diff)));
     json_field("tensors_compared", json_count(summary->tensors));
+    json_field("tensors_only", json_boolean(summary->by_hash));
     json_list("differences");
     for (size_t i = 0; i < sd_diff_count(diff); i++)
-        json_item(difference_as_json(sd_diff_at(diff, i)));
+        json_item(difference_as_json(sd_diff_at(diff, i), summary->by_hash));
 }

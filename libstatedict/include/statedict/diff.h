@@ -1,5 +1,8 @@
 /* Compares two checkpoints: tensors bit for bit, and other values too. Strides, storage sharing,
- * key order, devices, dict types, _metadata and requires_grad do not count. */
+ * key order, devices, dict types, _metadata and requires_grad do not count.
+ *
+ * If either is a listing, only tensors are compared, by their SHA-256. A tolerance, or a listing
+ * without hashes, then gives SD_ERR_UNSUPPORTED. */
 #ifndef STATEDICT_DIFF_H
 #define STATEDICT_DIFF_H
 
@@ -75,6 +78,7 @@ typedef struct sd_diff_summary {
     uint64_t excused;           /* BatchNorm statistics that differ, allowed by replicas */
     uint64_t ignored;           /* members that the patterns left out */
     uint64_t renamed;           /* keys that were paired across a wrapper */
+    bool by_hash;               /* a side is a listing, so tensors that differ have a count of 0 */
 } sd_diff_summary;
 
 /* Differences are a result, not a failure. The result is valid until a or b changes or is freed. */

@@ -10,6 +10,7 @@ static const sd_format_ops *const formats[] = {
     &sd_tar_format,
     &sd_pickle_format,
     &sd_torchscript_format,
+    &sd_listing_format,
 };
 
 const sd_format_ops *sd_find_format(sd_format format)

@@ -46,6 +46,7 @@ extern const sd_format_ops sd_torchscript_format;
 extern const sd_format_ops sd_safetensors_format;
 extern const sd_format_ops sd_sharded_zip_format;
 extern const sd_format_ops sd_sharded_safetensors_format;
+extern const sd_format_ops sd_listing_format;
 
 /* NULL for a format that does not exist. */
 const sd_format_ops *sd_find_format(sd_format format);

@@ -1,4 +1,5 @@
 #include "formats/format.h"
+#include "model/listed.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -54,6 +55,8 @@ sd_status sd_checkpoint_save(const sd_checkpoint *checkpoint, const char *path,
 {
     if (!path)
         return sd_fail(err, SD_ERR_ARGUMENT, "the path is NULL");
+    if (checkpoint->format == SD_FORMAT_LISTING)
+        return sd_fail_listing(err, checkpoint->name);
     sd_saving saving = {.checkpoint = checkpoint, .path = path, .output.fd = -1};
     sd_options_copy(&saving.options, sizeof saving.options, options);
     saving.work = sd_work_start(saving.options.work);

@@ -1,6 +1,7 @@
 #include "model/elements.h"
 
 #include "model/gather.h"
+#include "model/listed.h"
 
 #include <openssl/evp.h>
 
@@ -116,6 +117,8 @@ sd_status sd_elements_next(sd_elements *elements, void *buffer, size_t size, sd_
 sd_status sd_elements_hash(const sd_tensor *tensor, void *block, sd_work *work,
                            uint8_t digest[SD_SHA256_SIZE], sd_error *err)
 {
+    if (sd_tensor_is_listed(tensor))
+        return sd_listed_sha256(tensor, digest, err);
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
     bool hashed = hash && EVP_DigestInit_ex(hash, EVP_sha256(), NULL);
     sd_elements elements = sd_elements_open(tensor, 0, sd_tensor_size(tensor));

@@ -69,6 +69,14 @@ static likeness judge_dict(const sd_survey *survey, const sd_node *dict, bool au
     return named_by_model ? CERTAIN : sizable > 1 ? LIKELY : FAINT;
 }
 
+/* A listing has an optimizer's "param_groups" only as a description, or not at all. */
+static bool is_listed_optimizer(const sd_survey *survey, const sd_node *node)
+{
+    const sd_node *state = sd_value_find(node, "state");
+    return survey->checkpoint->format == SD_FORMAT_LISTING && sd_members(state) &&
+           (sd_value_find(node, "param_groups") || sd_is(sd_value_key(state, 0), SD_NODE_INT));
+}
+
 static void judge_place(const sd_survey *survey, size_t index, judgement *all)
 {
     const sd_place *place = &survey->places.items[index];
@@ -82,7 +90,8 @@ static void judge_place(const sd_survey *survey, size_t index, judgement *all)
                         sd_is_subclass_call(parent) ||
                         (sd_is_string(key) && sd_text_ends(key->text, "_extra_state"));
     }
-    own->excluded = own->excluded || sd_is_optimizer(place->node);
+    own->excluded =
+        own->excluded || sd_is_optimizer(place->node) || is_listed_optimizer(survey, place->node);
     if (own->excluded)
         return;
     if (place->node->role == SD_ROLE_MODULE)

@@ -36,8 +36,11 @@ bool sd_is_running_statistic(const sd_path *path)
 
 static void clear(sd_diff *diff)
 {
-    sd_survey_free(&diff->own_surveys[0]);
-    sd_survey_free(&diff->own_surveys[1]);
+    for (size_t side = 0; side < 2; side++) {
+        sd_survey_free(&diff->own_surveys[side]);
+        sd_checkpoint_free(diff->outlines[side].checkpoint);
+        sd_listing_free(diff->outlines[side].listing);
+    }
     sd_arena_free(&diff->arena);
     sd_map_free(&diff->prefixes);
     free(diff->differences.items);
@@ -56,6 +59,30 @@ sd_status sd_same_values(bool *same, const sd_survey *survey, const sd_node *a, 
     return status;
 }
 
+static sd_status start_side(sd_diff *diff, size_t side, const sd_checkpoint *checkpoint,
+                            const char *selection, sd_error *err)
+{
+    sd_survey *survey = &diff->own_surveys[side];
+    sd_outline *outline = &diff->outlines[side];
+    diff->surveys[side] = survey;
+    if (!diff->summary.by_hash)
+        return sd_survey_start(survey, checkpoint, selection, err);
+    sd_status status = sd_diff_outline(outline, checkpoint, selection, err);
+    if (status == SD_OK)
+        status = sd_survey_start(survey, outline->checkpoint, NULL, err);
+    survey->start.path = outline->path;
+    return status;
+}
+
+static sd_status refuse_tolerance(const sd_checkpoint *listing, sd_error *err)
+{
+    sd_error_fill(err, SD_ERR_UNSUPPORTED,
+                  "%s: is a listing, and hashes cannot tell whether values are close",
+                  listing->name);
+    sd_advise(err, "Compare without a tolerance, or compare the checkpoints themselves.");
+    return SD_ERR_UNSUPPORTED;
+}
+
 static sd_status compare(sd_diff *diff, const sd_checkpoint *a, const sd_checkpoint *b,
                          sd_error *err)
 {
@@ -64,11 +91,12 @@ static sd_status compare(sd_diff *diff, const sd_checkpoint *a, const sd_checkpo
     if (options->tolerate && !(options->rtol >= 0 && options->atol >= 0))
         return sd_fail(err, SD_ERR_ARGUMENT, "a tolerance is negative or not a number");
     diff->tolerance = (sd_tolerance){options->tolerate, options->rtol, options->atol};
-    diff->surveys[0] = &surveys[0];
-    diff->surveys[1] = &surveys[1];
-    sd_status status = sd_survey_start(&surveys[0], a, options->selection_a, err);
+    diff->summary.by_hash = a->format == SD_FORMAT_LISTING || b->format == SD_FORMAT_LISTING;
+    if (diff->summary.by_hash && options->tolerate)
+        return refuse_tolerance(a->format == SD_FORMAT_LISTING ? a : b, err);
+    sd_status status = start_side(diff, 0, a, options->selection_a, err);
     if (status == SD_OK)
-        status = sd_survey_start(&surveys[1], b, options->selection_b, err);
+        status = start_side(diff, 1, b, options->selection_b, err);
     if (status == SD_OK) {
         const sd_path *path = surveys[0].start.path ? surveys[0].start.path : surveys[1].start.path;
         status = sd_diff_walk(diff, surveys[0].start.node, surveys[1].start.node, path, err);

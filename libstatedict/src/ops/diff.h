@@ -7,17 +7,27 @@
 #include "ops/tally.h"
 
 #include <statedict/diff.h>
+#include <statedict/listing.h>
 
 typedef struct sd_tensor_pair {
     const sd_path *path;
     const sd_node *a;
     const sd_node *b;
     sd_tally tally;
+    bool hashes_differ;
 } sd_tensor_pair;
+
+/* A selection's tensors alone, in nested dicts with the keys that a listing would have. */
+typedef struct sd_outline {
+    sd_checkpoint *checkpoint; /* its tensors are the original's */
+    sd_listing *listing;       /* of the original */
+    const sd_path *path;       /* of the selection */
+} sd_outline;
 
 struct sd_diff {
     sd_diff_options options;
     sd_tolerance tolerance;
+    sd_outline outlines[2]; /* compared instead of the checkpoints if either is a listing */
     sd_survey own_surveys[2];
     const sd_survey *surveys[2];
     sd_arena arena;
@@ -31,6 +41,13 @@ struct sd_diff {
 sd_status sd_diff_walk(sd_diff *diff, const sd_node *a, const sd_node *b, const sd_path *path,
                        sd_error *err);
 sd_status sd_diff_tensors(sd_diff *diff, sd_error *err);
+
+/* Both of the outline's handles are the caller's to free, whatever the result. */
+sd_status sd_diff_outline(sd_outline *outline, const sd_checkpoint *checkpoint,
+                          const char *selection, sd_error *err);
+
+/* Sets hashes_differ in each pair. */
+sd_status sd_diff_hashes(sd_diff *diff, sd_error *err);
 
 /* Sorts the differences and sets the verdict. False if memory ran out. */
 bool sd_diff_judge(sd_diff *diff);

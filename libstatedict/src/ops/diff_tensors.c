@@ -75,9 +75,10 @@ static sd_status report(sd_diff *diff, const sd_tensor_pair *pair, sd_error *err
     const sd_tensor *b = sd_comparable_tensor(pair->b);
     bool same_scales;
     sd_status status = same_quantization(&same_scales, a, b, err);
-    bool same_size = sd_tensor_size(a) == sd_tensor_size(b);
+    bool same_size = diff->summary.by_hash || sd_tensor_size(a) == sd_tensor_size(b);
+    bool same_data = pair->tally.count == 0 && !pair->hashes_differ;
     diff->summary.tolerated += pair->tally.tolerated;
-    if (status != SD_OK || (pair->tally.count == 0 && same_scales && same_size))
+    if (status != SD_OK || (same_data && same_scales && same_size))
         return status;
     if (diff->options.replicas && sd_is_running_statistic(pair->path)) {
         diff->summary.excused++;
@@ -88,7 +89,7 @@ static sd_status report(sd_diff *diff, const sd_tensor_pair *pair, sd_error *err
         return sd_fail_memory(err);
     diff->summary.different_tensors++;
     sd_difference_set_tally(difference, &pair->tally);
-    if (a->quantizer)
+    if (a->quantizer && !(same_scales && diff->summary.by_hash))
         difference->remark = !same_scales ? "the scales or zero points differ"
                              : same_size  ? "measured in stored integers"
                                           : "the packed storages differ in size";
@@ -123,7 +124,7 @@ static sd_status offer_pairs(comparer *c, sd_error *err)
     return status;
 }
 
-sd_status sd_diff_tensors(sd_diff *diff, sd_error *err)
+static sd_status compare_bytes(sd_diff *diff, sd_error *err)
 {
     comparer c = {.diff = diff, .work = sd_work_start(diff->options.work)};
     sd_status status = offer_pairs(&c, err);
@@ -140,9 +141,15 @@ sd_status sd_diff_tensors(sd_diff *diff, sd_error *err)
     diff->summary.bytes = c.work.total;
     if (status == SD_OK)
         status = sd_work_run(&c.work, c.pieces.tasks, compare_piece, &c, SD_BLOCK_SIZE, err);
-    for (size_t i = 0; i < diff->pairs.count && status == SD_OK; i++)
-        status = report(diff, &diff->pairs.items[i], err);
     free(c.pieces.items.items);
     free(c.done);
+    return status;
+}
+
+sd_status sd_diff_tensors(sd_diff *diff, sd_error *err)
+{
+    sd_status status = diff->summary.by_hash ? sd_diff_hashes(diff, err) : compare_bytes(diff, err);
+    for (size_t i = 0; i < diff->pairs.count && status == SD_OK; i++)
+        status = report(diff, &diff->pairs.items[i], err);
     return status;
 }

@@ -87,7 +87,7 @@ static sd_status compare_tensors(walker *w, pair values, sd_error *err)
     diff->parameter_paired |=
         sd_path_ends_in(values.path, "weight") || sd_path_ends_in(values.path, "bias");
     if (same_shape && a->dtype == b->dtype && sd_tensor_has_data(a) == sd_tensor_has_data(b)) {
-        sd_tensor_pair tensors = {values.path, values.a, values.b, SD_EMPTY_TALLY};
+        sd_tensor_pair tensors = {values.path, values.a, values.b, SD_EMPTY_TALLY, false};
         return !sd_tensor_has_data(a) || SD_PUSH(&diff->pairs, tensors) ? SD_OK
                                                                         : sd_fail_memory(err);
     }

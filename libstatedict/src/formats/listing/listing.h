@@ -1,0 +1,27 @@
+/* A listing is the JSON that `sd-load --json` prints:
+ *
+ *     {"tensors": [{"path": ["model", "fc.bias"], "dtype": "float32", "shape": [3],
+ *                   "device": "cuda:0", "sha256": "06e4..."}, ...],
+ *      "values": [{"path": ["epoch"], "value": 7}, ...]}
+ *
+ * It reads as nested dicts, since a path does not tell a list from a dict with integer keys. Only
+ * "tensors" must be there, and unknown fields are passed over. */
+#ifndef SD_FORMATS_LISTING_H
+#define SD_FORMATS_LISTING_H
+
+#include "formats/format.h"
+
+#include <jansson.h>
+
+bool sd_listing_probe(sd_text head, uint64_t size);
+
+/* Decodes and parses the source, and makes sure that it has a list of tensors. */
+sd_status sd_listing_parse(json_t **document, const sd_checkpoint *checkpoint,
+                           const sd_source *source, sd_error *err);
+
+/* Makes the tensor that an item describes. If the item is malformed, *fault says how; if both are
+ * NULL, memory ran out. */
+sd_node *sd_listing_tensor(sd_checkpoint *checkpoint, sd_source *source, const json_t *item,
+                           const char **fault);
+
+#endif

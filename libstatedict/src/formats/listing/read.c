@@ -1,0 +1,186 @@
+/* Nests a listing's tensors and other values by their paths. */
+#include "formats/listing/listing.h"
+#include "model/synthesize.h"
+
+typedef struct reader {
+    sd_checkpoint *checkpoint;
+    sd_graph *graph;
+    sd_node *root;
+    sd_map members; /* by a dict's id and a key: where in its items the value is */
+    sd_arena keys;
+    const char *fault; /* after a failure, NULL means that memory ran out */
+} reader;
+
+static sd_node *make_scalar(sd_graph *graph, const json_t *value)
+{
+    if (json_is_string(value))
+        return sd_make_text(graph, SD_NODE_STRING,
+                            (sd_text){json_string_value(value), json_string_length(value)});
+    if (json_is_integer(value))
+        return sd_make_int(graph, json_integer_value(value));
+    if (json_is_real(value))
+        return sd_make_float(graph, json_real_value(value));
+    return json_is_boolean(value) ? sd_make_bool(graph, json_is_true(value)) : sd_make_none(graph);
+}
+
+static bool is_path(const json_t *path)
+{
+    for (size_t i = 0; i < json_array_size(path); i++) {
+        if (json_is_array(json_array_get(path, i)) || json_is_object(json_array_get(path, i)))
+            return false;
+    }
+    return json_is_array(path);
+}
+
+/* Points at a member's place among the dict's items, which is SD_ABSENT if it has none yet. */
+static size_t *find_member(reader *r, const sd_node *dict, const json_t *step)
+{
+    double real = json_real_value(step);
+    int64_t head[4] = {dict->id, json_typeof(step), json_integer_value(step)};
+    memcpy(&head[3], &real, sizeof real);
+    sd_text text = {json_is_string(step) ? json_string_value(step) : "", json_string_length(step)};
+    sd_text key = {sd_arena_join(&r->keys, (sd_text){(const char *)head, sizeof head}, text),
+                   sizeof head + text.size};
+    return key.data ? sd_map_put(&r->members, key, SD_ABSENT) : NULL;
+}
+
+/* Keys that JSON cannot hold are described, and descriptions may be alike: a pickled optimizer has
+ * a key such as "float32 [64]" for each parameter. Gives the last such step, or SD_ABSENT. */
+static size_t last_described_step(const json_t *path)
+{
+    for (size_t i = json_array_size(path); i-- > 0;) {
+        const char *text = json_string_value(json_array_get(path, i));
+        size_t size = text ? strlen(text) : 0;
+        if (size > 0 && strchr("]).", text[size - 1]))
+            return i;
+    }
+    return SD_ABSENT;
+}
+
+typedef enum placing { PLACED, TAKEN, NO_MEMORY } placing;
+
+/* The step at the index repeat makes a new member even if there is one with its key. */
+static placing place(reader *r, const json_t *path, sd_node *value, size_t repeat)
+{
+    size_t length = json_array_size(path);
+    if (r->root && (length == 0 || r->root->kind != SD_NODE_DICT))
+        return TAKEN;
+    if (!r->root)
+        r->root = length == 0 ? value : sd_make(r->graph, SD_NODE_DICT);
+    sd_node *at = r->root;
+    for (size_t i = 0; i < length && at; i++) {
+        const json_t *step = json_array_get(path, i);
+        size_t *slot = find_member(r, at, step);
+        if (!slot)
+            return NO_MEMORY;
+        if (*slot != SD_ABSENT && i != repeat) {
+            at = at->items[*slot];
+            if (i + 1 == length || at->kind != SD_NODE_DICT)
+                return TAKEN;
+            continue;
+        }
+        /* Equal strings would be merged. A global is not, and is described by its name. */
+        sd_node *key = i == repeat ? sd_make_global(r->graph, "builtins", json_string_value(step))
+                                   : make_scalar(r->graph, step);
+        sd_node *member = i + 1 == length ? value : sd_make(r->graph, SD_NODE_DICT);
+        *slot = at->count + 1;
+        at = sd_append_entry(r->graph, at, key, member) ? member : NULL;
+    }
+    return at ? PLACED : NO_MEMORY;
+}
+
+static bool add_tensor(reader *r, sd_source *source, const json_t *item)
+{
+    const json_t *path = json_object_get(item, "path");
+    if (!is_path(path)) {
+        r->fault = json_is_string(item) || json_is_string(path)
+                       ? "it was flattened into text, as by ConvertTo-Json without -Depth"
+                       : "its \"path\" is not a list of keys and indexes";
+        return false;
+    }
+    sd_node *tensor = sd_listing_tensor(r->checkpoint, source, item, &r->fault);
+    placing result = tensor ? place(r, path, tensor, SD_ABSENT) : NO_MEMORY;
+    if (result == TAKEN)
+        result = place(r, path, tensor, last_described_step(path));
+    if (result == TAKEN)
+        r->fault = "an earlier tensor has taken its path";
+    return result == PLACED;
+}
+
+/* Other values are never compared. They are kept since they tell a state dict from its envelope. */
+static bool add_values(reader *r, const json_t *values)
+{
+    for (size_t i = 0; i < json_array_size(values); i++) {
+        const json_t *path = json_object_get(json_array_get(values, i), "path");
+        sd_node *value = make_scalar(r->graph, json_object_get(json_array_get(values, i), "value"));
+        if (!value || (is_path(path) && place(r, path, value, SD_ABSENT) == NO_MEMORY))
+            return false;
+    }
+    if (!r->root)
+        r->root = sd_make(r->graph, SD_NODE_DICT);
+    return r->root != NULL;
+}
+
+/* A dict that the listing calls a state dict gets what marks a real one: a _metadata attribute. */
+static bool mark_state_dict(reader *r, const json_t *path)
+{
+    sd_node **use = &r->root;
+    for (size_t i = 0; i < json_array_size(path); i++) {
+        sd_node *dict = sd_entries(*use);
+        const size_t *slot = dict ? find_member(r, dict, json_array_get(path, i)) : NULL;
+        if (!slot || *slot == SD_ABSENT)
+            return slot || !dict;
+        use = &dict->items[*slot];
+    }
+    if (!is_path(path) || (*use)->kind != SD_NODE_DICT)
+        return true;
+    sd_node *marked = sd_make_ordered_dict(r->checkpoint);
+    if (!marked || !sd_ensure(r->graph, &marked->object->state, SD_NODE_DICT))
+        return false;
+    marked->object->entries = *use;
+    *use = marked;
+    return sd_append_entry(r->graph, marked->object->state, sd_make_string(r->graph, "_metadata"),
+                           sd_make(r->graph, SD_NODE_DICT));
+}
+
+static sd_status add_all(reader *r, sd_source *source, const json_t *document, sd_error *err)
+{
+    const json_t *tensors = json_object_get(document, "tensors");
+    for (size_t i = 0; i < json_array_size(tensors); i++) {
+        if (add_tensor(r, source, json_array_get(tensors, i)))
+            continue;
+        if (!r->fault)
+            return sd_fail_memory(err);
+        sd_error_fill(err, SD_ERR_FORMAT, "%s: tensor %zu of the listing cannot be read: %s",
+                      source->name, i + 1, r->fault);
+        sd_advise(err, "Use the output of sd-load --json --hash as it was printed.");
+        return SD_ERR_FORMAT;
+    }
+    const json_t *state_dicts = json_object_get(document, "state_dicts");
+    bool ok = add_values(r, json_object_get(document, "values"));
+    for (size_t i = 0; i < json_array_size(state_dicts) && ok; i++)
+        ok = mark_state_dict(r, json_array_get(state_dicts, i));
+    return ok ? SD_OK : sd_fail_memory(err);
+}
+
+static sd_status read_listing(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,
+                              sd_error *err)
+{
+    reader r = {.checkpoint = checkpoint, .graph = &checkpoint->graph};
+    json_t *document;
+    sd_status status = sd_listing_parse(&document, checkpoint, source, err);
+    if (status == SD_OK)
+        status = add_all(&r, source, document, err);
+    *root = r.root;
+    json_decref(document);
+    sd_map_free(&r.members);
+    sd_arena_free(&r.keys);
+    return status;
+}
+
+const sd_format_ops sd_listing_format = {
+    .format = SD_FORMAT_LISTING,
+    .name = "listing",
+    .probe = sd_listing_probe,
+    .read = read_listing,
+};

@@ -1,0 +1,23 @@
+/* Tensors that are known only from a listing. Their storage has a size and a device, and perhaps
+ * the hash of its values, but every attempt to read it fails with an error that says why. */
+#ifndef SD_MODEL_LISTED_H
+#define SD_MODEL_LISTED_H
+
+#include "model/checkpoint.h"
+
+/* sha256 may be NULL. NULL if memory ran out. */
+sd_bytes *sd_listed_bytes(sd_source *source, uint64_t size, const uint8_t *sha256);
+
+bool sd_tensor_is_listed(const sd_tensor *tensor);
+
+/* What sd_tensor_sha256() gives for a listed tensor. It fails if the listing has no hashes. */
+sd_status sd_listed_sha256(const sd_tensor *tensor, uint8_t digest[SD_SHA256_SIZE], sd_error *err);
+
+/* "name: is a listing, which has no tensor data", with advice. */
+sd_status sd_fail_listing(sd_error *err, const char *name);
+
+/* A key as a listing's JSON has it: itself if JSON can hold it, or else a string that describes it.
+ * The result depends on the graph alone. NULL if memory ran out. */
+sd_node *sd_listed_key(sd_graph *graph, const sd_node *key);
+
+#endif

@@ -2,7 +2,9 @@
 
 import json
 import os
+import pathlib
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +22,9 @@ SANITIZED = "STATEDICT_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").rea
 # A sanitizer's finding must not pass for the exit status 1 that means "no".
 os.environ.setdefault("ASAN_OPTIONS", "exitcode=99:allocator_may_return_null=1")
 os.environ.setdefault("UBSAN_OPTIONS", "exitcode=99:print_stacktrace=1")
+
+# Python 3.13 wrote the fixtures, and only it has this name.
+sys.modules.setdefault("pathlib._local", pathlib)
 
 unsanitized = pytest.mark.skipif(SANITIZED, reason="sanitizers change memory use and limits")
 
@@ -47,6 +52,14 @@ def run(tool, *args, status=0, **options):
     result = Result(done.returncode, done.stdout.decode(), done.stderr.decode())
     assert status is None or result.status == status, result
     return result
+
+
+def peak_memory(tool, *args, status=0):
+    """A run's largest resident size in bytes. A small parent starts it, as ours would count too."""
+    measured = ["/usr/bin/time", "--quiet", "--format=%M", *command(tool, *args)]
+    done = subprocess.run(measured, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == status, done.stderr
+    return 1024 * int(done.stderr.split()[-1])
 
 
 def listing(path, *args):

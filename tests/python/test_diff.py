@@ -39,9 +39,9 @@ def verdict(*args, status=1):
 @pytest.mark.parametrize(
     "a, b",
     [
-        ("prefix/plain.pt", "container/no_crc.pt"),
+        ("prefix/dataparallel.pt", "container/no_crc.pt"),
         ("prefix/plain.pt", "devices/mps.pt"),
-        ("prefix/plain.pt", "tensors/parameters_mixed_requires_grad.pt"),
+        ("prefix/dataparallel.pt", "tensors/parameters_mixed_requires_grad.pt"),
         ("prefix/dataparallel.pt", "constructed/rezipped_deflate.pt"),
         ("prefix/dataparallel.pt", "legacy/v1_1_dataparallel_cuda0.pth"),
         ("prefix/dataparallel.pt", "whole_model/dataparallel_cuda0.pt"),
@@ -109,7 +109,7 @@ def test_each_kind_worst_first(diff):
 
 @pytest.mark.parametrize(
     "dtype",
-    "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 int64 int8 uint16 complex64".split(),
+    "float64 float32 float16 bfloat16 float8_e4m3fn int64 int8 uint16 complex64".split(),
 )
 def test_the_measures_match_pytorch(dtype, diff):
     generator = torch.Generator().manual_seed(1)

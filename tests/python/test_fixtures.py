@@ -53,5 +53,7 @@ def test_rewrite_changes_only_the_devices(name, format, tmp_path):
         run("sd-diff", source, output)
     if format == "zip":
         assert zipfile.ZipFile(output).testzip() is None
+        if "scalars_and_empty" in name:  # under mmap PyTorch gives two empty tensors one dtype
+            original = snapshot(load_trusted(source, mmap=True))
         mapped = load_trusted(output, map_location=None, mmap=True)
         assert snapshot(mapped, layout) == original

@@ -32,7 +32,7 @@ def numbered(*names):
         "prefix/dataparallel.pt",
         "prefix/dataparallel_cuda0.pt",
         "prefix/ddp_cuda1.pt",
-        "zip_v1_10/dataparallel_cuda0.pt",
+        "zip_v1_10/dataparallel_cuda0.pth",
         "legacy/v1_1_dataparallel_cuda0.pth",
         "legacy/v2_14_dataparallel_cuda0.pth",
     ],

@@ -173,12 +173,14 @@ START_TEST(keeps_ties_and_quantization)
     sd_dict *dict;
     sd_diff *diff;
     sd_check_totals totals[2];
+    sd_diff_options options = SD_OPTIONS(sd_diff_options);
+    options.selection_a = sd_value_find(sd_checkpoint_root(original), "model") ? "model" : NULL;
     OK(sd_dict_from_checkpoint(&dict, original, NULL, &err));
     OK(sd_dict_save(dict, scratch_path("x.pt"), NULL, &err));
     OK(sd_checkpoint_open(&saved, scratch_path("x.pt"), NULL, &err));
-    OK(sd_diff_new(&diff, original, saved, NULL, &err));
+    OK(sd_diff_new(&diff, original, saved, &options, &err));
     ck_assert_uint_eq(sd_diff_count(diff), 0);
-    OK(sd_checkpoint_check(original, NULL, NULL, &totals[0], &err));
+    OK(sd_checkpoint_check(original, options.selection_a, NULL, &totals[0], &err));
     OK(sd_checkpoint_check(saved, NULL, NULL, &totals[1], &err));
     ck_assert_uint_eq(totals[0].storages, totals[1].storages);
     sd_diff_free(diff);

@@ -100,7 +100,7 @@ const char *diff_verdict_text(const sd_diff *diff)
 
 static void print_tensor_values(const sd_difference *d, const sd_tensor *tensor)
 {
-    int64_t position[SD_MAX_RANK];
+    int64_t position[SD_MAX_RANK] = {0};
     position_of(position, tensor, d->first_index);
     printf("%s of %s", count_text(d->count), counted(sd_tensor_count(tensor), "value"));
     if (d->nonfinite > 0)

@@ -107,7 +107,7 @@ sd_status sd_work_run(sd_work *work, size_t count, sd_task_fn *task, void *conte
     scratch_size = (scratch_size | 63) + 1;
     size_t affordable =
         sd_max(1, SCRATCH_BUDGET / sd_max(scratch_size + work->task_memory, 64 << 10));
-    size_t threads = sd_min(sd_min(work->options.threads, count), affordable);
+    size_t threads = sd_max(1, sd_min(sd_min(work->options.threads, count), affordable));
     team crew = {.work = work, .task = task, .context = context, .count = count, .err = err};
     worker *workers = calloc(threads, sizeof *workers);
     char *scratch = aligned_alloc(64, threads * scratch_size);

@@ -80,8 +80,9 @@ static bool index_names(sd_map *index, const sd_node *names)
 {
     if (sd_is(names, SD_NODE_OBJECT))
         names = sd_argument(names, 0);
-    for (size_t i = 0; sd_has_items(names) && i < names->count; i++) {
-        if (sd_is_string(names->items[i]) && !sd_map_put(index, names->items[i]->text, i))
+    for (size_t i = 0; names && sd_has_items(names) && i < names->count; i++) {
+        const sd_node *name = names->items[i];
+        if (sd_is_string(name) && !sd_map_put(index, name->text, i))
             return false;
     }
     return true;

@@ -35,7 +35,7 @@ static sd_status add_pair(sd_device_map *map, char *text, bool alone, const char
                            .to = trimmed(to ? to : text)};
     if (to ? pair.from.size == 0 : !alone)
         return fail_spec(spec, "has a part that is not FROM=TO", err);
-    for (size_t i = 0; i < map->count; i++) {
+    for (size_t i = 0; to && i < map->count; i++) {
         if (sd_text_equal(map->pairs[i].from, pair.from))
             return fail_spec(spec, "maps one device twice", err);
     }

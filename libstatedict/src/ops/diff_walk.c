@@ -130,7 +130,8 @@ static sd_kind comparable_kind(const sd_node *value)
 /* Protocols spell an array through different functions, so an array's callee does not count. */
 static bool same_class(const sd_node *a, const sd_node *b)
 {
-    if (comparable_kind(a) != comparable_kind(b) || sd_view(a)->kind != sd_view(b)->kind ||
+    if (comparable_kind(a) != comparable_kind(b) ||
+        (comparable_kind(a) != SD_KIND_SET && sd_view(a)->kind != sd_view(b)->kind) ||
         (a->role == SD_ROLE_ARRAY) != (b->role == SD_ROLE_ARRAY))
         return false;
     if (comparable_kind(a) != SD_KIND_OBJECT || a->role == SD_ROLE_ARRAY)

@@ -75,12 +75,10 @@ sd_status sd_edit_draft(sd_node **draft, sd_edit *edit, sd_node *node, const sd_
     return SD_OK;
 }
 
-/* Where the pickle holds the selected value. NULL if only a view does. */
+/* Where the pickle holds a selected member. NULL if only a view does. */
 static sd_node **find_start(sd_edit *edit)
 {
     const sd_selected *start = &edit->survey.start;
-    if (!start->parent)
-        return &edit->checkpoint->root;
     sd_node *members = sd_members(start->parent);
     const sd_object *object = members != start->parent ? start->parent->object : NULL;
     if (object && members != object->entries && members != object->items &&
@@ -103,7 +101,9 @@ static void apply_draft(const sd_draft *draft)
 
 static sd_status apply(sd_edit *edit, sd_error *err)
 {
-    if (edit->new_start) {
+    if (edit->new_start && !edit->survey.start.parent) {
+        edit->checkpoint->root = edit->new_start;
+    } else if (edit->new_start) {
         sd_node **slot = find_start(edit);
         if (!slot)
             return fail_shared(edit, edit->survey.start.path, err);

@@ -94,7 +94,7 @@ static sd_status add_entry(rekeying *r, sd_node *entries, size_t index, sd_error
             return merge(r, *first, index, err);
         key = first ? make_key(graph, old_key, name) : NULL;
     }
-    if (!sd_append_entry(graph, entries, key, r->old->items[2 * index + 1]))
+    if (!key || !sd_append_entry(graph, entries, key, r->old->items[2 * index + 1]))
         return sd_fail_memory(err);
     return key == old_key
                ? SD_OK

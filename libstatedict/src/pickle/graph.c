@@ -20,14 +20,12 @@ sd_node *sd_make(sd_graph *graph, sd_node_kind kind)
 
 static sd_node *make_integer(sd_graph *graph, sd_node_kind kind, int64_t value, sd_node **cache)
 {
-    if (cache && *cache)
+    if (*cache)
         return *cache;
-    sd_node *node = sd_make(graph, kind);
-    if (node)
-        node->integer = value;
-    if (cache)
-        *cache = node;
-    return node;
+    *cache = sd_make(graph, kind);
+    if (*cache)
+        (*cache)->integer = value;
+    return *cache;
 }
 
 sd_node *sd_make_none(sd_graph *graph)
@@ -42,8 +40,9 @@ sd_node *sd_make_bool(sd_graph *graph, bool value)
 
 sd_node *sd_make_int(sd_graph *graph, int64_t value)
 {
+    sd_node *unshared = NULL;
     bool small = (uint64_t)value < SD_COUNT_OF(graph->small_ints);
-    return make_integer(graph, SD_NODE_INT, value, small ? &graph->small_ints[value] : NULL);
+    return make_integer(graph, SD_NODE_INT, value, small ? &graph->small_ints[value] : &unshared);
 }
 
 sd_node *sd_make_float(sd_graph *graph, double value)

@@ -50,7 +50,7 @@ static void plan(writer *w, step next)
 static bool cover_all_nodes(writer *w)
 {
     size_t count = w->scratch.node_count;
-    if (!SD_RESERVE(&w->notes, count))
+    if (count == 0 || !SD_RESERVE(&w->notes, count))
         return false;
     memset(w->notes.items + w->notes.count, 0, (count - w->notes.count) * sizeof(node_notes));
     w->notes.count = count;

@@ -22,3 +22,10 @@ add_subdirectory(gpu)
 # The Python tests preload this to interrupt a tool at each of its writes.
 add_library(statedict_faults MODULE shim/faults.c)
 set_target_properties(statedict_faults PROPERTIES C_VISIBILITY_PRESET default)
+
+# The programs that the benchmark runs.
+foreach(program timed read_all)
+  add_executable(${program} bench/${program}.c)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
+target_link_libraries(read_all PRIVATE statedict Threads::Threads)

@@ -1,0 +1,160 @@
+"""Runs commands on the inputs, each from the same state of the page cache."""
+
+import contextlib
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import inputs
+from rows import Command
+
+HERE = Path(__file__).resolve().parent
+BUILD = Path(os.environ.get("STATEDICT_BUILD_DIR", HERE.parents[1] / "build"))
+
+
+class Skipped(Exception):
+    """This machine cannot take a measurement; the text says why."""
+
+
+@dataclass(frozen=True)
+class Figures:
+    seconds: float
+    without_import: float | None  # for Python
+    peak_memory: float
+    new_space: float
+
+
+def summary(runs: Sequence[Figures]) -> Figures:
+    """The median times, and the worst memory and space."""
+    own = [run.without_import for run in runs if run.without_import is not None]
+    return Figures(
+        statistics.median(run.seconds for run in runs),
+        statistics.median(own) if own else None,
+        max(run.peak_memory for run in runs),
+        max(run.new_space for run in runs),
+    )
+
+
+def memory_figure(field: str) -> int:
+    lines = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
+    return 1024 * int(lines[field].split()[0])
+
+
+def require_disk(folder: Path, size: float) -> None:
+    if shutil.disk_usage(folder).free < 1.05 * size:
+        raise Skipped(f"it needs {size / 1e9:.0f} GB of free disk")
+
+
+def program(name: str) -> list[str]:
+    if name == "peer":
+        return [sys.executable, str(HERE / "peers.py")]
+    built = shutil.which(name, path=f"{BUILD / 'bin'}:{BUILD / 'tests'}")
+    if not built and name.startswith("sd-"):
+        raise Skipped(f"{name} is not built")
+    return [built or name]
+
+
+def flush(path: Path) -> None:
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+
+
+def set_cache(path: Path, warm: bool) -> None:
+    with open(path, "rb", buffering=0) as file:
+        if not warm:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            return
+        block = bytearray(1 << 20)
+        while file.readinto(block):
+            pass
+
+
+@dataclass
+class Workspace:
+    """A folder with the files of one input."""
+
+    folder: Path
+    spec: inputs.Input
+
+    def path(self, role: str) -> Path:
+        return self.folder / inputs.FILES[role]
+
+    def provide(self, roles: frozenset[str], room_for_output: bool) -> None:
+        """Makes these files, and deletes the others."""
+        for role in inputs.FILES.keys() - roles:
+            self.path(role).unlink(missing_ok=True)
+        missing = [role for role in roles if not self.path(role).exists()]
+        require_disk(self.folder, (len(missing) + room_for_output) * self.spec.size)
+        for role in missing:
+            inputs.write(self.spec, role, self.path(role))
+            flush(self.path(role))
+
+    @contextlib.contextmanager
+    def patch_undone(self) -> Iterator[None]:
+        """A patch only appends, so cutting the file restores it."""
+        path = self.path("model")
+        before = path.stat()
+        yield
+        after = path.stat()
+        if after.st_ino != before.st_ino:
+            raise RuntimeError(f"{path} was replaced, not patched")
+        if after.st_size != before.st_size:
+            os.truncate(path, before.st_size)
+            flush(path)
+
+    def run(self, command: Command, warm: bool) -> Figures:
+        out, timing, printed = (self.folder / name for name in ("out", "timing", "printed"))
+        places = {role: self.path(role) for role in command.files}
+        words = [word.format(out=out, **places) for word in command.words]
+        line = [*program("timed"), str(timing), *program(words[0]), *words[1:]]
+        for path in places.values():
+            set_cache(path, warm)
+        out.mkdir()
+        used = shutil.disk_usage(out).used
+        with self.patch_undone(), open(printed if command.is_python else os.devnull, "w") as file:
+            done = subprocess.run(line, stdout=file, stderr=subprocess.PIPE, text=True)
+        new_space = shutil.disk_usage(out).used - used
+        shutil.rmtree(out)
+        # The file system frees the output's blocks now, and not on the next command's time.
+        subprocess.run(["sync", "--file-system", self.folder], check=True)
+        if done.returncode != command.status:
+            raise RuntimeError(f"{command.line} ended with {done.returncode}: {done.stderr}")
+        seconds, peak_memory = map(float, timing.read_text().split())
+        own = float(printed.read_text().split()[-1]) if command.is_python else None
+        return Figures(seconds, own, peak_memory, new_space)
+
+    def measure(self, commands: list[Command], warm: bool, repeats: int) -> dict[Command, Figures]:
+        """The commands take turns, so that a slow moment of the machine hits them alike."""
+        needed = max(len(command.files) + command.writes for command in commands) * self.spec.size
+        if warm and needed > memory_figure("MemAvailable"):
+            raise Skipped(f"a warm cache needs {needed / 1e9:.0f} GB of memory")
+        rounds = [[self.run(command, warm) for command in commands] for _ in range(repeats)]
+        return {c: summary([runs[i] for runs in rounds]) for i, c in enumerate(commands)}
+
+
+@contextlib.contextmanager
+def xfs_image(folder: Path, size: int) -> Iterator[Path]:
+    """Mounts a new XFS file system on a loop device."""
+    if os.geteuid() != 0 or not shutil.which("mkfs.xfs"):
+        raise Skipped("mounting an XFS image needs root and xfsprogs")
+    require_disk(folder, size)
+    image, mount = folder / "xfs.img", folder / "xfs"
+    mount.mkdir(exist_ok=True)
+    image.touch()
+    try:
+        os.truncate(image, size)
+        subprocess.run(["mkfs.xfs", "-q", "-m", "reflink=1", image], check=True)
+        done = subprocess.run(["mount", "-o", "loop", image, mount], capture_output=True, text=True)
+        if done.returncode != 0:
+            raise Skipped(f"the XFS image cannot be mounted: {' '.join(done.stderr.split())}")
+        try:
+            yield mount
+        finally:
+            subprocess.run(["umount", mount], check=True)
+    finally:
+        image.unlink()

@@ -1,0 +1,49 @@
+"""peers.py JOB FILE...: does a job as a PyTorch user would, then prints the seconds that it took.
+
+Those seconds leave out the imports and the interpreter's start and exit.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+
+import safetensors.torch
+import torch
+
+Tensors = dict[str, torch.Tensor]
+
+
+def load(path: str) -> Tensors:
+    tensors: Tensors = torch.load(path, mmap=True, weights_only=True)
+    return tensors
+
+
+def strip(path: str, out: str) -> None:
+    torch.save({key.removeprefix("module."): t for key, t in load(path).items()}, out)
+
+
+def compare(same: Callable[[torch.Tensor, torch.Tensor], bool], a: str, b: str) -> None:
+    others = load(b)
+    print([key for key, tensor in load(a).items() if not same(tensor, others[key])])
+
+
+def add_up(tensors: Tensors) -> None:
+    print(f"{sum(tensor.sum().item() for tensor in tensors.values()):.6g}")
+
+
+JOBS: dict[str, Callable[..., object]] = {
+    "import": lambda: None,
+    "load": load,
+    "strip": strip,
+    "equal": lambda a, b: compare(torch.equal, a, b),
+    "allclose": lambda a, b: compare(torch.allclose, a, b),
+    "to-safetensors": lambda path, out: safetensors.torch.save_file(load(path), out),
+    "cast": lambda path, out: torch.save({k: t.bfloat16() for k, t in load(path).items()}, out),
+    "sum": lambda path: add_up(load(path)),
+    "sum-safetensors": lambda path: add_up(safetensors.torch.load_file(path)),
+}
+
+if __name__ == "__main__":
+    start = time.perf_counter()
+    JOBS[sys.argv[1]](*sys.argv[2:])
+    print(time.perf_counter() - start)

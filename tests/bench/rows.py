@@ -1,0 +1,154 @@
+"""What is measured, against which peers, and the goals. To add a row, add it to ROWS."""
+
+import shlex
+from dataclasses import dataclass
+
+from inputs import FILES
+
+
+@dataclass(frozen=True)
+class Command:
+    """In line, {out} is an empty folder and the other placeholders are those of inputs.FILES.
+
+    Its first word is one of our programs, a program on the PATH, or "peer" for peers.py.
+    """
+
+    label: str
+    line: str
+    status: int = 0
+
+    @property
+    def words(self) -> list[str]:
+        return shlex.split(self.line)
+
+    @property
+    def files(self) -> frozenset[str]:
+        return frozenset(role for role in FILES if f"{{{role}}}" in self.words)
+
+    @property
+    def is_python(self) -> bool:
+        return self.words[0] == "peer"
+
+    @property
+    def writes(self) -> bool:
+        return "{out}" in self.line
+
+
+@dataclass(frozen=True)
+class Peer:
+    command: Command
+    goal: float | None = None  # the most that our time may be, as a multiple of this peer's
+    without_import: bool = False  # whether the goal is set against its time without imports
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    inputs: tuple[str, ...]
+    ours: Command
+    peers: tuple[Peer, ...]
+    on_xfs: bool = False
+
+
+def ours(line: str, status: int = 0) -> Command:
+    return Command("libstatedict", line, status)
+
+
+LARGE = ("2gb", "20gb")
+MEMORY_GOAL = 64e6  # bytes, on the large inputs
+CLONE_SPACE_GOAL = 0.01  # of the input's size
+
+STRIP = ours("sd-strip-prefix {model} -o {out}/a.pt")
+CP = Command("cp", "cp {model} {out}/a.pt")
+TORCH_STRIP = Command("PyTorch", "peer strip {model} {out}/a.pt")
+
+ROWS = [
+    Row("strip", "Strip to a new file", LARGE, STRIP, (Peer(CP, 1.2), Peer(TORCH_STRIP))),
+    Row(
+        "in-place",
+        "Strip in place",
+        LARGE,
+        ours("sd-strip-prefix {model} -i"),
+        (Peer(TORCH_STRIP, 1 / 100),),
+    ),
+    Row(
+        "clone",
+        "Strip to a new file on XFS",
+        ("2gb",),
+        STRIP,
+        (Peer(TORCH_STRIP, 1 / 20),),
+        on_xfs=True,
+    ),
+    Row(
+        "diff",
+        "Diff",
+        LARGE,
+        ours("sd-diff {model} {copy}"),
+        (
+            Peer(Command("cat", "cat {model} {copy}"), 1),
+            Peer(Command("torch.equal", "peer equal {model} {copy}")),
+        ),
+    ),
+    Row(
+        "tolerance",
+        "Diff with tolerances, all values differ",
+        LARGE,
+        ours("sd-diff {model} {drifted} --rtol 1e-5 --atol 1e-8", status=1),
+        (
+            Peer(Command("cat", "cat {model} {drifted}"), 2),
+            Peer(Command("torch.allclose", "peer allclose {model} {drifted}")),
+        ),
+    ),
+    Row(
+        "verify",
+        "Verify",
+        LARGE,
+        ours("sd-verify {model}"),
+        (Peer(Command("cat", "cat {model}"), 1.25),),
+    ),
+    Row(
+        "safetensors",
+        "To safetensors",
+        LARGE,
+        ours("sd-convert {model} -o {out}/a.safetensors"),
+        (
+            Peer(CP, 1.2),
+            Peer(Command("PyTorch", "peer to-safetensors {model} {out}/a.safetensors")),
+        ),
+    ),
+    Row(
+        "cast",
+        "Cast to bfloat16",
+        LARGE,
+        ours("sd-convert {model} --dtype bfloat16 -o {out}/a.pt"),
+        (Peer(CP, 1), Peer(Command("PyTorch", "peer cast {model} {out}/a.pt"))),
+    ),
+    Row(
+        "read",
+        "Open from C and read every byte",
+        ("2gb",),
+        ours("read_all {model}"),
+        (
+            Peer(Command("torch.load", "peer sum {model}"), 1, without_import=True),
+            Peer(
+                Command("load_file", "peer sum-safetensors {safetensors}"), 1, without_import=True
+            ),
+        ),
+    ),
+    Row(
+        "list-many",
+        "List",
+        ("many",),
+        ours("sd-load {model}"),
+        (Peer(Command("torch.load", "peer load {model}"), 1 / 30),),
+    ),
+    Row("strip-many", "Strip to a new file", ("many",), STRIP, (Peer(TORCH_STRIP, 1 / 30),)),
+    Row(
+        "start",
+        "Start-up: list",
+        ("small",),
+        ours("sd-load {model}"),
+        (Peer(Command("import torch", "peer import"), 1 / 100),),
+    ),
+]

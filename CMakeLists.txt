@@ -18,7 +18,7 @@ if(is_top_level AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
-include(GNUInstallDirs)
+include(cmake/layout.cmake)
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
@@ -32,3 +32,4 @@ if(STATEDICT_TESTS)
   add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
+include(cmake/install.cmake)

@@ -8,6 +8,9 @@ pkg_check_modules(STATEDICT_DEPS REQUIRED IMPORTED_TARGET libzip zlib jansson li
 find_path(STATEDICT_DEFLATE_INCLUDE libdeflate.h REQUIRED)
 find_library(STATEDICT_DEFLATE_LIBRARY deflate REQUIRED)
 
+# What a program that links the installed static library must link too.
+set(statedict_link_flags ${STATEDICT_DEPS_LDFLAGS} -ldeflate -pthread -lm -ldl)
+
 add_library(statedict_dependencies INTERFACE)
 target_include_directories(statedict_dependencies SYSTEM INTERFACE ${STATEDICT_DEFLATE_INCLUDE})
 target_link_libraries(statedict_dependencies INTERFACE

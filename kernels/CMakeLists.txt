@@ -3,7 +3,12 @@
 #   -DSTATEDICT_CUDA=OFF             leaves it out; ON makes a missing toolkit an error
 #   -DCMAKE_CUDA_ARCHITECTURES=90    builds for one architecture, which is quicker
 
-set(STATEDICT_CUDA AUTO CACHE STRING "Build the CUDA module: AUTO, ON or OFF")
+if(is_top_level)
+  set(default AUTO)
+else()
+  set(default OFF)
+endif()
+set(STATEDICT_CUDA ${default} CACHE STRING "Build the CUDA module: AUTO, ON or OFF")
 set_property(CACHE STATEDICT_CUDA PROPERTY STRINGS AUTO ON OFF)
 if(NOT STATEDICT_CUDA)
   return()
@@ -62,4 +67,4 @@ if(STATEDICT_WERROR)
 endif()
 target_compile_options(statedict_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
 
-install(TARGETS statedict_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(TARGETS statedict_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)

@@ -7,7 +7,8 @@ target_link_libraries(statedict_objects PRIVATE statedict_dependencies)
 add_library(statedict SHARED $<TARGET_OBJECTS:statedict_objects>)
 set_target_properties(statedict PROPERTIES
   VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR})
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  INSTALL_RPATH "")
 
 add_library(statedict_static STATIC $<TARGET_OBJECTS:statedict_objects>)
 set_target_properties(statedict_static PROPERTIES OUTPUT_NAME statedict)
@@ -15,6 +16,9 @@ set_target_properties(statedict_static PROPERTIES OUTPUT_NAME statedict)
 foreach(library statedict statedict_static)
   target_include_directories(${library} PUBLIC
     $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-  target_link_libraries(${library} PRIVATE statedict_dependencies)
+  target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:statedict_dependencies>)
   add_library(statedict::${library} ALIAS ${library})
+endforeach()
+foreach(flag ${statedict_link_flags})
+  target_link_libraries(statedict_static INTERFACE $<INSTALL_INTERFACE:${flag}>)
 endforeach()

@@ -1,5 +1,6 @@
 #include "common/cli.h"
 
+#include "common/completion.h"
 #include "common/help.h"
 #include "common/messages.h"
 
@@ -21,6 +22,7 @@ cli_settings cli = {.open = {.struct_size = sizeof(sd_open_options), .no_mapping
 
 static bool wants_help;
 static bool wants_version;
+static const char *shell;
 
 const cli_option input_options[] = {
     {0, "select", "PATH", "only this part, such as state_dict or models/0/ema",
@@ -39,6 +41,8 @@ static const cli_option common_options[] = {
     {'j', "threads", "N", "use N threads (default: the CPUs available)", .number = &cli.threads},
     {'h', "help", NULL, "print this help", .flag = &wants_help},
     {0, "version", NULL, "print the version", .flag = &wants_version},
+    {0, "completion", "SHELL", "print the completion script for bash or zsh", "bash zsh",
+     .text = &shell},
     {0},
 };
 
@@ -188,7 +192,9 @@ void cli_start(const cli_tool *tool, int argc, char **argv)
         print_help(tool, p.options);
     else if (wants_version)
         printf("%s %s\n", tool->name, sd_version());
-    if (wants_help || wants_version)
+    else if (shell && !print_completion(shell, tool, p.options))
+        cli_usage_error("--completion takes bash or zsh, not '%s'", shell);
+    if (wants_help || wants_version || shell)
         exit(cli_finish(EXIT_YES));
     cli.inputs = argv + optind;
     cli.input_count = (size_t)(argc - optind);

@@ -21,6 +21,7 @@ typedef struct cli_option {
     const char *name;
     const char *argument; /* its name in --help */
     const char *help;
+    const char *choices; /* the usual arguments, between spaces, for a shell to offer */
     bool *flag;
     const char **text;
     uint64_t *number; /* a whole number; KB, MB, GB, KiB and so on multiply it */

@@ -16,10 +16,11 @@ const cli_option rewrite_options[] = {
     {'n', "dry-run", NULL, "show the change and write nothing", .flag = &rewriting.dry_run},
     {'f', "force", NULL, "replace an existing OUT; let -i make a change that cannot be undone",
      .flag = &rewriting.force},
-    {0, "format", "FORMAT", "write zip (the default) or legacy", .text = &rewriting.format},
+    {0, "format", "FORMAT", "write zip (the default) or legacy",
+     .choices = "zip legacy safetensors", .text = &rewriting.format},
     {0, "map-location", "SPEC",
      "change devices, as in torch.load: cpu, or pairs such as cuda:1=cuda:0,mps=cpu",
-     .text = &rewriting.map_location},
+     .choices = "cpu cuda", .text = &rewriting.map_location},
     {0},
 };
 

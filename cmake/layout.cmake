@@ -1,0 +1,19 @@
+# Where things are installed. All paths between them are relative, so an installation can move.
+
+if(SKBUILD)
+  # pip puts a wheel's scripts in PREFIX/bin and its data under PREFIX.
+  set(CMAKE_INSTALL_BINDIR ${SKBUILD_SCRIPTS_DIR})
+  set(CMAKE_INSTALL_LIBDIR ${SKBUILD_DATA_DIR}/lib/statedict)
+  set(CMAKE_INSTALL_DATAROOTDIR ${SKBUILD_DATA_DIR}/share)
+endif()
+include(GNUInstallDirs)
+
+if(SKBUILD)
+  set(bin_to_lib ../lib/statedict)
+  # Unlike a RUNPATH, an RPATH also serves the libraries that the bundled ones need.
+  add_link_options(LINKER:--disable-new-dtags)
+else()
+  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+endif()
+set(CMAKE_INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)

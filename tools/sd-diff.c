@@ -2,13 +2,16 @@
 #include "common/messages.h"
 #include "common/progress.h"
 #include "common/text.h"
+#include "reports/census.h"
 #include "reports/diff.h"
 
 #include <math.h>
+#include <string.h>
+#include <sys/stat.h>
 
 static sd_diff_options how = {.struct_size = sizeof how, .rtol = NAN, .atol = NAN};
 static cli_list ignored;
-static uint64_t limit = 40;
+static uint64_t limit = UINT64_MAX; /* not given */
 
 static const cli_option options[] = {
     {0, "rtol", "X", "let numbers differ by X times B's value", .real = &how.rtol},
@@ -20,21 +23,25 @@ static const cli_option options[] = {
      .list = &ignored},
     {0, "replicas", NULL, "let BatchNorm's running statistics differ, as they do between DDP ranks",
      .flag = &how.replicas},
-    {0, "limit", "N", "show N differences (default 40; 0 for all)", .number = &limit},
+    {0, "limit", "N", "show N differences (default 40, or 10 with many inputs; 0 for all)",
+     .number = &limit},
     {0},
 };
 
 static const cli_tool tool = {
     .name = "sd-diff",
-    .usage = "A B [OPTIONS]",
-    .summary = "Compares checkpoints: tensors bit for bit, and other values too. Formats, devices, "
-               "strides and the order of keys do not count.",
+    .usage = "A B [C...] [OPTIONS]",
+    .summary =
+        "Compares checkpoints: tensors bit for bit, and other values too. Formats, devices, "
+        "strides and the order of keys do not count. With three or more inputs it finds those that "
+        "disagree with the majority. An input may be a listing from sd-load --json --hash.",
     .options = {options, input_options},
     .examples = "  sd-diff rank0.pt rank1.pt --replicas\n"
                 "  sd-diff before.pt after.pt --ignore-prefix --ignore optimizer\n"
-                "  sd-diff gpu.pt cpu.pt --rtol 1e-5 --atol 1e-8 --json\n",
+                "  sd-diff gpu.pt cpu.pt --rtol 1e-5 --atol 1e-8 --json\n"
+                "  sd-diff rank{0..511}.json --replicas\n",
     .fewest_inputs = 2,
-    .most_inputs = 2,
+    .most_inputs = SIZE_MAX,
 };
 
 static bool is_bare_state_dict(const sd_checkpoint *checkpoint)
@@ -46,21 +53,31 @@ static bool is_bare_state_dict(const sd_checkpoint *checkpoint)
     return bare;
 }
 
+static void note_whole_selected(const char *file)
+{
+    note(file, "it is a bare state dict, so the whole of it stands for '%s'",
+         escaped(cli.selection));
+}
+
+static bool has_selection(const sd_checkpoint *checkpoint)
+{
+    const sd_value *value;
+    return sd_checkpoint_select(checkpoint, cli.selection, &value, NULL) == SD_OK;
+}
+
 /* People compare a training checkpoint's "state_dict" with a file that holds only that. */
 static void choose_selections(sd_checkpoint *const inputs[2])
 {
     const char **selections[] = {&how.selection_a, &how.selection_b};
-    const sd_value *value;
     bool found[2];
     for (size_t i = 0; i < 2; i++) {
         *selections[i] = cli.selection;
-        found[i] = sd_checkpoint_select(inputs[i], cli.selection, &value, NULL) == SD_OK;
+        found[i] = has_selection(inputs[i]);
     }
     size_t lacking = found[0];
     if (found[0] != found[1] && is_bare_state_dict(inputs[lacking])) {
         *selections[lacking] = NULL;
-        note(cli.inputs[lacking], "it is a bare state dict, so the whole of it stands for '%s'",
-             escaped(cli.selection));
+        note_whole_selected(cli.inputs[lacking]);
     }
 }
 
@@ -99,6 +116,129 @@ static int compare_two(void)
     return result;
 }
 
+/* The inputs are read in turn, under one progress bar that goes by their files' sizes. */
+typedef struct reading {
+    const sd_work_options *bar;
+    uint64_t total;
+    uint64_t done;
+    uint64_t current;
+    bool selection_exists; /* in some input */
+} reading;
+
+static uint64_t file_size(const char *path)
+{
+    struct stat info;
+    return 1 + (stat(path, &info) == 0 ? (uint64_t)info.st_size : 0);
+}
+
+static bool advance(void *context, uint64_t done, uint64_t total)
+{
+    const reading *r = context;
+    double part = done < total ? (double)done / (double)total : 1;
+    return r->bar->progress(r->bar->context, r->done + (uint64_t)(part * (double)r->current),
+                            r->total);
+}
+
+/* Looks ahead, so that a mistyped selection is not taken for the whole of every input. */
+static bool selection_exists(reading *r, size_t next)
+{
+    for (; next < cli.input_count && !r->selection_exists; next++) {
+        sd_checkpoint *other;
+        r->selection_exists =
+            cli_open(&other, cli.inputs[next], NULL) == SD_OK && has_selection(other);
+        sd_checkpoint_free(other);
+    }
+    return r->selection_exists;
+}
+
+static sd_status take_fingerprint(sd_fingerprint **out, reading *r, size_t index, sd_error *err)
+{
+    sd_checkpoint *checkpoint;
+    sd_status status = cli_open(&checkpoint, cli.inputs[index], err);
+    if (status != SD_OK)
+        return status;
+    sd_work_options work = {sizeof work, r->bar->threads, advance, r};
+    sd_diff_options own = how;
+    own.work = &work;
+    own.selection_a = cli.selection;
+    if (has_selection(checkpoint)) {
+        r->selection_exists = true;
+    } else if (is_bare_state_dict(checkpoint) && selection_exists(r, index + 1)) {
+        own.selection_a = NULL;
+        note_whole_selected(cli.inputs[index]);
+    }
+    status = sd_fingerprint_new(out, checkpoint, &own, err);
+    sd_checkpoint_free(checkpoint);
+    return status;
+}
+
+static sd_status add_inputs(sd_census *census, sd_error *err)
+{
+    reading r = {.bar = progress_start("Hashing")};
+    for (size_t i = 0; i < cli.input_count; i++)
+        r.total += file_size(cli.inputs[i]);
+    sd_status status = SD_OK;
+    for (size_t i = 0; i < cli.input_count && status == SD_OK; i++) {
+        sd_fingerprint *fingerprint = NULL;
+        r.current = file_size(cli.inputs[i]);
+        status = take_fingerprint(&fingerprint, &r, i, err);
+        if (status == SD_OK) {
+            size_t size;
+            const void *bytes = sd_fingerprint_data(fingerprint, &size);
+            status = sd_census_add(census, bytes, size, err);
+            advance(&r, 1, 1);
+        }
+        sd_fingerprint_free(fingerprint);
+        r.done += r.current;
+    }
+    return status;
+}
+
+/* A shell's * puts rank10 before rank2, and then an input's number is not its rank. */
+static void note_order(void)
+{
+    static const char DIGITS[] = "0123456789";
+    size_t jump = 0;
+    for (size_t i = 1; i < cli.input_count && !jump; i++) {
+        const char *before = cli.inputs[i - 1];
+        if (strlen(before) > strlen(cli.inputs[i]) && strverscmp(before, cli.inputs[i]) > 0 &&
+            strcspn(before, DIGITS) == strcspn(cli.inputs[i], DIGITS) &&
+            strncmp(before, cli.inputs[i], strcspn(before, DIGITS)) == 0)
+            jump = i;
+    }
+    if (jump)
+        note(NULL,
+             "inputs are numbered as given, with %s before %s; {0..N} in place of * keeps ranks in "
+             "order",
+             escaped(cli.inputs[jump - 1]), escaped(cli.inputs[jump]));
+}
+
+static int compare_many(void)
+{
+    const char *const *names = (const char *const *)cli.inputs;
+    sd_census *census;
+    sd_error err;
+    sd_status status = sd_census_new(&census, &err);
+    if (status == SD_OK)
+        status = add_inputs(census, &err);
+    if (status == SD_OK)
+        status = sd_census_finish(census, &err);
+    progress_clear();
+    if (status == SD_OK && cli.json) {
+        census_as_json(census, names);
+        json_finish();
+    } else if (status == SD_OK && !cli.quiet) {
+        print_census(census, names, limit);
+    }
+    int result = status != SD_OK           ? report_error(&err)
+                 : sd_census_count(census) ? EXIT_NO
+                                           : EXIT_YES;
+    if (result == EXIT_NO)
+        note_order();
+    sd_census_free(census);
+    return result;
+}
+
 int main(int argc, char **argv)
 {
     cli_start(&tool, argc, argv);
@@ -107,5 +247,7 @@ int main(int argc, char **argv)
     how.atol = isnan(how.atol) ? 0 : how.atol;
     how.ignore = ignored.items;
     how.ignore_count = ignored.count;
-    return cli_finish(compare_two());
+    if (limit == UINT64_MAX)
+        limit = cli.input_count == 2 ? 40 : 10;
+    return cli_finish(cli.input_count == 2 ? compare_two() : compare_many());
 }

@@ -10,7 +10,9 @@ from support import FIXTURES, expected, listing, run, save
 PLAIN = FIXTURES / "prefix/plain.pt"
 FOLDERS = ("prefix", "training", "roots", "tensors", "devices", "whole_model", "legacy")
 CHECKPOINTS = sorted(
-    f"{folder}/{path.name}" for folder in FOLDERS for path in (FIXTURES / folder).glob("*.pt")
+    f"{folder}/{path.name.removesuffix('.expected.json')}"
+    for folder in FOLDERS
+    for path in (FIXTURES / folder).glob("*.expected.json")
 )
 FIELDS = ("path", "dtype", "shape", "device", "sha256", "scale", "zero_point", "axis")
 

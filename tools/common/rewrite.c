@@ -76,9 +76,6 @@ static sd_status check_in_place(const rewrite *job, sd_error *err)
 static sd_status choose_format(rewrite *job, sd_error *err)
 {
     sd_format own = sd_checkpoint_format(job->checkpoint);
-    if (own == SD_FORMAT_LISTING)
-        return refuse(err, SD_ERR_UNSUPPORTED, job->input, "is a listing, which has no tensor data",
-                      "Use the checkpoint that it was made from.");
     job->save.format = sd_format_from_name(rewriting.format);
     if (rewriting.in_place && job->save.format && job->save.format != own)
         return refuse(err, SD_ERR_ARGUMENT, job->input, "-i keeps a file's format",
@@ -165,6 +162,10 @@ static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err
     sd_status status = check_request(job, err);
     if (status == SD_OK)
         status = cli_open(&job->checkpoint, job->input, err);
+    if (status == SD_OK && sd_checkpoint_format(job->checkpoint) == SD_FORMAT_LISTING)
+        status =
+            refuse(err, SD_ERR_UNSUPPORTED, job->input, "is a listing, which has no tensor data",
+                   "Use the checkpoint that it was made from.");
     if (status == SD_OK && rewriting.in_place)
         status = check_in_place(job, err);
     if (status == SD_OK)

@@ -13,6 +13,9 @@ void print_diff(const sd_diff *diff, const char *name_a, const char *name_b, uin
 /* The fields of the JSON document. */
 void diff_as_json(const sd_diff *diff);
 
+/* "value", "missing" and so on. */
+const char *difference_kind_name(sd_difference_kind kind);
+
 /* The position in a tensor of a row-major index. */
 void position_of(int64_t position[SD_MAX_RANK], const sd_tensor *tensor, uint64_t index);
 

@@ -38,15 +38,20 @@ static void add_measures(json_t *item, const sd_difference *d, bool by_hash)
         json_set(item, "nonfinite", json_count(d->nonfinite));
 }
 
-static json_t *difference_as_json(const sd_difference *d, bool by_hash)
+const char *difference_kind_name(sd_difference_kind kind)
 {
     static const char *const kinds[] = {
         [SD_DIFFERENT_VALUE] = "value", [SD_DIFFERENT_SHAPE] = "shape",
         [SD_DIFFERENT_DTYPE] = "dtype", [SD_ONLY_IN_A] = "missing",
         [SD_ONLY_IN_B] = "unexpected",  [SD_DIFFERENT_PREFIX] = "prefix"};
+    return kinds[kind];
+}
+
+static json_t *difference_as_json(const sd_difference *d, bool by_hash)
+{
     json_t *item = must(json_object());
     json_set(item, "path", json_path(d->path));
-    json_set(item, "kind", json_text(kinds[d->kind]));
+    json_set(item, "kind", json_text(difference_kind_name(d->kind)));
     if (d->kind == SD_DIFFERENT_PREFIX) {
         json_set(item, "count", json_count(d->count));
         json_set(item, "a", json_text(d->prefix_a));

@@ -3,6 +3,7 @@
 #ifndef STATEDICT_STATEDICT_H
 #define STATEDICT_STATEDICT_H
 
+#include <statedict/census.h>
 #include <statedict/checkpoint.h>
 #include <statedict/core.h>
 #include <statedict/device.h>

@@ -34,6 +34,11 @@ bool sd_is_running_statistic(const sd_path *path)
     return sd_path_ends_in(path, "running_mean") || sd_path_ends_in(path, "running_var");
 }
 
+bool sd_holds_parameter_names(const sd_path *path)
+{
+    return sd_path_ends_in(path, "param_names") || sd_path_ends_in(path, "params");
+}
+
 static void clear(sd_diff *diff)
 {
     for (size_t side = 0; side < 2; side++) {

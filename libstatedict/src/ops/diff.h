@@ -70,6 +70,12 @@ bool sd_path_ends_in(const sd_path *path, const char *name);
 /* Whether the path is that of one of BatchNorm's running statistics. */
 bool sd_is_running_statistic(const sd_path *path);
 
+/* Whether the strings at the path are an optimizer's names, which have wrappers as keys do. */
+bool sd_holds_parameter_names(const sd_path *path);
+
+/* Whether a container that holds no tensors is one value, rather than members with paths. */
+bool sd_counts_as_whole(const sd_node *members);
+
 /* Whether two values of one surveyed checkpoint are equal, bit for bit. */
 sd_status sd_same_values(bool *same, const sd_survey *survey, const sd_node *a, const sd_node *b,
                          sd_error *err);

@@ -105,9 +105,8 @@ static sd_status compare_leaves(walker *w, pair values, sd_error *err)
     sd_tally tally = SD_EMPTY_TALLY;
     bool same = sd_same_leaves(values.a, values.b, &diff->tolerance, &tally);
     diff->summary.tolerated += tally.tolerated;
-    bool are_names =
-        w->whole.a && sd_is_string(values.a) && sd_is_string(values.b) &&
-        (sd_path_ends_in(values.path, "param_names") || sd_path_ends_in(values.path, "params"));
+    bool are_names = w->whole.a && sd_is_string(values.a) && sd_is_string(values.b) &&
+                     sd_holds_parameter_names(values.path);
     sd_difference where = {.path = values.path, .a = w->whole.a, .b = w->whole.b};
     if (!same && are_names &&
         !sd_diff_note_wrappers(diff, &where, values.a->text, values.b->text, &same))
@@ -147,7 +146,7 @@ static bool same_class(const sd_node *a, const sd_node *b)
     return x && y && sd_same_leaves(x, y, &(sd_tolerance){0}, &unused);
 }
 
-static bool counts_as_whole(const sd_node *members)
+bool sd_counts_as_whole(const sd_node *members)
 {
     return members->kind != SD_NODE_DICT &&
            !(sd_is_sequence(members) && sd_value_kind(sd_item(members, 0)) == SD_KIND_DICT);
@@ -159,7 +158,7 @@ static sd_status enter_level(walker *w, pair values, sd_error *err)
     level next = {values, {sd_view(values.a), sd_view(values.b)}, NULL, 0};
     bool has_tensors =
         sd_holds_tensors(surveys[0], values.a) || sd_holds_tensors(surveys[1], values.b);
-    bool starts_whole = !w->whole.a && !has_tensors && counts_as_whole(next.members[0]);
+    bool starts_whole = !w->whole.a && !has_tensors && sd_counts_as_whole(next.members[0]);
     bool in_whole = starts_whole || w->whole.a;
     w->whole_number += starts_whole;
     size_t mark = in_whole ? FIRST_WHOLE + w->whole_number : OPEN;

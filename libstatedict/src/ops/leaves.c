@@ -67,3 +67,22 @@ bool sd_same_leaves(const sd_node *a, const sd_node *b, const sd_tolerance *tole
         return false;
     }
 }
+
+void sd_spell_leaf(sd_buffer *bytes, const sd_node *leaf)
+{
+    leaf = without_source(leaf);
+    sd_node_kind kind = leaf->kind == SD_NODE_BYTEARRAY ? SD_NODE_BYTES : leaf->kind;
+    if (kind == SD_NODE_OLD_STRING)
+        kind = sd_utf8_valid(leaf->text) ? SD_NODE_STRING : SD_NODE_BYTES;
+    sd_buffer_add_le(bytes, kind, 1);
+    if (sd_has_text(leaf)) {
+        sd_buffer_add(bytes, leaf->text.data, leaf->text.size);
+    } else if (kind == SD_NODE_GLOBAL) {
+        sd_text parts[4] = {[2] = {"", 1}, [3] = present_name(leaf)};
+        sd_module_name(leaf, parts);
+        for (size_t i = 0; i < SD_COUNT_OF(parts); i++)
+            sd_buffer_add(bytes, parts[i].data, parts[i].size);
+    } else if (kind <= SD_NODE_FLOAT || kind == SD_NODE_EXTENSION) {
+        sd_buffer_add(bytes, &leaf->integer, sizeof leaf->integer);
+    }
+}

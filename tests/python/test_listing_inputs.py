@@ -138,6 +138,7 @@ SAVED_BY_OTHERS = {
     "utf-16 without a mark": lambda t: t.encode("utf-16-le"),
     "utf-32": lambda t: t.encode("utf-32"),
     "sorted": lambda t: ("\n " + json.dumps(json.loads(t), indent=40, sort_keys=True)).encode(),
+    "doubles": lambda t: json.dumps(json.loads(t, parse_int=float)).encode(),
     "compact": lambda t: json.dumps(json.loads(t), separators=(",", ":")).encode(),
 }
 

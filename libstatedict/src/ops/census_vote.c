@@ -201,7 +201,7 @@ static bool prepare_rows(sd_census *census, bool *holds_tensors)
 static bool vote_on_rows(voter *v)
 {
     sd_census *census = v->census;
-    bool *holds_tensors = calloc(census->rows.count, sizeof *holds_tensors);
+    bool *holds_tensors = calloc(census->rows.count + 1, sizeof *holds_tensors);
     bool ok = holds_tensors && prepare_rows(census, holds_tensors);
     for (size_t i = 0; i < census->rows.count && ok; i++) {
         uint8_t flags = census->rows.items[i].flags;

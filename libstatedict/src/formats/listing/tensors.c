@@ -8,15 +8,23 @@
 
 static const char BAD_SHAPE[] = "its \"shape\" is not a list of up to 64 sizes";
 
+/* Tools that hold every number as a double write 3 as 3.0, which is exact below 2^53. */
+static bool read_whole(const json_t *number, int64_t *whole)
+{
+    double real = json_real_value(number);
+    bool exact = json_is_real(number) && fabs(real) < 0x1p53 && real == floor(real);
+    *whole = exact ? (int64_t)real : json_integer_value(number);
+    return exact || json_is_integer(number);
+}
+
 static const char *read_sizes(const json_t *sizes, sd_tensor *tensor)
 {
     if (!json_is_array(sizes) || json_array_size(sizes) > SD_MAX_RANK)
         return BAD_SHAPE;
     tensor->rank = (uint8_t)json_array_size(sizes);
     for (size_t d = 0; d < tensor->rank; d++) {
-        if (!json_is_integer(json_array_get(sizes, d)))
+        if (!read_whole(json_array_get(sizes, d), &tensor->shape[d]))
             return BAD_SHAPE;
-        tensor->shape[d] = json_integer_value(json_array_get(sizes, d));
     }
     if (!sd_row_major_strides(tensor->shape, tensor->rank, tensor->strides))
         return "its size overflows";
@@ -81,8 +89,8 @@ static const char *read_quantization(const json_t *item, const sd_tensor *tensor
     if (!how->scheme)
         return "it is quantized, but has no \"qscheme\"";
     if (axis && !json_is_null(axis)) {
-        json_int_t index = json_is_integer(axis) ? json_integer_value(axis) : -1;
-        if (index < 0 || index >= tensor->rank)
+        int64_t index;
+        if (!read_whole(axis, &index) || index < 0 || index >= tensor->rank)
             return "its \"axis\" is not one of its dimensions";
         how->axis = (int)index;
         how->channels = (size_t)tensor->shape[index];

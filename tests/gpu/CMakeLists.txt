@@ -19,3 +19,34 @@ set_target_properties(statedict_cuda_double PROPERTIES
   CXX_VISIBILITY_PRESET hidden)
 set_target_properties(cuda_double statedict_cuda_double PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/double)
+
+# Adds NAME from SOURCE, for a module and the runtime that goes with it. Both reach internals.
+function(add_gpu_program name source module runtime)
+  add_executable(${name} ${source} ${ARGN})
+  target_include_directories(${name} PRIVATE ../../libstatedict/src)
+  target_compile_definitions(${name} PRIVATE MODULE="$<TARGET_FILE:${module}>")
+  target_link_libraries(${name} PRIVATE statedict_static statedict_dependencies ${runtime})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(${name} ${module})
+endfunction()
+
+function(add_gpu_suite name source module runtime)
+  add_gpu_program(${name} ${source} ${module} ${runtime} gpu_support.c)
+  target_link_libraries(${name} PRIVATE statedict_test_support)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+add_gpu_suite(test_device_double test_device.c statedict_cuda_double cuda_double)
+add_gpu_suite(test_device_scenes test_scenes.c statedict_cuda_double cuda_double)
+add_gpu_suite(test_double_itself test_double.c statedict_cuda_double cuda_double)
+add_gpu_program(bench_gpu_double bench_gpu.c statedict_cuda_double cuda_double)
+
+if(TARGET statedict_cuda)
+  find_package(CUDAToolkit REQUIRED)
+  add_gpu_suite(test_device_real test_device.c statedict_cuda CUDA::cudart_static)
+  add_gpu_program(bench_gpu_real bench_gpu.c statedict_cuda CUDA::cudart_static)
+  # The driver maps memory where AddressSanitizer keeps a gap.
+  set_tests_properties(test_device_real PROPERTIES
+    ENVIRONMENT ASAN_OPTIONS=protect_shadow_gap=0:detect_leaks=0)
+endif()

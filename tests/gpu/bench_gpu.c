@@ -100,7 +100,8 @@ static const sd_tensor *make_side(bench *b, size_t side)
     sd_tensor *tensor;
     must(sd_device_allocate(&b->queue.device, b->size, &b->memory[side], &err));
     must(sd_storage_wrap_device(&storage, b->memory[side], b->size, NULL, &err));
-    must(sd_tensor_new(&tensor, storage, SD_FLOAT32, 1, (int64_t[]){(int64_t)b->size / 4}, NULL, &err));
+    must(sd_tensor_new(&tensor, storage, SD_FLOAT32, 1, (int64_t[]){(int64_t)b->size / 4}, NULL,
+                       &err));
     must(sd_checkpoint_new(&b->sides[side], &err));
     must(sd_checkpoint_set_tensor(b->sides[side], "", tensor, &err));
     sd_tensor_free(tensor);
@@ -112,7 +113,8 @@ static void time_comparisons(bench *b)
 {
     void *tallies;
     sd_describe_comparison(&b->job, make_side(b, 0), make_side(b, 1), &(sd_tolerance){0});
-    must(sd_device_allocate(&b->queue.device, SD_TALLIES * sizeof(sd_device_tally), &tallies, &err));
+    must(
+        sd_device_allocate(&b->queue.device, SD_TALLIES * sizeof(sd_device_tally), &tallies, &err));
     b->job.tallies = tallies;
     b->job.a.data = b->memory[0];
     b->job.b.data = b->memory[1];

@@ -1,8 +1,8 @@
 /* Loading, saving, wrapping and comparing. It runs on the test double, and on real GPUs. */
-#include "gpu_support.h"
-
 #include "model/dtype.h"
 #include "model/tensor.h"
+
+#include "gpu_support.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -91,7 +91,7 @@ START_TEST(a_large_storage_is_loaded_and_checked)
     ck_assert_int_eq(fclose(file), 0);
     OK(sd_checkpoint_open(&copy, scratch_path("large.pt"), NULL, &err));
     FAILS(sd_checkpoint_load(moved(copy, "cuda:0"), NULL, &work, NULL, &err), SD_ERR_CHECKSUM,
-          "the data of t");
+          "the data of 't'");
     ck_assert_ptr_null(sd_tensor_device_data(tensor_at(copy, "t"), NULL));
     sd_checkpoint_free(copy);
     sd_checkpoint_free(original);
@@ -280,7 +280,8 @@ START_TEST(the_replicas_on_all_gpus_are_equal)
     sd_replica_report *report;
     OK(sd_replica_check(&report, &options, &err));
     const sd_fault *fault = sd_replica_fault(report, 0);
-    ck_assert_msg(!fault, "replica %zu: %s", fault ? fault->replica : 0, fault ? fault->detail : "");
+    ck_assert_msg(!fault, "replica %zu: %s", fault ? fault->replica : 0,
+                  fault ? fault->detail : "");
     ck_assert_str_eq(sd_replica_at(report, 0)->device, "cuda:0");
     ck_assert_double_lt(sd_replica_summarize(report)->probe_error, 1e-5);
     sd_replica_report_free(report);

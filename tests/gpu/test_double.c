@@ -25,7 +25,13 @@ static void set_up(void)
         cublasSetStream(gpus[i].blas, gpus[i].stream);
         cublasSetMathMode(gpus[i].blas, CUBLAS_PEDANTIC_MATH);
     }
-    /* The crashes that follow are meant, and need no report. */
+}
+
+/* The crash that follows is meant, and should leave nothing behind. */
+static void set_up_to_crash(void)
+{
+    set_up();
+    rmdir(scratch_path(""));
     ck_assert_ptr_nonnull(freopen("/dev/null", "w", stderr));
     signal(SIGSEGV, SIG_DFL);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
@@ -78,7 +84,7 @@ enum { MISUSES = 8 };
 
 START_TEST(a_misuse_aborts)
 {
-    set_up();
+    set_up_to_crash();
     if (_i == 0)
         cudaMemsetAsync(gpus[0].memory, 0, 16, gpus[1].stream);
     if (_i == 1)
@@ -104,7 +110,7 @@ END_TEST
 
 START_TEST(memory_is_out_of_reach_of_the_host_and_other_gpus)
 {
-    set_up();
+    set_up_to_crash();
     if (_i == 0)
         touch(gpus[1].memory);
     else

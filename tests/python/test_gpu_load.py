@@ -33,7 +33,7 @@ def test_hashes_read_back_from_a_gpu_are_pytorchs(machine, name):
 def test_damage_is_found_on_the_way(machine, tmp_path):
     path = save({"w": torch.full((1000,), 1.5)}, tmp_path / "w.pt")
     path.write_bytes(path.read_bytes().replace(b"\0\0\xc0\x3f", b"\1\0\xc0\x3f", 1))
-    assert "the data of w" in load(path, "cuda:0", env=environment(machine), status=1).err
+    assert "the data of 'w'" in load(path, "cuda:0", env=environment(machine), status=1).err
 
 
 def test_pairs_send_each_storage_to_its_own_device():
@@ -78,9 +78,8 @@ def test_the_module_is_found_beside_the_library_and_nowhere_else(tmp_path):
     env = double() | {"LD_PRELOAD": str(library), "STATEDICT_CUDA_MODULE": ""}
     env["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
     module = double()["STATEDICT_CUDA_MODULE"]
-    if not (BUILD / "lib/libstatedict-cuda.so").exists():
-        message = load(PLAIN, "cuda:0", env=env, cwd=os.path.dirname(module), status=2).err
-        assert "is not installed" in message and "--map-location cpu" in message
+    message = load(PLAIN, "cuda:0", env=env, cwd=os.path.dirname(module), status=2).err
+    assert "is not installed" in message and "--map-location cpu" in message
     shutil.copy(module, tmp_path)
     load(PLAIN, "cuda:2", env=env)
 

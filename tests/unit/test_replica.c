@@ -85,7 +85,7 @@ static bool fail_to_send(void *context, const void *sent, size_t to, void *recei
 START_TEST(a_failed_collective_ends_the_check)
 {
     int calls = 0;
-    sd_ranks ranks = {sizeof ranks,   .rank = 1,         .count = 2,     .context = &calls,
+    sd_ranks ranks = {sizeof ranks,      .rank = 1,      .count = 2,     .context = &calls,
                       fail_to_broadcast, fail_to_gather, fail_to_gather, fail_to_send};
     sd_replica_options options = on_the_cpu();
     options.ranks = &ranks;

@@ -1,5 +1,13 @@
 # The CUDA module's own sources, built by the host's compilers against a test double of CUDA. It
 # lands in double/, where only STATEDICT_CUDA_MODULE leads.
+
+# Sanitizers need both compilers to be of one family.
+if(CMAKE_C_COMPILER_ID STREQUAL "Clang" AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  string(REGEX REPLACE "clang([^/]*)$" "clang++\\1" sibling ${CMAKE_C_COMPILER})
+  if(sibling MATCHES "clang\\+\\+" AND EXISTS ${sibling})
+    set(ENV{CXX} ${sibling})
+  endif()
+endif()
 enable_language(CXX)
 
 add_library(cuda_double SHARED double/blas.c double/devices.c double/memory.c double/streams.c)

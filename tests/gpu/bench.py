@@ -71,7 +71,9 @@ def bench_loading(program: Path, size: int, folder: Path) -> None:
 
 def bench_comparing(program: Path, size: int) -> None:
     times = run_program(program, "compare", size)
-    print(f"Comparing {size / 1e9:.1f} GB of float32, counting both sides; the ratio is to the copy")
+    print(
+        f"Comparing {size / 1e9:.1f} GB of float32, counting both sides; the ratio is to the copy"
+    )
     show("device-to-device copy", 2 * size, times["copy"])
     for name, key in [
         ("kernel, equal", "kernel"),

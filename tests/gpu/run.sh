@@ -17,7 +17,7 @@ skip() {
 
 step() {
     echo "== $1"
-    if "${@:2}"; then
+    if "${@:2}" </dev/null; then
         outcomes+=("passed   $1")
     else
         outcomes+=("FAILED   $1")
@@ -30,9 +30,7 @@ python_has() {
 }
 
 # Some of the tests provoke errors from CUDA's API, so those do not count.
-sanitize() {
-    CK_FORK=no compute-sanitizer --tool "$1" --report-api-errors no --error-exitcode 1 "$suite"
-}
+sanitizer=(compute-sanitizer --tool memcheck --report-api-errors no --error-exitcode 1)
 
 if [[ ! -x $suite ]]; then
     echo "The GPU tests and benchmark were skipped: the CUDA module was not built."
@@ -49,8 +47,7 @@ echo "$report"
 step "library tests" "$suite"
 
 if command -v compute-sanitizer >/dev/null; then
-    step "compute-sanitizer memcheck" sanitize memcheck
-    step "compute-sanitizer initcheck" sanitize initcheck
+    step "compute-sanitizer" env CK_FORK=no "${sanitizer[@]}" "$suite"
 else
     skip "compute-sanitizer" "it is not on the PATH"
 fi

@@ -61,7 +61,7 @@ START_TEST(tied_weights_share_their_memory)
             shared += sd_tensor_device_data(a, NULL) ==
                       sd_tensor_device_data(sd_dict_tensor(dict, j), NULL);
     }
-    ck_assert_uint_eq(shared, 1);
+    ck_assert_uint_eq(shared, 3); /* pairs among three tied tensors */
     OK(sd_dict_save(dict, scratch_path("tied.pt"), NULL, &err));
     sd_dict_free(dict);
     OK(sd_dict_open(&dict, scratch_path("tied.pt"), NULL, NULL, &err));

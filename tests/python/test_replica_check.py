@@ -113,7 +113,7 @@ def test_an_injected_fault_is_blamed_on_its_replica(kind, mode, machine, count, 
 
 @pytest.mark.parametrize("kind", ["copy", "compute", "sync"])
 @modes
-def test_an_injected_fault_really_spoils_the_training(kind, mode, tmp_path):
+def test_an_injected_fault_spoils_the_training(kind, mode, tmp_path):
     check_on("cpu", 2, "--mode", mode, "--inject", f"{kind}:1", "--dump", tmp_path, status=1)
     with pytest.raises(AssertionError, match="not close"):
         replay.assert_replays(tmp_path, mode, 2)

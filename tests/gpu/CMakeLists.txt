@@ -20,6 +20,10 @@ target_include_directories(statedict_cuda_double PRIVATE
   ../../kernels ../../libstatedict/include ../../libstatedict/src)
 target_link_libraries(statedict_cuda_double PRIVATE cuda_double Threads::Threads m)
 list(FILTER c_options EXCLUDE REGEX "prototypes$")
+if(STATEDICT_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # These need a part of the sanitizer's runtime that C programs lack.
+  list(APPEND c_options -fno-sanitize=function,vptr)
+endif()
 target_compile_options(statedict_cuda_double PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${c_options}>")
 set_target_properties(statedict_cuda_double PROPERTIES
   OUTPUT_NAME statedict-cuda

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import torch
 from gpus import double, environment
-from support import BUILD, FIXTURES, command, expected, run, save
+from support import BUILD, FIXTURES, SANITIZED, command, expected, run, save
 
 PLAIN = FIXTURES / "prefix/plain.pt"
 machines = pytest.mark.parametrize("machine", ["double", "real"])
@@ -72,11 +72,11 @@ def test_a_wrong_module_matters_only_for_gpus(module, text):
     load(PLAIN, "cpu", env=env)
 
 
+@pytest.mark.skipif(SANITIZED, reason="sanitizers change where dlopen() searches")
 def test_the_module_is_found_beside_the_library_and_nowhere_else(tmp_path):
     """The library is preloaded from a folder of its own, to get away from any real module."""
     library = shutil.copy(BUILD / "lib/libstatedict.so", tmp_path / "libstatedict.so.0")
     env = double() | {"LD_PRELOAD": str(library), "STATEDICT_CUDA_MODULE": ""}
-    env["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
     module = double()["STATEDICT_CUDA_MODULE"]
     message = load(PLAIN, "cuda:0", env=env, cwd=os.path.dirname(module), status=2).err
     assert "is not installed" in message and "--map-location cpu" in message

@@ -94,24 +94,24 @@ START_TEST(the_model_agrees_with_float64)
 }
 END_TEST
 
-static uint64_t fingerprint_of(const void *data, size_t size)
+static uint64_t checksum_of(const void *data, size_t size)
 {
     uint64_t sum = 0;
-    sd_cpu_backend.fingerprint(NULL, data, size, &sum);
+    sd_cpu_backend.checksum(NULL, data, size, &sum);
     return sum;
 }
 
-START_TEST(a_fingerprint_depends_on_each_byte_and_not_on_the_address)
+START_TEST(a_checksum_depends_on_each_byte_and_not_on_the_address)
 {
     _Alignas(8) uint8_t aligned[21];
     _Alignas(8) uint8_t shifted[24];
     sd_seeded_pattern(aligned, sizeof aligned, 0, 0, 0);
     memcpy(shifted + 3, aligned, sizeof aligned);
-    uint64_t original = fingerprint_of(aligned, sizeof aligned);
-    ck_assert_uint_eq(fingerprint_of(shifted + 3, sizeof aligned), original);
+    uint64_t original = checksum_of(aligned, sizeof aligned);
+    ck_assert_uint_eq(checksum_of(shifted + 3, sizeof aligned), original);
     for (size_t i = 0; i < sizeof aligned; i++) {
         aligned[i] ^= 1;
-        ck_assert_uint_ne(fingerprint_of(aligned, sizeof aligned), original);
+        ck_assert_uint_ne(checksum_of(aligned, sizeof aligned), original);
         aligned[i] ^= 1;
     }
 }
@@ -126,5 +126,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_loss_takes_large_logits_and_any_label);
     tcase_add_test(tests, relu_keeps_nan_and_sgd_keeps_momentum);
     tcase_add_loop_test(tests, the_model_agrees_with_float64, 0, SD_NETWORK_ENTRIES);
-    tcase_add_test(tests, a_fingerprint_depends_on_each_byte_and_not_on_the_address);
+    tcase_add_test(tests, a_checksum_depends_on_each_byte_and_not_on_the_address);
 }

@@ -126,6 +126,5 @@ cudaError_t sd_cuda_checksum(cudaStream_t stream, const void *data, size_t size,
 {
     /* All threads add to one number, so there are fewer of them. */
     const uint64_t items_per_thread = 64;
-    return start(stream, sd_checksum_items(size) / items_per_thread, checksum, data, size,
-                 sum);
+    return start(stream, sd_checksum_items(size) / items_per_thread, checksum, data, size, sum);
 }

@@ -102,7 +102,7 @@ static sd_status collect(station *s, sd_error *err)
 }
 
 static sd_status checksum(const sd_queue *queue, const void *data, size_t size, uint64_t *result,
-                             sd_error *err)
+                          sd_error *err)
 {
     void *sum;
     sd_status status = sd_device_allocate(&queue->device, sizeof *result, &sum, err);

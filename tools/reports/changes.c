@@ -22,6 +22,7 @@ static const struct {
     [SD_CHANGE_UNUSED_MAPPING] = {"unused_mapping", false},
     [SD_CHANGE_DROPPED] = {"dropped", true},
     [SD_CHANGE_METADATA] = {"metadata", true},
+    [SD_CHANGE_UNUSED_RULE] = {"unused_rule", false},
 };
 
 bool changes_alter(const sd_changes *changes)
@@ -125,6 +126,8 @@ void warn_of_changes(const sd_changes *changes, const char *file)
             warning(file,
                     "the whole model%s keeps '%s' in its keys: that is a real child of its class",
                     in_path(c->path), c->from);
+        else if (c->kind == SD_CHANGE_UNUSED_RULE)
+            warning(file, "the rule '%s' matches no key", c->from);
         else if (c->kind == SD_CHANGE_UNUSED_MAPPING)
             warning(file, "nothing is on '%s', so that part of --map-location has no effect",
                     c->from);

@@ -18,7 +18,8 @@ typedef enum sd_change_kind {
     SD_CHANGE_MODEL_KEPT = 8,     /* a whole model keeps the prefix from: it is a real child */
     SD_CHANGE_UNUSED_MAPPING = 9, /* nothing is on the device from */
     SD_CHANGE_DROPPED = 10,       /* the key from was removed, with its value */
-    SD_CHANGE_METADATA = 11       /* module paths in the dict's _metadata were renamed */
+    SD_CHANGE_METADATA = 11,      /* module paths in the dict's _metadata were renamed */
+    SD_CHANGE_UNUSED_RULE = 12    /* the pattern or glob from matched no key */
 } sd_change_kind;
 
 typedef struct sd_change {

@@ -11,7 +11,9 @@
 #include <statedict/diff.h>
 #include <statedict/dtype.h>
 #include <statedict/edit.h>
+#include <statedict/fit.h>
 #include <statedict/listing.h>
+#include <statedict/rename.h>
 #include <statedict/replica.h>
 #include <statedict/tensor.h>
 #include <statedict/value.h>

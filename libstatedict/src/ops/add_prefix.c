@@ -15,29 +15,6 @@ static sd_status prepend(void *context, sd_arena *arena, sd_text *name, sd_error
     return name->data ? SD_OK : sd_fail_memory(err);
 }
 
-/* Each wrapper is a module too, and comes before what it holds: "", then "a" for "a.b.". */
-static sd_status add_wrapper_metadata(adder *a, sd_node *dict, const sd_path *path, sd_error *err)
-{
-    sd_graph *graph = &a->edit.checkpoint->graph;
-    sd_node *entries;
-    sd_status status = sd_draft_metadata(&entries, &a->edit, dict, path, err);
-    if (status != SD_OK)
-        return status;
-    const sd_node *inner = sd_make_copy(graph, entries);
-    bool ok = inner != NULL;
-    entries->count = 0;
-    for (size_t end = 0; end < a->prefix.size - 1 && ok; end++) {
-        if (end > 0 && a->prefix.data[end] != '.')
-            continue;
-        sd_node *version[] = {sd_make_string(graph, "version"), sd_make_int(graph, 1)};
-        ok = sd_append_entry(graph, entries,
-                             sd_make_text(graph, SD_NODE_STRING, (sd_text){a->prefix.data, end}),
-                             sd_make_items(graph, SD_NODE_DICT, version, 2));
-    }
-    return ok && sd_append(graph, entries, inner->items, inner->count) ? SD_OK
-                                                                       : sd_fail_memory(err);
-}
-
 static sd_status prefix_dict(adder *a, const sd_place *place, sd_error *err)
 {
     sd_node *dict = sd_entries(place->node) ? place->node : sd_view(place->node);
@@ -46,7 +23,7 @@ static sd_status prefix_dict(adder *a, const sd_place *place, sd_error *err)
     if (status != SD_OK || !sd_entries(sd_attribute(dict, "_metadata")))
         return status;
     status = sd_rekey_metadata(&a->edit, dict, place->path, &renamer, err);
-    return status == SD_OK ? add_wrapper_metadata(a, dict, place->path, err) : status;
+    return status == SD_OK ? sd_add_wrapper_metadata(&a->edit, dict, place->path, err) : status;
 }
 
 static sd_status wrap_model(void *context, sd_node **node, const sd_path *path, sd_error *err)
@@ -88,24 +65,6 @@ static sd_status refuse_second_prefix(const adder *a, const sd_place *place, sd_
     return SD_ERR_EXISTS;
 }
 
-static sd_status mark_state_dicts(sd_survey *survey, sd_error *err)
-{
-    size_t found = sd_find_state_dicts(survey);
-    if (found == SD_ABSENT)
-        return sd_fail_memory(err);
-    const sd_node *start = survey->start.node;
-    if (found > 0)
-        return SD_OK;
-    /* A dict that the caller selected needs no guessing, and an empty one has no keys to miss. */
-    if (sd_value_kind(start) == SD_KIND_DICT && !sd_is_optimizer(start) &&
-        (sd_value_count(start) == 0 || (survey->start.path && sd_holds_tensors(survey, start)))) {
-        survey->places.items[0].is_state_dict = true;
-        return SD_OK;
-    }
-    sd_error_fill_no_state_dict(err, survey);
-    return SD_ERR_NOT_FOUND;
-}
-
 sd_status sd_checkpoint_add_prefix(sd_checkpoint *checkpoint, const char *prefix,
                                    const sd_edit_options *options, sd_error *err)
 {
@@ -115,7 +74,7 @@ sd_status sd_checkpoint_add_prefix(sd_checkpoint *checkpoint, const char *prefix
     if (status == SD_OK)
         status = sd_edit_prefix(&a.prefix, &a.edit, prefix, err);
     if (status == SD_OK)
-        status = mark_state_dicts(survey, err);
+        status = sd_edit_mark_state_dicts(&a.edit, err);
     for (size_t i = 0; i < survey->places.count && status == SD_OK; i++) {
         const sd_place *place = &survey->places.items[i];
         if (place->is_state_dict)

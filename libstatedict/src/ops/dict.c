@@ -5,7 +5,7 @@
 #include "model/synthesize.h"
 #include "model/view.h"
 
-#include <statedict/dict.h>
+#include <statedict/rename.h>
 
 struct sd_dict {
     sd_checkpoint *checkpoint;
@@ -226,6 +226,12 @@ sd_status sd_dict_add_prefix(sd_dict *dict, const char *prefix, const sd_edit_op
                              sd_error *err)
 {
     return reindex(dict, sd_checkpoint_add_prefix(dict->checkpoint, prefix, options, err), err);
+}
+
+sd_status sd_dict_apply_rules(sd_dict *dict, const sd_rules *rules, const sd_edit_options *options,
+                              sd_error *err)
+{
+    return reindex(dict, sd_checkpoint_apply_rules(dict->checkpoint, rules, options, err), err);
 }
 
 sd_status sd_dict_map_location(sd_dict *dict, const char *spec, const sd_edit_options *options,

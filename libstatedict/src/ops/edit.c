@@ -140,6 +140,25 @@ sd_status sd_edit_log(sd_edit *edit, sd_change_kind kind, const sd_path *path, s
     return sd_changes_add(edit->options.changes, change, from, to) ? SD_OK : sd_fail_memory(err);
 }
 
+sd_status sd_edit_mark_state_dicts(sd_edit *edit, sd_error *err)
+{
+    sd_survey *survey = &edit->survey;
+    size_t found = sd_find_state_dicts(survey);
+    if (found == SD_ABSENT)
+        return sd_fail_memory(err);
+    const sd_node *start = survey->start.node;
+    if (found > 0)
+        return SD_OK;
+    /* A dict that the caller selected needs no guessing, and an empty one has no keys to miss. */
+    if (sd_value_kind(start) == SD_KIND_DICT && !sd_is_optimizer(start) &&
+        (sd_value_count(start) == 0 || (survey->start.path && sd_holds_tensors(survey, start)))) {
+        survey->places.items[0].is_state_dict = true;
+        return SD_OK;
+    }
+    sd_error_fill_no_state_dict(err, survey);
+    return SD_ERR_NOT_FOUND;
+}
+
 sd_status sd_edit_prefix(sd_text *out, sd_edit *edit, const char *prefix, sd_error *err)
 {
     sd_text text = sd_text_of(prefix ? prefix : SD_PARALLEL_PREFIX);

@@ -55,6 +55,9 @@ typedef struct sd_edit_walker {
  * nearest one around it that they can. */
 sd_status sd_edit_walk(sd_edit *edit, const sd_edit_walker *walker, sd_error *err);
 
+/* Marks the survey's state dicts. SD_ERR_NOT_FOUND if there is none. */
+sd_status sd_edit_mark_state_dicts(sd_edit *edit, sd_error *err);
+
 /* Checks a prefix that a caller gave, and adds its final dot if that is missing. */
 sd_status sd_edit_prefix(sd_text *out, sd_edit *edit, const char *prefix, sd_error *err);
 

@@ -138,6 +138,46 @@ sd_status sd_draft_metadata(sd_node **entries, sd_edit *edit, sd_node *dict, con
     return SD_OK;
 }
 
+static bool add_wrappers(sd_graph *graph, sd_node *entries, sd_map *known, sd_text module)
+{
+    enum { DEEPEST = 64 };
+    bool ok = true;
+    for (size_t end = 0, depth = 0; end < module.size && depth < DEEPEST && ok; end++) {
+        if (end > 0 && module.data[end] != '.')
+            continue;
+        depth++;
+        sd_text wrapper = {module.data, end};
+        if (sd_map_get(known, wrapper) != SD_ABSENT)
+            continue;
+        sd_node *version[] = {sd_make_string(graph, "version"), sd_make_int(graph, 1)};
+        ok = sd_map_put(known, wrapper, 0) &&
+             sd_append_entry(graph, entries, sd_make_text(graph, SD_NODE_STRING, wrapper),
+                             sd_make_items(graph, SD_NODE_DICT, version, 2));
+    }
+    return ok;
+}
+
+sd_status sd_add_wrapper_metadata(sd_edit *edit, sd_node *dict, const sd_path *path, sd_error *err)
+{
+    sd_graph *graph = &edit->checkpoint->graph;
+    sd_node *entries;
+    sd_status status = sd_draft_metadata(&entries, edit, dict, path, err);
+    if (status != SD_OK)
+        return status;
+    const sd_node *old = sd_make_copy(graph, entries);
+    sd_map known = {0};
+    bool ok = old != NULL;
+    for (size_t i = 0; ok && i < old->count; i += 2)
+        ok = !sd_is_string(old->items[i]) || sd_map_put(&known, old->items[i]->text, 0);
+    entries->count = 0;
+    for (size_t i = 0; ok && i < old->count; i += 2)
+        ok = (!sd_is_string(old->items[i]) ||
+              add_wrappers(graph, entries, &known, old->items[i]->text)) &&
+             sd_append(graph, entries, old->items + i, 2);
+    sd_map_free(&known);
+    return ok ? SD_OK : sd_fail_memory(err);
+}
+
 static bool add_module(rekeying *r, sd_node *entries, size_t *depths, size_t index)
 {
     sd_graph *graph = &r->edit->checkpoint->graph;

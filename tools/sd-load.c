@@ -1,3 +1,5 @@
+#include "common/fitting.h"
+#include "common/into.h"
 #include "common/json.h"
 #include "common/messages.h"
 #include "common/progress.h"
@@ -10,9 +12,12 @@
 #include <string.h>
 
 static bool hash;
+static const char *into;
 
 static const cli_option options[] = {
     {0, "hash", NULL, "add the SHA-256 of each tensor's values", .flag = &hash},
+    {0, "into", "TARGET", "say whether IN would load into the model in TARGET, and what fixes it",
+     .text = &into},
     {0},
 };
 
@@ -22,8 +27,9 @@ static const cli_tool tool = {
     .summary =
         "Lists what a checkpoint holds, without reading its tensor data. With --map-location it "
         "really loads every storage; with -o or -i as well, it writes the new devices into a file.",
-    .options = {options, rewrite_options, input_options},
+    .options = {options, target_options, rewrite_options, input_options},
     .examples = "  sd-load ckpt.pt\n"
+                "  sd-load ckpt.pt --into model.pt\n"
                 "  sd-load ckpt.pt --select state_dict --json --hash\n"
                 "  sd-load ckpt.pt --map-location cpu -o cpu.pt\n",
     .fewest_inputs = 1,
@@ -161,6 +167,12 @@ int main(int argc, char **argv)
     if (!rewrite_requested() && rewriting.format)
         cli_usage_error(
             "--format is for writing, so it needs -o; an input is recognised by its content");
+    if (target_selection && !into)
+        cli_usage_error("--target-select needs --into");
+    if (into && (rewrite_requested() || rewriting.map_location || hash))
+        cli_usage_error("--into only compares keys and shapes; sd-rename --like writes a file");
+    if (into)
+        return cli_finish(check_into(cli.inputs[0], into));
     if (!rewrite_requested())
         return cli_finish(show(cli.inputs[0]));
     if (!rewriting.map_location)

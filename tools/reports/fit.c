@@ -1,0 +1,103 @@
+#include "reports/fit.h"
+
+#include "common/fitting.h"
+#include "common/messages.h"
+#include "common/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_GROUPS = 20 };
+
+void print_fit(sd_fit *fit)
+{
+    const char *text;
+    if (sd_fit_report(fit, MOST_GROUPS, &text, NULL) != SD_OK)
+        must(NULL);
+    fputs(text, stdout);
+}
+
+static json_t *key_as_json(const sd_misfit *misfit)
+{
+    json_t *key = json_stringn(misfit->key, misfit->key_size);
+    return key ? key : json_text(misfit->key);
+}
+
+void misfits_as_json(const char *name, const sd_fit *fit, sd_misfit_kind kind)
+{
+    json_list(name);
+    for (size_t i = 0; i < sd_fit_count(fit); i++) {
+        if (sd_fit_at(fit, i)->kind == kind)
+            json_item(key_as_json(sd_fit_at(fit, i)));
+    }
+}
+
+void fit_as_json(const sd_fit *fit)
+{
+    const sd_fit_totals *totals = sd_fit_get_totals(fit);
+    json_field("fits", json_boolean(sd_fit_count(fit) == 0));
+    misfits_as_json("missing", fit, SD_MISFIT_MISSING);
+    misfits_as_json("unexpected", fit, SD_MISFIT_UNEXPECTED);
+    misfits_as_json("mismatched", fit, SD_MISFIT_MISMATCHED);
+    json_field("needed", json_pack("{s:o, s:o}", "tensors", json_count(totals->needed_tensors),
+                                   "parameters", json_count(totals->needed_elements)));
+    json_field("loaded", json_pack("{s:o, s:o}", "tensors", json_count(totals->loaded_tensors),
+                                   "parameters", json_count(totals->loaded_elements)));
+    json_field("flat_parameters", json_count(totals->flat_parameters));
+}
+
+const char *rule_text(const sd_rule *rule)
+{
+    if (rule->kind == SD_RULE_REPLACE)
+        return formatted("--rule %s %s", shell_word(rule->pattern), shell_word(rule->replacement));
+    return formatted("--%s %s", rule->kind == SD_RULE_KEEP ? "keep" : "drop",
+                     shell_word(rule->pattern));
+}
+
+void print_rules(const sd_rules *rules, size_t most)
+{
+    size_t count = sd_rules_count(rules);
+    for (size_t i = 0; i < count && i < most; i++)
+        printf("  %s\n", rule_text(sd_rules_at(rules, i)));
+    if (count > most)
+        printf("  ... and %s more\n", count_text(count - most));
+}
+
+json_t *rules_as_json(const sd_rules *rules)
+{
+    json_t *list = must(json_array());
+    for (size_t i = 0; i < sd_rules_count(rules); i++) {
+        const sd_rule *rule = sd_rules_at(rules, i);
+        json_append(list, rule->kind == SD_RULE_REPLACE
+                              ? json_pack("{s:o, s:o}", "pattern", json_text(rule->pattern),
+                                          "replacement", json_text(rule->replacement))
+                              : json_pack("{s:o}", rule->kind == SD_RULE_KEEP ? "keep" : "drop",
+                                          json_text(rule->pattern)));
+    }
+    return list;
+}
+
+void report_readings(const sd_readings *readings, const char *start, const char *end)
+{
+    if (cli.json)
+        json_list("readings");
+    for (size_t i = 0; i < sd_readings_count(readings); i++) {
+        const sd_rules *rules = sd_readings_at(readings, i);
+        command line = {0};
+        command_add_rules(&line, rules);
+        const char *options = line.text ? line.text : "";
+        char *whole = start ? must(strdup(formatted("%s %s %s", start, options, end))) : NULL;
+        if (cli.json) {
+            json_item(json_pack("{s:o, s:o}", "rules", rules_as_json(rules), "command",
+                                json_text(whole)));
+        } else if (!cli.quiet) {
+            printf("Reading %zu:\n", i + 1);
+            print_rules(rules, whole ? MOST_GROUPS : SIZE_MAX);
+            if (whole)
+                printf("To choose it:\n  %s\n", whole);
+        }
+        free(whole);
+        free(line.text);
+    }
+}

@@ -1,0 +1,26 @@
+/* Reports of how a checkpoint fits a model, and of the rules that make it fit. */
+#ifndef SD_TOOLS_REPORTS_FIT_H
+#define SD_TOOLS_REPORTS_FIT_H
+
+#include "common/json.h"
+
+void print_fit(sd_fit *fit);
+
+/* A field that lists the keys of one kind of misfit. */
+void misfits_as_json(const char *name, const sd_fit *fit, sd_misfit_kind kind);
+
+/* The verdict, the three lists and the totals. */
+void fit_as_json(const sd_fit *fit);
+
+/* As sd-rename takes it, quoted for a shell. It lives as the results of common/text.h do. */
+const char *rule_text(const sd_rule *rule);
+
+/* A line for each rule, up to most. */
+void print_rules(const sd_rules *rules, size_t most);
+json_t *rules_as_json(const sd_rules *rules);
+
+/* Shows readings that fit equally, or makes the field "readings" of them. Each gets a command if
+ * there is a start for it, which is followed by the rules and then by end. */
+void report_readings(const sd_readings *readings, const char *start, const char *end);
+
+#endif

@@ -1,0 +1,195 @@
+#include "common/fitting.h"
+#include "common/messages.h"
+#include "common/rewrite.h"
+#include "common/text.h"
+#include "reports/fit.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static cli_list replacements;
+static cli_list keeps;
+static cli_list drops;
+static const char *like;
+
+static const cli_option options[] = {
+    {0, "rule", "PATTERN REPLACEMENT",
+     "replace a regular expression in keys, as re.sub does; \\1 is a group. Repeatable, in order",
+     .pairs = &replacements},
+    {0, "keep", "GLOB", "drop all keys but those that match, by their old names. Repeatable",
+     .list = &keeps},
+    {0, "drop", "GLOB", "drop the keys that match, by their old names. Repeatable", .list = &drops},
+    {0, "like", "TARGET", "work out the rules that make IN fit the model in TARGET", .text = &like},
+    {0},
+};
+
+static const cli_tool tool = {
+    .name = "sd-rename",
+    .usage = "IN (RULES | --like TARGET) (-o OUT | -i | -n) [OPTIONS]",
+    .summary = "Renames and drops the keys of a model's state dict, by your rules or by those that "
+               "make it fit another checkpoint of the model. All else stays.",
+    .options = {options, target_options, rewrite_options, input_options},
+    .examples = "  sd-rename ckpt.pt --like model.pt -o fixed.pt\n"
+                "  sd-rename ckpt.pt --rule '\\.gamma$' .weight --drop 'head.*' -n\n"
+                "  sd-rename dino.pt --keep 'teacher.*' --like vit.pt -o teacher.pt\n",
+    .fewest_inputs = 1,
+    .most_inputs = 1,
+};
+
+static sd_rules *given;
+static sd_needs *needs;
+static sd_readings *readings;
+static sd_fit *outcome; /* of --like */
+
+static sd_status read_rules(sd_error *err)
+{
+    sd_status status = sd_rules_new(&given, err);
+    for (size_t i = 0; i < keeps.count && status == SD_OK; i++)
+        status = sd_rules_add(given, SD_RULE_KEEP, keeps.items[i], NULL, err);
+    for (size_t i = 0; i < drops.count && status == SD_OK; i++)
+        status = sd_rules_add(given, SD_RULE_DROP, drops.items[i], NULL, err);
+    for (size_t i = 0; i < replacements.count && status == SD_OK; i += 2)
+        status = sd_rules_add(given, SD_RULE_REPLACE, replacements.items[i],
+                              replacements.items[i + 1], err);
+    return status;
+}
+
+static void frame_command(command *start, command *end, const char *input)
+{
+    command_start(start, tool.name, input);
+    command_add_rules(start, given);
+    command_add(end, rewriting.in_place ? "-i" : rewriting.output ? "-o" : "-n");
+    if (rewriting.output)
+        command_add_file(end, rewriting.output);
+    if (rewriting.dry_run && (rewriting.in_place || rewriting.output))
+        command_add(end, "-n");
+    if (rewriting.force)
+        command_add(end, "--force");
+    if (rewriting.format) {
+        command_add(end, "--format");
+        command_add(end, rewriting.format);
+    }
+    if (rewriting.map_location) {
+        command_add(end, "--map-location");
+        command_add(end, rewriting.map_location);
+    }
+}
+
+static sd_status refuse_to_choose(const rewrite *job, sd_error *err)
+{
+    command start = {0};
+    command end = {0};
+    /* The readings' globs see the names after the given replacements, so no one command has both.
+     */
+    if (replacements.count == 0 && can_be_reread(job->input))
+        frame_command(&start, &end, job->input);
+    report_readings(readings, start.text, end.text);
+    free(start.text);
+    free(end.text);
+    return refuse(err, SD_ERR_AMBIGUOUS, job->input,
+                  "several readings fit equally well, so nothing was written",
+                  "Give the rules of one, or narrow --like with --keep, --drop or --rule.");
+}
+
+static sd_status give_up(const rewrite *job, sd_error *err)
+{
+    sd_status status = sd_fit_new(&outcome, job->checkpoint, cli.selection, needs, err);
+    if (status != SD_OK)
+        return status;
+    if (cli.json)
+        fit_as_json(outcome);
+    if (prints_text())
+        print_fit(outcome);
+    if (sd_fit_get_totals(outcome)->flat_parameters > 0)
+        return refuse(err, SD_ERR_NOT_FOUND, job->input,
+                      "no rename can fix FSDP flat parameters, so nothing was written",
+                      "Save the model again with StateDictType.FULL_STATE_DICT.");
+    return refuse(err, SD_ERR_NOT_FOUND, job->input,
+                  "its keys are too unlike the target's, so nothing was written",
+                  "Tensors are never paired by shape alone. Say which is which with --rule.");
+}
+
+static sd_status rename_like(rewrite *job, sd_error *err)
+{
+    sd_status status = open_needs(&needs, like, err);
+    if (status == SD_OK)
+        status = sd_readings_new(&readings, job->checkpoint, cli.selection, needs, err);
+    if (status != SD_OK)
+        return status;
+    if (sd_readings_count(readings) != 1)
+        return sd_readings_count(readings) ? refuse_to_choose(job, err) : give_up(job, err);
+    const sd_rules *rules = sd_readings_at(readings, 0);
+    status = try_reading(&outcome, job->checkpoint, needs, rules, err);
+    if (status == SD_OK)
+        status = sd_checkpoint_apply_rules(job->checkpoint, rules, &job->edit, err);
+    if (status != SD_OK)
+        return status;
+    job->exit_status = sd_fit_count(outcome) ? EXIT_NO : EXIT_YES;
+    if (prints_text() && sd_rules_count(rules) > 0) {
+        printf("Rules:\n");
+        print_rules(rules, SIZE_MAX);
+    }
+    return SD_OK;
+}
+
+static sd_status edit(rewrite *job, sd_error *err)
+{
+    sd_status status = sd_rules_count(given)
+                           ? sd_checkpoint_apply_rules(job->checkpoint, given, &job->edit, err)
+                           : SD_OK;
+    return status == SD_OK && like ? rename_like(job, err) : status;
+}
+
+static void remark(const rewrite *job, const overview *result)
+{
+    (void)result;
+    if (!like)
+        return;
+    bool fits = sd_fit_count(outcome) == 0;
+    const sd_fit_totals *totals = sd_fit_get_totals(outcome);
+    if (cli.json) {
+        json_field("rules", rules_as_json(sd_readings_at(readings, 0)));
+        json_field("fits", json_boolean(fits));
+        misfits_as_json("missing", outcome, SD_MISFIT_MISSING);
+        misfits_as_json("mismatched", outcome, SD_MISFIT_MISMATCHED);
+    } else if (prints_text() && fits) {
+        printf("The result fits %s\n", escaped(like));
+    } else if (prints_text()) {
+        printf(
+            "\nWhat no rule fixes; unexpected and mismatched keys are left out of the result.\n");
+        print_fit(outcome);
+    }
+    if (!fits)
+        warning(job->input, "the result lacks %s, so it needs strict=False",
+                counted(totals->missing + totals->mismatched, "key"));
+}
+
+static int run(void)
+{
+    sd_error err;
+    if (read_rules(&err) != SD_OK)
+        return report_error(&err);
+    int status = rewrite_run(&(rewrite_steps){.edit = edit, .remark = remark});
+    bool stopped = readings && sd_readings_count(readings) != 1;
+    if (stopped && cli.json && json_started()) {
+        json_field("written", json_false());
+        json_finish();
+    }
+    /* That nothing fits is an answer, not trouble. */
+    return stopped && outcome ? EXIT_NO : status;
+}
+
+int main(int argc, char **argv)
+{
+    cli_start(&tool, argc, argv);
+    if (!like && replacements.count + keeps.count + drops.count == 0)
+        cli_usage_error("say what to change, with --rule, --keep, --drop or --like");
+    if (!like && target_selection)
+        cli_usage_error("--target-select needs --like");
+    int status = run();
+    sd_fit_free(outcome);
+    sd_readings_free(readings);
+    sd_needs_free(needs);
+    sd_rules_free(given);
+    return cli_finish(status);
+}

@@ -61,6 +61,30 @@ static double integer_gap(sd_dtype dtype, const uint8_t *a, const uint8_t *b)
     return (double)(x > y ? x - y : y - x);
 }
 
+/* Every 64-bit CPU has two lanes. */
+#define ADD_IN_LANES add_in_two_lanes
+#define LANES 2
+#define LARGER(a, b) (reals)(((masks)(a) & (masks)((a) > (b))) | ((masks)(b) & ~(masks)((a) > (b))))
+#include "ops/tally_lanes.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#define ADD_IN_LANES __attribute__((target("avx2"))) add_in_four_lanes
+#define LANES 4
+#define LARGER _mm256_max_pd
+#include "ops/tally_lanes.h" /* NOLINT(readability-duplicate-include) */
+#endif
+
+static bool add_in_lanes(sd_tally *tally, const double *x, const double *y, size_t count,
+                         uint64_t index, const sd_tolerance *tolerance)
+{
+#ifdef __x86_64__
+    if (count % 4 == 0 && __builtin_cpu_supports("avx2"))
+        return add_in_four_lanes(tally, x, y, count, index, tolerance);
+#endif
+    return count % 2 == 0 && add_in_two_lanes(tally, x, y, count, index, tolerance);
+}
+
 static void add_batch(sd_tally *tally, sd_dtype dtype, const uint8_t *a, const uint8_t *b,
                       size_t count, uint64_t index, const sd_tolerance *tolerance)
 {
@@ -70,12 +94,13 @@ static void add_batch(sd_tally *tally, sd_dtype dtype, const uint8_t *a, const u
     double y[2 * BATCH];
     sd_to_doubles(info->scalar, a, parts * count, x);
     sd_to_doubles(info->scalar, b, parts * count, y);
+    bool exact = parts == 1 && dtype != SD_BOOL && dtype != SD_INT64 && dtype != SD_UINT64;
+    if (exact && add_in_lanes(tally, x, y, count, index, tolerance))
+        return;
     for (size_t i = 0; i < count; i++, a += info->size, b += info->size) {
-        if (parts == 1 && x[i] != y[i] && info->size < 8 && isfinite(x[i] - y[i]))
-            add_finite(tally, fabs(x[i] - y[i]), fabs(y[i]), index + i, tolerance);
-        else if (memcmp(a, b, info->size) == 0)
+        if (memcmp(a, b, info->size) == 0)
             continue;
-        else if (parts == 2)
+        if (parts == 2)
             add_complex(tally, &x[2 * i], &y[2 * i], index + i, tolerance);
         else if (dtype == SD_INT64 || dtype == SD_UINT64)
             add_finite(tally, integer_gap(dtype, a, b), fabs(y[i]), index + i, tolerance);

@@ -1,6 +1,5 @@
 #include "common/text.h"
 
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -100,6 +99,17 @@ const char *size_text(uint64_t bytes)
     return formatted("%.1f %s", size, units[unit]);
 }
 
+/* snprintf() would take a fifth of a long listing's time. */
+static char *append_number(char *end, uint64_t number)
+{
+    char digits[20];
+    char *start = digits + sizeof digits;
+    do
+        *--start = (char)('0' + number % 10);
+    while ((number /= 10) > 0);
+    return mempcpy(end, start, (size_t)(digits + sizeof digits - start));
+}
+
 const char *shape_text(const sd_tensor *tensor)
 {
     enum { PER_DIMENSION = 24 };
@@ -107,8 +117,7 @@ const char *shape_text(const sd_tensor *tensor)
     char *text = next_buffer(PER_DIMENSION * rank + 3);
     char *end = stpcpy(text, "[");
     for (size_t d = 0; d < rank; d++)
-        end +=
-            snprintf(end, PER_DIMENSION, "%s%" PRId64, d ? ", " : "", sd_tensor_shape(tensor)[d]);
+        end = append_number(stpcpy(end, d ? ", " : ""), (uint64_t)sd_tensor_shape(tensor)[d]);
     stpcpy(end, "]");
     return text;
 }

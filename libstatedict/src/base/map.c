@@ -4,6 +4,11 @@
 
 #include <sys/auxv.h>
 
+typedef struct sd_map_slot {
+    uint32_t hash;
+    uint32_t entry; /* 1 + its index, or 0 in a free slot */
+} sd_map_slot;
+
 static uint64_t rotate(uint64_t bits, int count)
 {
     return bits << count | bits >> (64 - count);
@@ -32,55 +37,79 @@ static inline void absorb(uint64_t v[4], uint64_t word)
 
 /* SipHash-1-3 under the random bytes that the kernel gives each process, so that no file can be
  * made of keys that collide. */
-static uint64_t hash_of(sd_text key)
+static uint32_t hash_of(const sd_map *map, sd_text key)
 {
-    const char *secret = (const char *)getauxval(AT_RANDOM); // NOLINT(performance-no-int-to-ptr)
-    uint64_t k0 = sd_load_le(secret, 8);
-    uint64_t k1 = sd_load_le(secret + 8, 8);
+    uint64_t k0 = map->secret[0];
+    uint64_t k1 = map->secret[1];
     uint64_t v[4] = {k0 ^ 0x736f6d6570736575, k1 ^ 0x646f72616e646f6d, k0 ^ 0x6c7967656e657261,
                      k1 ^ 0x7465646279746573};
     size_t whole = key.size & ~(size_t)7;
     for (size_t i = 0; i < whole; i += 8)
         absorb(v, sd_load_le(key.data + i, 8));
-    absorb(v, (uint64_t)key.size << 56 | sd_load_le(key.data + whole, key.size - whole));
+    uint64_t last = (uint64_t)key.size << 56;
+    for (size_t i = whole; i < key.size; i++)
+        last |= (uint64_t)(uint8_t)key.data[i] << 8 * (i - whole);
+    absorb(v, last);
     v[2] ^= 0xFF;
     for (int i = 0; i < 3; i++)
         mix(v);
-    return v[0] ^ v[1] ^ v[2] ^ v[3];
+    return (uint32_t)(v[0] ^ v[1] ^ v[2] ^ v[3]);
 }
 
 /* The key's slot, or the free one where it belongs. */
-static sd_map_slot *probe(const sd_map *map, sd_text key, uint64_t hash)
+static sd_map_slot *probe(const sd_map *map, sd_text key, uint32_t hash)
 {
     for (size_t i = hash;; i++) {
         sd_map_slot *slot = &map->slots[i & (map->capacity - 1)];
-        if (!slot->key.data || (slot->hash == hash && sd_text_equal(slot->key, key)))
+        if (!slot->entry ||
+            (slot->hash == hash && sd_text_equal(map->entries[slot->entry - 1].key, key)))
             return slot;
     }
+}
+
+/* For an entry that has no slot. */
+static void place(sd_map *map, sd_map_slot slot)
+{
+    size_t i = slot.hash & (map->capacity - 1);
+    while (map->slots[i].entry)
+        i = (i + 1) & (map->capacity - 1);
+    map->slots[i] = slot;
 }
 
 size_t sd_map_get(const sd_map *map, sd_text key)
 {
     if (map->count == 0)
         return SD_ABSENT;
-    const sd_map_slot *slot = probe(map, key, hash_of(key));
-    return slot->key.data ? slot->value : SD_ABSENT;
+    const sd_map_slot *slot = probe(map, key, hash_of(map, key));
+    return slot->entry ? map->entries[slot->entry - 1].value : SD_ABSENT;
+}
+
+static size_t room_in(size_t capacity)
+{
+    return capacity - capacity / 4;
 }
 
 bool sd_map_reserve(sd_map *map, size_t count)
 {
-    if (count < map->capacity - map->capacity / 4)
+    if (count < room_in(map->capacity))
         return true;
+    if (count > INT32_MAX)
+        return false;
     sd_map grown = {.capacity = 16, .count = map->count};
-    while (count >= grown.capacity - grown.capacity / 4)
+    while (count >= room_in(grown.capacity))
         grown.capacity *= 2;
     grown.slots = calloc(grown.capacity, sizeof *grown.slots);
-    if (!grown.slots)
+    if (grown.slots)
+        grown.entries = reallocarray(map->entries, room_in(grown.capacity), sizeof *grown.entries);
+    if (!grown.entries) {
+        free(grown.slots);
         return false;
+    }
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    memcpy(grown.secret, (const void *)getauxval(AT_RANDOM), sizeof grown.secret);
     for (size_t i = 0; i < map->capacity; i++) {
-        const sd_map_slot *slot = &map->slots[i];
-        if (slot->key.data)
-            *probe(&grown, slot->key, slot->hash) = *slot;
+        if (map->slots[i].entry)
+            place(&grown, map->slots[i]);
     }
     free(map->slots);
     *map = grown;
@@ -91,35 +120,39 @@ size_t *sd_map_put(sd_map *map, sd_text key, size_t value)
 {
     if (!sd_map_reserve(map, map->count + 1))
         return NULL;
-    uint64_t hash = hash_of(key);
+    uint32_t hash = hash_of(map, key);
     sd_map_slot *slot = probe(map, key, hash);
-    if (!slot->key.data) {
-        *slot = (sd_map_slot){key, value, hash};
-        map->count++;
+    if (!slot->entry) {
+        map->entries[map->count++] = (sd_map_entry){key, value};
+        *slot = (sd_map_slot){hash, (uint32_t)map->count};
     }
-    return &slot->value;
+    return &map->entries[slot->entry - 1].value;
 }
 
 void sd_map_remove(sd_map *map, sd_text key)
 {
-    sd_map_slot *gap = map->count ? probe(map, key, hash_of(key)) : NULL;
-    if (!gap || !gap->key.data)
+    sd_map_slot *gap = map->count ? probe(map, key, hash_of(map, key)) : NULL;
+    if (!gap || !gap->entry)
         return;
-    gap->key.data = NULL;
-    map->count--;
+    /* The last entry takes this one's place. */
+    sd_map_entry last = map->entries[--map->count];
+    probe(map, last.key, hash_of(map, last.key))->entry = gap->entry;
+    map->entries[gap->entry - 1] = last;
+    gap->entry = 0;
     /* Later keys of the same run may have passed over this slot, so they are placed again. */
     for (size_t i = (size_t)(gap - map->slots) + 1;; i++) {
         sd_map_slot *slot = &map->slots[i & (map->capacity - 1)];
         sd_map_slot moved = *slot;
-        if (!moved.key.data)
+        if (!moved.entry)
             break;
-        slot->key.data = NULL;
-        *probe(map, moved.key, moved.hash) = moved;
+        slot->entry = 0;
+        place(map, moved);
     }
 }
 
 void sd_map_free(sd_map *map)
 {
+    free(map->entries);
     free(map->slots);
     *map = (sd_map){0};
 }

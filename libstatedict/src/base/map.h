@@ -6,16 +6,17 @@
 
 #define SD_ABSENT SIZE_MAX
 
-typedef struct sd_map_slot {
-    sd_text key; /* data is NULL in a free slot */
+typedef struct sd_map_entry {
+    sd_text key;
     size_t value;
-    uint64_t hash;
-} sd_map_slot;
+} sd_map_entry;
 
 typedef struct sd_map {
-    sd_map_slot *slots;
-    size_t capacity;
+    sd_map_entry *entries;
     size_t count;
+    struct sd_map_slot *slots; /* small, so that a search seldom leaves the CPU's cache */
+    size_t capacity;           /* of slots */
+    uint64_t secret[2];
 } sd_map;
 
 /* SD_ABSENT if there is no such key. */

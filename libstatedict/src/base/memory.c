@@ -1,16 +1,27 @@
 #include "base/memory.h"
 
+#include <sys/mman.h>
+
 struct sd_arena_block {
     struct sd_arena_block *next;
 };
 
-enum { FIRST_BLOCK_SIZE = 4096, LARGEST_BLOCK_SIZE = 1 << 20 };
+enum { FIRST_BLOCK_SIZE = 4096, LARGEST_BLOCK_SIZE = 32 << 20, HUGE_PAGE_SIZE = 2 << 20 };
+
+/* With small pages, a large graph spends a third of its time in page faults. */
+static void ask_for_huge_pages(char *start, size_t size)
+{
+    size_t skipped = -(uintptr_t)start % HUGE_PAGE_SIZE;
+    if (size >= skipped + HUGE_PAGE_SIZE)
+        madvise(start + skipped, (size - skipped) / HUGE_PAGE_SIZE * HUGE_PAGE_SIZE, MADV_HUGEPAGE);
+}
 
 static void *add_block(sd_arena *arena, size_t size)
 {
     struct sd_arena_block *block = calloc(1, sizeof *block + size);
     if (!block)
         return NULL;
+    ask_for_huge_pages((char *)block, size);
     block->next = arena->blocks;
     arena->blocks = block;
     return block + 1;
@@ -90,21 +101,12 @@ void *sd_grow(void *items, size_t *capacity, size_t needed, size_t item_size)
     return grown;
 }
 
-void sd_buffer_add(sd_buffer *buffer, const void *data, size_t size)
+void sd_buffer_grow(sd_buffer *buffer, size_t more)
 {
-    if (size > buffer->capacity - buffer->size && !buffer->failed) {
-        buffer->data = sd_grow(buffer->data, &buffer->capacity, buffer->size + size, 1);
-        buffer->failed = size > buffer->capacity - buffer->size;
-    }
-    if (buffer->failed || size == 0)
+    if (buffer->failed)
         return;
-    memcpy(buffer->data + buffer->size, data, size);
-    buffer->size += size;
-}
-
-void sd_buffer_add_le(sd_buffer *buffer, uint64_t value, size_t width)
-{
-    sd_buffer_add(buffer, &value, width);
+    buffer->data = sd_grow(buffer->data, &buffer->capacity, buffer->size + more, 1);
+    buffer->failed = more > buffer->capacity - buffer->size;
 }
 
 void sd_buffer_free(sd_buffer *buffer)

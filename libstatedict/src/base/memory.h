@@ -67,9 +67,24 @@ typedef struct sd_buffer {
     bool failed;
 } sd_buffer;
 
-void sd_buffer_add(sd_buffer *buffer, const void *data, size_t size);
-void sd_buffer_add_le(sd_buffer *buffer, uint64_t value, size_t width);
+void sd_buffer_grow(sd_buffer *buffer, size_t more);
 void sd_buffer_free(sd_buffer *buffer);
+
+/* Inline, since most additions are a few bytes of a constant size. */
+static inline void sd_buffer_add(sd_buffer *buffer, const void *data, size_t size)
+{
+    if (size > buffer->capacity - buffer->size)
+        sd_buffer_grow(buffer, size);
+    if (buffer->failed || size == 0)
+        return;
+    memcpy(buffer->data + buffer->size, data, size);
+    buffer->size += size;
+}
+
+static inline void sd_buffer_add_le(sd_buffer *buffer, uint64_t value, size_t width)
+{
+    sd_buffer_add(buffer, &value, width);
+}
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "libstatedict needs a little-endian host"

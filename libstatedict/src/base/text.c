@@ -45,11 +45,22 @@ size_t sd_utf8_encode(char bytes[4], uint32_t code)
     return size;
 }
 
+/* How many bytes of printable ASCII the text starts with. Most keys are nothing else. */
+static size_t plain_start(sd_text text)
+{
+    size_t size = 0;
+    while (size < text.size && text.data[size] >= ' ' && text.data[size] <= '~')
+        size++;
+    return size;
+}
+
 bool sd_utf8_valid(sd_text text)
 {
     while (text.size > 0) {
         uint32_t code;
-        size_t size = sd_utf8_decode(text, &code);
+        size_t size = plain_start(text);
+        if (size == 0)
+            size = sd_utf8_decode(text, &code);
         if (size == 0)
             return false;
         text = sd_text_from(text, size);
@@ -94,9 +105,21 @@ static bool is_unprintable(uint32_t code)
            code == 0xFEFF;
 }
 
+/* Unlike a piece, plain text may be cut anywhere. Returns what follows it. */
+static sd_text add_plain_start(sd_line *line, sd_text text)
+{
+    size_t size = plain_start(text);
+    size_t room = line->capacity > line->used ? line->capacity - line->used - 1 : 0;
+    size_t fitting = size < room ? size : room;
+    if (fitting > 0)
+        add_piece(line, text.data, fitting);
+    line->length += size - fitting;
+    return size > 0 ? sd_text_from(text, size) : text;
+}
+
 void sd_line_add(sd_line *line, sd_text text)
 {
-    while (text.size > 0) {
+    while ((text = add_plain_start(line, text)).size > 0) {
         uint32_t code;
         size_t size = sd_utf8_decode(text, &code);
         if (size == 0)

@@ -185,10 +185,8 @@ sd_status sd_dict_remove(sd_dict *dict, const char *key, sd_error *err)
     entries->count -= 2;
     memmove(entries->items + 2 * position, entries->items + 2 * position + 2,
             (entries->count - 2 * position) * sizeof(sd_node *));
-    for (size_t i = 0; i < dict->index.capacity && position < sd_dict_count(dict); i++) {
-        sd_map_slot *slot = &dict->index.slots[i];
-        slot->value -= slot->key.data && slot->value > position;
-    }
+    for (size_t i = 0; i < dict->index.count && position < sd_dict_count(dict); i++)
+        dict->index.entries[i].value -= dict->index.entries[i].value > position;
     return SD_OK;
 }
 

@@ -2,13 +2,6 @@
 
 #include "pickle/opcodes.h"
 
-void sd_emit(sd_buffer *out, int opcode, uint64_t operand, size_t width)
-{
-    uint8_t bytes[9] = {(uint8_t)opcode};
-    memcpy(bytes + 1, &operand, sizeof operand);
-    sd_buffer_add(out, bytes, 1 + width);
-}
-
 static void emit_counted(sd_buffer *out, int opcode, size_t length_width, sd_text text)
 {
     sd_emit(out, opcode, text.size, length_width);

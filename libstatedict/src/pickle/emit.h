@@ -5,7 +5,11 @@
 #include "pickle/graph.h"
 
 /* An opcode, then width bytes of operand. */
-void sd_emit(sd_buffer *out, int opcode, uint64_t operand, size_t width);
+static inline void sd_emit(sd_buffer *out, int opcode, uint64_t operand, size_t width)
+{
+    sd_buffer_add_le(out, (uint64_t)opcode, 1);
+    sd_buffer_add_le(out, operand, width);
+}
 
 void sd_emit_leaf(sd_buffer *out, int protocol, const sd_node *node);
 

@@ -26,8 +26,8 @@ typedef struct step {
     const sd_node *node;
     uint32_t index;
     uint32_t end;
-    uint8_t action;
-    uint8_t opcode;
+    action action;
+    int opcode;
 } step;
 
 typedef struct writer {
@@ -39,12 +39,24 @@ typedef struct writer {
     SD_VECTOR(step) steps;
     uint32_t memo_count;
     uint64_t use_count;
+    uint64_t steps_taken;
 } writer;
 
-static void plan(writer *w, step next)
+/* Field by field: copying a struct that was only just assembled stalls the CPU. */
+static inline void plan(writer *w, step next)
 {
-    if (next.node && !SD_PUSH(&w->steps, next))
+    if (!next.node)
+        return;
+    if (!SD_RESERVE(&w->steps, w->steps.count + 1)) {
         w->out->failed = true;
+        return;
+    }
+    step *planned = &w->steps.items[w->steps.count++];
+    planned->node = next.node;
+    planned->index = next.index;
+    planned->end = next.end;
+    planned->action = next.action;
+    planned->opcode = next.opcode;
 }
 
 static bool cover_all_nodes(writer *w)
@@ -225,9 +237,28 @@ static void finish_node(writer *w, const sd_node *node, int opcode)
     plan(w, (step){object->items, .action = ADD_BATCH, .opcode = OP_APPENDS});
 }
 
+static bool has_parts(const sd_node *node)
+{
+    return sd_has_items(node) || node->kind == SD_NODE_OBJECT || node->kind == SD_NODE_PERSISTENT;
+}
+
+/* Most items need no steps of their own. Returns the index of the first that does. */
+static uint32_t write_simple_items(writer *w, const sd_node *node, uint32_t index, uint32_t end)
+{
+    for (; index < end; index++, w->steps_taken++) {
+        const sd_node *item = resolve(w, node->items[index]);
+        if (has_parts(item) && !w->notes.items[item->id].memo)
+            break;
+        start_node(w, item);
+    }
+    return index;
+}
+
 static void continue_items(writer *w, step now)
 {
     const sd_node *node = now.node;
+    if (now.action == WRITE_RUN)
+        now.index = write_simple_items(w, node, now.index, now.end);
     if (now.index >= (now.action == WRITE_RUN ? now.end : node->count))
         return;
     step rest = now;
@@ -247,12 +278,12 @@ static void continue_items(writer *w, step now)
 static sd_status write_nodes(writer *w, const sd_node *root, sd_error *err)
 {
     /* A use takes a few steps. Only a tangle of cycles through tuples could take many more. */
-    uint64_t steps_left = 32 * w->use_count + (1 << 20);
+    uint64_t most_steps = 32 * w->use_count + (1 << 20);
     sd_emit(w->out, OP_PROTO, (uint64_t)w->target->protocol, 1);
     plan(w, (step){root, .action = WRITE});
     while (w->steps.count > 0 && !w->out->failed) {
         step now = w->steps.items[--w->steps.count];
-        if (steps_left-- == 0)
+        if (w->steps_taken++ >= most_steps)
             return sd_fail(err, SD_ERR_UNSUPPORTED, "%s: its cycles are too tangled to write",
                            w->target->name);
         if (now.action == WRITE)

@@ -153,6 +153,7 @@ sd_status sd_zip_open(sd_zip *zip, sd_source *source, sd_error *err)
 void sd_zip_close(sd_zip *zip)
 {
     sd_inflater_release(zip->inflater);
+    sd_window_free(&zip->window);
     free(zip->records);
     free(zip->directory);
     *zip = (sd_zip){0};
@@ -166,14 +167,17 @@ static sd_status fail_record(const sd_zip *zip, const sd_zip_record *record, con
 }
 
 /* Only the local header knows how much padding precedes the data. */
-static sd_status find_data(const sd_zip *zip, const sd_zip_record *record, uint64_t *offset,
+static sd_status find_data(sd_zip *zip, const sd_zip_record *record, uint64_t *offset,
                            sd_error *err)
 {
     uint8_t header[SD_ZIP_LOCAL_SIZE];
     if (!sd_source_has(zip->source, record->header_offset, sizeof header))
         return fail_record(zip, record, "lies outside the file", err);
+    uint64_t at = record->header_offset;
     sd_status status =
-        sd_source_read(zip->source, record->header_offset, header, sizeof header, err);
+        record->stored_size < SD_WINDOW_STRIDE
+            ? sd_window_read(&zip->window, zip->source, at, header, sizeof header, err)
+            : sd_source_read(zip->source, at, header, sizeof header, err);
     if (status != SD_OK)
         return status;
     if (sd_load_le(header, 4) != SD_ZIP_LOCAL_MAGIC)

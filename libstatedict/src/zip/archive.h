@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/memory.h"
+#include "base/window.h"
 
 typedef struct sd_zip_record {
     sd_text name;
@@ -24,6 +25,7 @@ typedef struct sd_zip {
     sd_zip_record *records;
     size_t count;
     struct sd_inflater *inflater;
+    sd_window window; /* on the local headers of small records */
 } sd_zip;
 
 /* Call sd_zip_close() afterwards, whatever the result. */

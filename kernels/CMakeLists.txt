@@ -58,6 +58,7 @@ set_target_properties(statedict_cuda PROPERTIES
   CUDA_RUNTIME_LIBRARY Static
   CUDA_STANDARD 17
   CUDA_VISIBILITY_PRESET hidden
+  LINKER_LANGUAGE C
   INSTALL_RPATH_USE_LINK_PATH ON)
 
 # Without fused multiply-adds the kernels round as the host does, which the replica check relies on.

@@ -113,5 +113,5 @@ SD_API const sd_backend sd_cuda_backend = {
     .multiply = sd_stream_multiply,
     .launch = sd_stream_launch,
     .compare = sd_stream_compare,
-    .fingerprint = sd_stream_fingerprint,
+    .checksum = sd_stream_checksum,
 };

@@ -1,4 +1,4 @@
-/* Comparing two tensors, and the fingerprint of some bytes. A thread keeps its own tally and
+/* Comparing two tensors, and the checksum of some bytes. A thread keeps its own tally and
  * reports it once, so equal tensors cost nothing but their loads. */
 #include "grid.cuh"
 
@@ -114,18 +114,17 @@ cudaError_t sd_cuda_compare(cudaStream_t stream, const sd_comparison_job *job)
     }
 }
 
-static __global__ void fingerprint(const void *data, size_t size, uint64_t *sum)
+static __global__ void checksum(const void *data, size_t size, uint64_t *sum)
 {
     uint64_t own = 0;
-    for (uint64_t i = thread_index(); i < sd_fingerprint_items(size); i += thread_count())
-        own += sd_fingerprint_item(data, size, i);
+    for (uint64_t i = thread_index(); i < sd_checksum_items(size); i += thread_count())
+        own += sd_checksum_item(data, size, i);
     atomicAdd(atomic(sum), own);
 }
 
-cudaError_t sd_cuda_fingerprint(cudaStream_t stream, const void *data, size_t size, uint64_t *sum)
+cudaError_t sd_cuda_checksum(cudaStream_t stream, const void *data, size_t size, uint64_t *sum)
 {
     /* All threads add to one number, so there are fewer of them. */
     const uint64_t items_per_thread = 64;
-    return start(stream, sd_fingerprint_items(size) / items_per_thread, fingerprint, data, size,
-                 sum);
+    return start(stream, sd_checksum_items(size) / items_per_thread, checksum, data, size, sum);
 }

@@ -150,7 +150,7 @@ void sd_stream_compare(sd_stream *stream, const sd_comparison_job *job)
     ON_DEVICE(stream, launched(sd_cuda_compare(stream->handle, job)));
 }
 
-void sd_stream_fingerprint(sd_stream *stream, const void *data, size_t size, uint64_t *sum)
+void sd_stream_checksum(sd_stream *stream, const void *data, size_t size, uint64_t *sum)
 {
-    ON_DEVICE(stream, launched(sd_cuda_fingerprint(stream->handle, data, size, sum)));
+    ON_DEVICE(stream, launched(sd_cuda_checksum(stream->handle, data, size, sum)));
 }

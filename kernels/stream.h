@@ -14,6 +14,6 @@ void sd_stream_fill(sd_stream *stream, void *to, uint8_t byte, size_t size);
 void sd_stream_multiply(sd_stream *stream, const sd_product *product);
 void sd_stream_launch(sd_stream *stream, const sd_launch *launch);
 void sd_stream_compare(sd_stream *stream, const sd_comparison_job *job);
-void sd_stream_fingerprint(sd_stream *stream, const void *data, size_t size, uint64_t *sum);
+void sd_stream_checksum(sd_stream *stream, const void *data, size_t size, uint64_t *sum);
 
 #endif

@@ -85,15 +85,15 @@ static const char *place_text(const sd_replica_place *place, bool with_host)
                : formatted("%s%s", host, place->device);
 }
 
-typedef struct census {
+typedef struct headcount {
     size_t hosts;
     size_t gpus; /* different ones */
     size_t on_gpus;
-} census;
+} headcount;
 
-static census take_census(const sd_replica_report *report)
+static headcount count_places(const sd_replica_report *report)
 {
-    census counts = {0};
+    headcount counts = {0};
     const sd_replica_place *place;
     for (size_t i = 0; (place = sd_replica_at(report, i)); i++) {
         bool new_host = true;
@@ -267,7 +267,7 @@ static void print_fault(const sd_replica_report *report, const sd_fault *fault,
 static void print_scope(const sd_replica_report *report, bool with_hosts)
 {
     const sd_replica_summary *summary = sd_replica_summarize(report);
-    census counts = take_census(report);
+    headcount counts = count_places(report);
     const char *devices = counts.gpus == 0 ? "the CPU"
                           : counts.on_gpus < summary->replicas
                               ? formatted("%s and the CPU", counted(counts.gpus, "GPU"))

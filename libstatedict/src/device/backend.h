@@ -83,7 +83,7 @@ typedef struct sd_backend {
     void (*multiply)(sd_stream *stream, const sd_product *product);
     void (*launch)(sd_stream *stream, const sd_launch *launch);
     void (*compare)(sd_stream *stream, const sd_comparison_job *job);
-    void (*fingerprint)(sd_stream *stream, const void *data, size_t size, uint64_t *sum);
+    void (*checksum)(sd_stream *stream, const void *data, size_t size, uint64_t *sum);
 } sd_backend;
 
 #endif

@@ -101,22 +101,22 @@ static sd_status collect(station *s, sd_error *err)
     return status;
 }
 
-static sd_status fingerprint(const sd_queue *queue, const void *data, size_t size, uint64_t *result,
-                             sd_error *err)
+static sd_status checksum(const sd_queue *queue, const void *data, size_t size, uint64_t *result,
+                          sd_error *err)
 {
     void *sum;
     sd_status status = sd_device_allocate(&queue->device, sizeof *result, &sum, err);
     if (status != SD_OK)
         return status;
     queue->ops->fill(queue->stream, sum, 0, sizeof *result);
-    queue->ops->fingerprint(queue->stream, data, size, sum);
+    queue->ops->checksum(queue->stream, data, size, sum);
     status = sd_queue_read(queue, result, sum, sizeof *result, err);
     sd_device_release(&queue->device, sum);
     return status;
 }
 
 /* Brings bytes over from another GPU. Such a copy is just what may be broken on this machine, so it
- * counts only if both GPUs find the same fingerprint. */
+ * counts only if both GPUs find the same checksum. */
 static sd_status borrow(station *s, const sd_device *owner, const void *data, size_t size,
                         bool *arrived, sd_error *err)
 {
@@ -137,11 +137,11 @@ static sd_status borrow(station *s, const sd_device *owner, const void *data, si
             sender.ops->connect(owner->index, s->queue.device.index, &direct), owner->name, err);
     if (status == SD_OK) {
         sd_queue_copy(&s->queue, s->borrowed, &sender, data, size);
-        status = fingerprint(&sender, data, size, &sent, err);
+        status = checksum(&sender, data, size, &sent, err);
     }
     sd_queue_close(&sender);
     if (status == SD_OK)
-        status = fingerprint(&s->queue, s->borrowed, size, &received, err);
+        status = checksum(&s->queue, s->borrowed, size, &received, err);
     *arrived = status == SD_OK && sent == received;
     return status == SD_ERR_MEMORY ? SD_OK : status;
 }

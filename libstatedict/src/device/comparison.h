@@ -204,13 +204,13 @@ SD_PORTABLE uint64_t sd_mix(uint64_t value)
     return value ^ value >> 31;
 }
 
-/* A fingerprint is the sum of an item for each 8 bytes. It shows whether a copy arrived. */
-SD_PORTABLE uint64_t sd_fingerprint_items(uint64_t size)
+/* A checksum is the sum of an item for each 8 bytes. It shows whether a copy arrived. */
+SD_PORTABLE uint64_t sd_checksum_items(uint64_t size)
 {
     return (size + 7) / 8;
 }
 
-SD_PORTABLE uint64_t sd_fingerprint_item(const void *data, uint64_t size, uint64_t index)
+SD_PORTABLE uint64_t sd_checksum_item(const void *data, uint64_t size, uint64_t index)
 {
     uint64_t word = 0;
     if ((uintptr_t)data % 8 == 0 && index < size / 8) {

@@ -132,11 +132,11 @@ static void compare(sd_stream *stream, const sd_comparison_job *job)
     sd_device_tally_merge(job->tallies, &tally);
 }
 
-static void fingerprint(sd_stream *stream, const void *data, size_t size, uint64_t *sum)
+static void checksum(sd_stream *stream, const void *data, size_t size, uint64_t *sum)
 {
     (void)stream;
-    for (uint64_t i = 0; i < sd_fingerprint_items(size); i++)
-        *sum += sd_fingerprint_item(data, size, i);
+    for (uint64_t i = 0; i < sd_checksum_items(size); i++)
+        *sum += sd_checksum_item(data, size, i);
 }
 
 const sd_backend sd_cpu_backend = {
@@ -158,5 +158,5 @@ const sd_backend sd_cpu_backend = {
     .multiply = multiply,
     .launch = launch,
     .compare = compare,
-    .fingerprint = fingerprint,
+    .checksum = checksum,
 };

@@ -41,7 +41,7 @@ typedef struct piece {
 static const sd_tensor *tensor_with_data(const sd_entry *entry)
 {
     const sd_tensor *tensor = entry->tensor;
-    return tensor && tensor->storage && sd_tensor_size(tensor) > 0 ? tensor : NULL;
+    return tensor && sd_tensor_has_data(tensor) && sd_tensor_size(tensor) > 0 ? tensor : NULL;
 }
 
 /* A convolution's filters count as the rows of a matrix. */

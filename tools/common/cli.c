@@ -14,7 +14,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/resource.h>
 
 enum { MOST_OPTIONS = 64, FIRST_LONG_CODE = 256 };
 
@@ -167,19 +166,8 @@ static void parse(const parser *p, int argc, char **argv)
     }
 }
 
-/* Every shard stays open, and the usual soft limit is 1,024 files. */
-static void allow_many_files(void)
-{
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
-}
-
 void cli_start(const cli_tool *tool, int argc, char **argv)
 {
-    allow_many_files();
     /* Going past `ulimit -f` is then an ordinary failed write. */
     signal(SIGXFSZ, SIG_IGN);
     cli.tool = tool;

@@ -5,7 +5,11 @@
 #include "common/progress.h"
 #include "common/text.h"
 #include "reports/changes.h"
+#include "reports/conversion.h"
 
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 rewrite_settings rewriting;
@@ -16,8 +20,10 @@ const cli_option rewrite_options[] = {
     {'n', "dry-run", NULL, "show the change and write nothing", .flag = &rewriting.dry_run},
     {'f', "force", NULL, "replace an existing OUT; let -i make a change that cannot be undone",
      .flag = &rewriting.force},
-    {0, "format", "FORMAT", "write zip (the default) or legacy",
+    {0, "format", "FORMAT", "write zip, legacy or safetensors, whatever the name of OUT",
      .choices = "zip legacy safetensors", .text = &rewriting.format},
+    {0, "skip-unsupported", NULL, "leave out the tensors that safetensors cannot hold",
+     .flag = &rewriting.skip_unsupported},
     {0, "map-location", "SPEC",
      "change devices, as in torch.load: cpu, or pairs such as cuda:1=cuda:0,mps=cpu",
      .choices = "cpu cuda", .text = &rewriting.map_location},
@@ -49,6 +55,18 @@ static bool is_same_file(const char *a, const char *b)
     return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
+static bool is_folder(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+static sd_status refuse_own_input(sd_error *err)
+{
+    return refuse(err, SD_ERR_ARGUMENT, rewriting.output, "the output is the input itself",
+                  "Give -i to change the file in place, or choose another name.");
+}
+
 static sd_status check_request(const rewrite *job, sd_error *err)
 {
     if (rewriting.output && rewriting.in_place)
@@ -59,9 +77,8 @@ static sd_status check_request(const rewrite *job, sd_error *err)
         return refuse(
             err, SD_ERR_ARGUMENT, job->input, "say where the result should go",
             "Give -o OUT for a new file, -i to change this one, or -n to see the change.");
-    if (rewriting.output && is_same_file(job->input, rewriting.output))
-        return refuse(err, SD_ERR_ARGUMENT, rewriting.output, "the output is the input itself",
-                      "Give -i to change the file in place, or choose another name.");
+    if (rewriting.output && is_same_file(job->input, rewriting.output) && !is_folder(job->input))
+        return refuse_own_input(err);
     return SD_OK;
 }
 
@@ -73,16 +90,67 @@ static sd_status check_in_place(const rewrite *job, sd_error *err)
     return status;
 }
 
+static bool is_safetensors(sd_format format)
+{
+    return format == SD_FORMAT_SAFETENSORS || format == SD_FORMAT_SHARDED_SAFETENSORS;
+}
+
+static bool is_sharded(sd_format format)
+{
+    return format == SD_FORMAT_SHARDED_ZIP || format == SD_FORMAT_SHARDED_SAFETENSORS;
+}
+
 static sd_status choose_format(rewrite *job, sd_error *err)
 {
     sd_format own = sd_checkpoint_format(job->checkpoint);
+    job->save.max_shard_size = rewriting.max_shard_size;
+    job->save.skip_unsupported = rewriting.skip_unsupported;
     job->save.format = sd_format_from_name(rewriting.format);
-    if (rewriting.in_place && job->save.format && job->save.format != own)
+    if (rewriting.in_place && !job->save.format)
+        job->save.format = own;
+    /* Whatever its name, a sharded input is to -i as a folder is to -o. */
+    const char *path = !rewriting.in_place ? rewriting.output : is_sharded(own) ? "./" : NULL;
+    job->save.format = sd_checkpoint_save_format(job->checkpoint, path, &job->save);
+    if (rewriting.in_place &&
+        (job->save.format != own || (rewriting.max_shard_size && !is_sharded(own))))
         return refuse(err, SD_ERR_ARGUMENT, job->input, "-i keeps a file's format",
                       "Give -o OUT to write another format.");
-    if (rewriting.in_place)
-        job->save.format = own;
+    /* A model's folder may well get a second format. */
+    if (rewriting.output && job->save.format == own && is_same_file(job->input, rewriting.output))
+        return refuse_own_input(err);
     return SD_OK;
+}
+
+static bool holds_one_dict(sd_format format)
+{
+    return is_safetensors(format) || is_sharded(format);
+}
+
+/* It comes before the tool's edits, which then concern only what is written. */
+static sd_status keep_weights(rewrite *job, sd_error *err)
+{
+    bool needed =
+        holds_one_dict(job->save.format) && !holds_one_dict(sd_checkpoint_format(job->checkpoint));
+    if (!needed && !rewriting.weights_only)
+        return SD_OK;
+    sd_status status = sd_checkpoint_keep_weights(job->checkpoint, &job->edit, err);
+    job->edit.selection = NULL;
+    if (status == SD_ERR_AMBIGUOUS && strchr(err->advice, ':'))
+        advise(err, formatted("Choose one with --select%s", strchr(err->advice, ':')));
+    return status;
+}
+
+static sd_status refuse_lone_shard(const rewrite *job, sd_error *err)
+{
+    bool named_as_shard = !is_sharded(job->save.format) && !is_folder(job->input) &&
+                          fnmatch("*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].*",
+                                  basename(job->input), 0) == 0;
+    if (!rewriting.in_place || rewriting.force || rewriting.dry_run || !named_as_shard ||
+        rewrite_count(job, SD_CHANGE_RENAMED) + rewrite_count(job, SD_CHANGE_DROPPED) == 0)
+        return SD_OK;
+    return refuse(err, SD_ERR_CONFLICT, job->input,
+                  "left unchanged, since it is one shard, and its index would no longer match",
+                  "Name its folder to change all shards and the index together, or give --force.");
 }
 
 static sd_status refuse_what_cannot_be_undone(const rewrite *job, sd_error *err)
@@ -100,11 +168,18 @@ static void tell_notice(void *context, const char *text)
     warning(((const rewrite *)context)->input, "%s", text);
 }
 
+static void add_written(void *context, const char *path)
+{
+    cli_list *files = &((rewrite *)context)->written;
+    files->items = must(reallocarray(files->items, files->count + 1, sizeof *files->items));
+    files->items[files->count++] = must(strdup(path));
+}
+
 /* Model caches are built on links, and their other users must not see the change. */
 static const char *link_remark(const char *path)
 {
     struct stat info;
-    if (lstat(path, &info) != 0)
+    if (lstat(path, &info) != 0 || is_folder(path))
         return NULL;
     if (S_ISLNK(info.st_mode))
         return "it was a symbolic link and is now a file; what it pointed to is unchanged";
@@ -120,6 +195,7 @@ static sd_status save(rewrite *job, sd_error *err)
     job->save.dry_run = rewriting.dry_run;
     job->save.work = progress_start("Writing");
     job->save.notice = tell_notice;
+    job->save.written = add_written;
     job->save.context = job;
     defer_signals();
     sd_status status = rewriting.in_place
@@ -128,6 +204,8 @@ static sd_status save(rewrite *job, sd_error *err)
     resume_signals();
     if (status == SD_ERR_EXISTS)
         advise(err, "Give --force to replace it, or choose another name.");
+    if (status == SD_ERR_CONFLICT && strstr(err->advice, "unsupported"))
+        advise(err, "Write a .pt file instead, or give --skip-unsupported to leave that out.");
     if (status == SD_OK && remark && !rewriting.dry_run)
         note(target, "%s", remark);
     return status;
@@ -136,21 +214,23 @@ static sd_status save(rewrite *job, sd_error *err)
 static void report(const rewrite *job, bool saved)
 {
     const char *target = target_of(job);
-    const char *format = sd_format_name(job->save.format ? job->save.format : SD_FORMAT_ZIP);
+    const char *format = sd_format_name(job->save.format);
     bool written = saved && !rewriting.dry_run;
-    struct stat info;
     if (cli.json) {
         json_field("input", json_text(job->input));
         json_field("output", json_text(target));
         json_field("format", json_text(format));
         json_field("written", json_boolean(written));
+        json_list("files");
+        for (size_t i = 0; i < job->written.count; i++)
+            json_item(json_text(job->written.items[i]));
         changes_as_json(job->edit.changes);
     }
     if (!prints_text())
         return;
     print_changes(job->edit.changes, rewriting.dry_run);
-    if (written && stat(target, &info) == 0)
-        printf("Wrote %s (%s, %s)\n", escaped(target), format, size_text((uint64_t)info.st_size));
+    if (job->written.count > 0)
+        print_written(&job->written, job->save.format);
     else if (rewriting.dry_run)
         printf("Dry run: nothing was written\n");
     else if (!written)
@@ -172,14 +252,21 @@ static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err
         status = choose_format(job, err);
     if (status == SD_OK)
         status = sd_changes_new(&job->edit.changes, err);
+    if (status == SD_OK)
+        status = keep_weights(job, err);
     if (status == SD_OK && steps->edit)
         status = steps->edit(job, err);
-    if (status == SD_OK && rewriting.map_location)
-        status =
-            sd_checkpoint_map_location(job->checkpoint, rewriting.map_location, &job->edit, err);
+    const char *devices = rewriting.map_location   ? rewriting.map_location
+                          : rewriting.weights_only ? "cpu"
+                                                   : NULL;
+    if (status == SD_OK && devices)
+        status = sd_checkpoint_map_location(job->checkpoint, devices, &job->edit, err);
+    if (status == SD_OK)
+        status = refuse_lone_shard(job, err);
     if (status != SD_OK)
         return status;
     warn_of_changes(job->edit.changes, job->input);
+    tell_of_left_out(job->edit.changes, job->input, rewriting.weights_only);
     return refuse_what_cannot_be_undone(job, err);
 }
 
@@ -194,7 +281,7 @@ static void remark(const rewrite *job, const rewrite_steps *steps)
     if (steps->remark)
         steps->remark(job, &result);
     const char *device = overview_accelerator(&result);
-    if (device && !rewriting.map_location)
+    if (device && !rewriting.map_location && !is_safetensors(job->save.format))
         note(job->input,
              "it has tensors on %s; for a machine without that device, add --map-location cpu",
              escaped(device));
@@ -208,8 +295,8 @@ int rewrite_run(const rewrite_steps *steps)
     job.edit.selection = cli.selection;
     sd_error err;
     sd_status status = prepare(&job, steps, &err);
-    bool saves = status == SD_OK &&
-                 (rewriting.output || (rewriting.in_place && changes_alter(job.edit.changes)));
+    bool alters = status == SD_OK && (changes_alter(job.edit.changes) || rewriting.max_shard_size);
+    bool saves = status == SD_OK && (rewriting.output || (rewriting.in_place && alters));
     if (saves)
         status = save(&job, &err);
     if (status == SD_OK) {
@@ -218,6 +305,9 @@ int rewrite_run(const rewrite_steps *steps)
         if (cli.json)
             json_finish();
     }
+    for (size_t i = 0; i < job.written.count; i++)
+        free((char *)job.written.items[i]);
+    free(job.written.items);
     sd_changes_free(job.edit.changes);
     sd_checkpoint_free(job.checkpoint);
     return status == SD_OK ? job.exit_status : report_error(&err);

@@ -13,6 +13,10 @@ typedef struct rewrite_settings {
     bool force;
     const char *format;
     const char *map_location;
+    bool skip_unsupported;
+    /* sd-convert's own */
+    bool weights_only;
+    uint64_t max_shard_size;
 } rewrite_settings;
 
 extern rewrite_settings rewriting;
@@ -23,7 +27,8 @@ typedef struct rewrite {
     sd_checkpoint *checkpoint;
     sd_edit_options edit; /* with the user's selection, and the log */
     sd_save_options save;
-    int exit_status; /* if all goes well */
+    cli_list written; /* the files, with any index last */
+    int exit_status;  /* if all goes well */
 } rewrite;
 
 /* A tool's own steps. Either may be NULL. */

@@ -23,6 +23,10 @@ static const struct {
     [SD_CHANGE_DROPPED] = {"dropped", true},
     [SD_CHANGE_METADATA] = {"metadata", true},
     [SD_CHANGE_UNUSED_RULE] = {"unused_rule", false},
+    [SD_CHANGE_EXTRACTED] = {"extracted", true},
+    [SD_CHANGE_LEFT_OUT] = {"left_out", true},
+    [SD_CHANGE_MADE_PLAIN] = {"made_plain", true},
+    [SD_CHANGE_CAST] = {"cast", true},
 };
 
 bool changes_alter(const sd_changes *changes)
@@ -103,6 +107,12 @@ void print_changes(const sd_changes *changes, bool in_full)
             printf("Took the model out of its %s%s\n", change->from, in_path(change->path));
         } else if (change->kind == SD_CHANGE_WRAPPED) {
             printf("Wrapped the model%s in %s\n", in_path(change->path), change->to);
+        } else if (change->kind == SD_CHANGE_EXTRACTED && (change->path || change->from[0])) {
+            printf("Took the state dict%s%s%s: %s\n", change->from[0] ? " of the " : "",
+                   change->from, in_path(change->path), counted(change->count, "key"));
+        } else if (change->kind == SD_CHANGE_CAST) {
+            printf("Cast %s from %s to %s\n", counted(change->count, "tensor"), change->from,
+                   change->to);
         } else if (change->kind == SD_CHANGE_MOVED) {
             printf("Moved %s from %s to %s\n", counted(change->count, "storage"), change->from,
                    change->to);

@@ -101,6 +101,9 @@ SD_API sd_status sd_checkpoint_set_empty(sd_checkpoint *checkpoint, const char *
 /* Told of something that the chosen format has no place for. The text is safe to print. */
 typedef void sd_notice_fn(void *context, const char *text);
 
+/* Told of each file that a save wrote, once all have their names. An index comes last. */
+typedef void sd_written_fn(void *context, const char *path);
+
 typedef struct sd_save_options {
     size_t struct_size;
     sd_format format;
@@ -108,12 +111,16 @@ typedef struct sd_save_options {
     bool dry_run; /* make every check that needs no writing, then stop */
     const sd_work_options *work;
     sd_notice_fn *notice;
-    void *context; /* for notice */
+    void *context; /* for notice and written */
+    sd_written_fn *written;
+    uint64_t max_shard_size; /* unless 0, write shards of at most this many bytes of tensors */
+    bool skip_unsupported;   /* otherwise a tensor that safetensors lacks gives SD_ERR_CONFLICT */
 } sd_save_options;
 
 /* Writes a whole file or nothing: the file is made beside path and takes its name when complete.
  * One that replaces another is flushed to disk first and keeps the old permissions; a symbolic
- * link is itself replaced. path may be the file that the checkpoint was opened from. */
+ * link is itself replaced. path may be the file that the checkpoint was opened from.
+ * convert.h says how path and the options choose the format, and how shards are written. */
 SD_API sd_status sd_checkpoint_save(const sd_checkpoint *checkpoint, const char *path,
                                     const sd_save_options *options, sd_error *err);
 

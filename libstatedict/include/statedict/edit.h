@@ -19,7 +19,11 @@ typedef enum sd_change_kind {
     SD_CHANGE_UNUSED_MAPPING = 9, /* nothing is on the device from */
     SD_CHANGE_DROPPED = 10,       /* the key from was removed, with its value */
     SD_CHANGE_METADATA = 11,      /* module paths in the dict's _metadata were renamed */
-    SD_CHANGE_UNUSED_RULE = 12    /* the pattern or glob from matched no key */
+    SD_CHANGE_UNUSED_RULE = 12,   /* the pattern or glob from matched no key */
+    SD_CHANGE_EXTRACTED = 13,     /* count entries became the whole; from is a model's class */
+    SD_CHANGE_LEFT_OUT = 14,      /* the key from is gone; to says why, if it was a part of them */
+    SD_CHANGE_MADE_PLAIN = 15,    /* the tensor from lost its class or attributes */
+    SD_CHANGE_CAST = 16           /* count tensors went from one dtype to another */
 } sd_change_kind;
 
 typedef struct sd_change {

@@ -33,12 +33,14 @@ sd_bytes *sd_bytes_retain(sd_bytes *bytes)
 
 void sd_bytes_release(sd_bytes *bytes)
 {
-    if (!bytes || atomic_fetch_sub(&bytes->references, 1) > 1)
-        return;
-    if (bytes->ops && bytes->ops->destroy)
-        bytes->ops->destroy(bytes);
-    sd_source_release(bytes->source);
-    free(bytes);
+    while (bytes && atomic_fetch_sub(&bytes->references, 1) == 1) {
+        sd_bytes *origin = bytes->origin;
+        if (bytes->ops && bytes->ops->destroy)
+            bytes->ops->destroy(bytes);
+        sd_source_release(bytes->source);
+        free(bytes);
+        bytes = origin;
+    }
 }
 
 const uint8_t *sd_bytes_memory(const sd_bytes *bytes)

@@ -14,6 +14,10 @@ typedef struct sd_bytes sd_bytes;
 typedef struct sd_cursor {
     sd_bytes *bytes;
     void *state; /* the table's own */
+    /* If asked to, bytes that mirror their origin sum up what they read of it. */
+    bool sums_origin;
+    uint32_t origin_crc;
+    uint64_t origin_size;
 } sd_cursor;
 
 typedef struct sd_bytes_ops {
@@ -36,6 +40,11 @@ struct sd_bytes {
     bool has_crc;
     bool big_endian;
     bool sequential; /* cheap to read only from start to end, so not worth splitting up */
+    /* Bytes that were cut or computed from others have no CRC of their own, so a copy checks that
+     * of their origin. They mirror it if reading them through reads it through, in order. */
+    sd_bytes *origin;
+    bool mirrors_origin;
+    atomic_bool read_through; /* all were read once, and matched any CRC */
 };
 
 /* Allocates struct_size zeroed bytes and retains source. NULL if memory ran out. */

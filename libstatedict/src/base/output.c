@@ -137,10 +137,8 @@ static int rename_to_free_name(const char *from, const char *to)
     return rename(from, to) == 0 ? 0 : errno;
 }
 
-static int give_name(sd_output *output)
+static int close_under_temporary_name(sd_output *output)
 {
-    if (!output->temporary && !output->replaces)
-        return link_unnamed(output->fd, output->path);
     if (!output->temporary) {
         output->temporary = temporary_name(output->folder);
         int code = output->temporary ? link_unnamed(output->fd, output->temporary) : ENOMEM;
@@ -148,29 +146,62 @@ static int give_name(sd_output *output)
             return code;
     }
     /* Network file systems report a failed write only on closing. */
-    int closed = close(output->fd);
+    int closed = output->fd >= 0 ? close(output->fd) : 0;
     output->fd = -1;
-    if (closed != 0)
-        return errno;
+    return closed == 0 ? 0 : errno;
+}
+
+static int give_name(sd_output *output)
+{
+    if (!output->temporary && !output->replaces)
+        return link_unnamed(output->fd, output->path);
+    int code = close_under_temporary_name(output);
+    if (code != 0)
+        return code;
     if (!output->replaces)
         return rename_to_free_name(output->temporary, output->path);
     return rename(output->temporary, output->path) == 0 ? 0 : errno;
 }
 
 /* The rename has happened, so a failure here can no longer be undone or usefully reported. */
-static void flush_folder(const char *folder)
+void sd_output_flush_folder(const sd_output *output)
 {
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = open(output->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd >= 0) {
         fsync(fd);
         close(fd);
     }
 }
 
+sd_status sd_output_flush(const sd_output *output, sd_error *err)
+{
+    bool flushed = output->fd < 0 || fsync(output->fd) == 0;
+    return flushed ? SD_OK : sd_fail_system(err, output->path, "write", errno);
+}
+
+sd_status sd_output_park(sd_output *output, sd_error *err)
+{
+    sd_status status = sd_output_flush(output, err);
+    int code = status == SD_OK ? close_under_temporary_name(output) : 0;
+    return code ? sd_fail_system(err, output->path, "write", code) : status;
+}
+
+bool sd_output_link(const sd_output *output, const char *file)
+{
+    char *name = temporary_name(output->folder);
+    bool linked = name && link(file, name) == 0;
+    if (linked && rename(name, output->path) != 0) {
+        unlink(name);
+        linked = false;
+    }
+    free(name);
+    return linked;
+}
+
 sd_status sd_output_commit(sd_output *output, sd_error *err)
 {
-    if (output->replaces && fsync(output->fd) != 0)
-        return sd_fail_system(err, output->path, "write", errno);
+    if (output->replaces && sd_output_flush(output, err) != SD_OK)
+        return SD_ERR_IO;
     int code = give_name(output);
     if (code == EEXIST)
         return fail_exists(output->path, err);
@@ -179,7 +210,7 @@ sd_status sd_output_commit(sd_output *output, sd_error *err)
     free(output->temporary);
     output->temporary = NULL;
     if (output->replaces)
-        flush_folder(output->folder);
+        sd_output_flush_folder(output);
     return SD_OK;
 }
 

@@ -21,6 +21,16 @@ sd_status sd_output_open(sd_output *output, const char *path, bool replace, sd_e
 /* Gives the complete file its name. */
 sd_status sd_output_commit(sd_output *output, sd_error *err);
 
+/* The steps of a commit of several files: see output_set.h. */
+sd_status sd_output_flush(const sd_output *output, sd_error *err);
+void sd_output_flush_folder(const sd_output *output);
+
+/* Flushes a complete file and frees its descriptor. It waits under a hidden name for its commit. */
+sd_status sd_output_park(sd_output *output, sd_error *err);
+
+/* Makes the output's path one more name of a file in the same folder, replacing what is there. */
+bool sd_output_link(const sd_output *output, const char *file);
+
 /* Without a commit, leaves no trace. */
 void sd_output_close(sd_output *output);
 

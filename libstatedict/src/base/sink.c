@@ -81,6 +81,8 @@ void sd_sink_add_buffer(sd_sink *sink, const sd_buffer *buffer)
 typedef struct crc_pair {
     uint32_t read;
     uint32_t written;
+    uint32_t origin; /* of origin_size bytes, where the bytes mirror an origin */
+    uint64_t origin_size;
 } crc_pair;
 
 typedef struct transfer {
@@ -97,9 +99,12 @@ typedef struct transfer {
 static sd_status read_block(const transfer *job, sd_cursor *cursor, uint64_t offset, void *block,
                             size_t size, crc_pair *crc, sd_error *err)
 {
+    cursor->sums_origin = job->bytes->mirrors_origin;
     sd_status status = sd_cursor_read(cursor, offset, block, size, err);
     if (status != SD_OK)
         return status;
+    crc->origin = cursor->origin_crc;
+    crc->origin_size = cursor->origin_size;
     if (job->needs_crc)
         crc->read = sd_crc(crc->read, block, size);
     sd_swap_bytes(block, size, job->swap_width);
@@ -153,6 +158,8 @@ static void copy_on_threads(transfer *job)
             uint64_t piece = sd_min(job->piece_size, size - job->start);
             job->crc.read = sd_crc_join(job->crc.read, job->pieces[i].read, piece);
             job->crc.written = sd_crc_join(job->crc.written, job->pieces[i].written, piece);
+            job->crc.origin =
+                sd_crc_join(job->crc.origin, job->pieces[i].origin, job->pieces[i].origin_size);
             job->start += piece;
         }
     }
@@ -188,6 +195,32 @@ static void turn_to_source(sd_sink *sink, const sd_source *source)
     sink->last_source = source;
 }
 
+/* A pass of its own, made once however many parts of the origin are copied. */
+static uint32_t sum_origin(sd_sink *sink, sd_bytes *origin)
+{
+    flush(sink);
+    sd_cursor cursor = {.bytes = origin};
+    uint32_t crc = 0;
+    for (uint64_t at = 0; at < origin->size && sink->status == SD_OK; at += SD_BLOCK_SIZE) {
+        size_t size = sd_min(origin->size - at, SD_BLOCK_SIZE);
+        sink->status = sd_cursor_read(&cursor, at, sink->buffer, size, sink->err);
+        if (sink->status == SD_OK) {
+            crc = sd_crc(crc, sink->buffer, size);
+            sink->status = sd_work_advance(sink->work, 0, sink->err);
+        }
+    }
+    sd_cursor_close(&cursor);
+    return crc;
+}
+
+static void judge(sd_sink *sink, sd_bytes *bytes, uint32_t crc)
+{
+    if (sink->status == SD_OK && bytes->has_crc && crc != bytes->crc)
+        sink->status = sd_fail_checksum(sink->err, sd_bytes_origin(bytes), "a tensor's data");
+    if (sink->status == SD_OK)
+        bytes->read_through = true;
+}
+
 void sd_sink_add_bytes(sd_sink *sink, sd_bytes *bytes, size_t swap_width, uint32_t *crc)
 {
     turn_to_source(sink, bytes->source);
@@ -208,8 +241,12 @@ void sd_sink_add_bytes(sd_sink *sink, sd_bytes *bytes, size_t swap_width, uint32
         copy_on_threads(&job);
         sink->position += bytes->size;
     }
-    if (sink->status == SD_OK && !verbatim && bytes->has_crc && job.crc.read != bytes->crc)
-        sink->status = sd_fail_checksum(sink->err, sd_bytes_origin(bytes), "a tensor's data");
+    if (bytes->mirrors_origin)
+        judge(sink, bytes->origin, job.crc.origin);
+    else if (bytes->origin && !bytes->origin->read_through)
+        judge(sink, bytes->origin, sum_origin(sink, bytes->origin));
+    if (!verbatim)
+        judge(sink, bytes, job.crc.read);
     if (crc)
         *crc = verbatim ? bytes->crc : job.crc.written;
 }

@@ -33,7 +33,7 @@ void sd_sink_add_buffer(sd_sink *sink, const sd_buffer *buffer);
  *
  * Damage in the input must stay detectable. A format that records CRCs passes crc, and gets the
  * input's own where there is one, so the kernel can copy without us reading. Otherwise the input's
- * CRC is checked on the way. */
+ * CRC is checked on the way, as is that of the bytes' origin. */
 void sd_sink_add_bytes(sd_sink *sink, sd_bytes *bytes, size_t swap_width, uint32_t *crc);
 
 /* Writes what is buffered, frees the sink and returns its status. */

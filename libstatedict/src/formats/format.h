@@ -20,6 +20,7 @@ typedef struct sd_saving {
     sd_work work;
     sd_output output;
     sd_sink sink;
+    bool lacks_folder; /* in a dry run, which does not create it */
 } sd_saving;
 
 typedef struct sd_format_ops {
@@ -82,6 +83,15 @@ sd_status sd_finish_reading(sd_checkpoint *checkpoint, sd_error *err);
 /* Creates the output, for a file with data_size bytes of tensors. NULL in a dry run. A failure
  * sticks in the sink. */
 sd_sink *sd_saving_start(sd_saving *saving, uint64_t data_size, sd_error *err);
+
+/* Has a format write one file, and leaves it in saving->output to be committed. */
+sd_status sd_saving_write(sd_saving *saving, const sd_format_ops *format, sd_error *err);
+
+/* For formats that hold one flat dict: fails unless the root is a dict. */
+sd_status sd_saving_require_dict(const sd_saving *saving, sd_error *err);
+
+/* Tells the caller of a file that has taken its name. */
+void sd_saving_written(const sd_saving *saving, const char *path);
 
 void sd_saving_notice(const sd_saving *saving, const char *format, ...) SD_PRINTF(2);
 

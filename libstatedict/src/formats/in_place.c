@@ -1,5 +1,5 @@
 /* Saving over a checkpoint's own file: under a lock, by a patch where that is safe. */
-#include "formats/format.h"
+#include "formats/target.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -120,9 +120,10 @@ sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
     sd_status status = sd_checkpoint_can_save_in_place(checkpoint, err);
     if (status != SD_OK)
         return status;
-    sd_saving saving = {.checkpoint = checkpoint, .path = checkpoint->name};
+    sd_saving saving = {.checkpoint = checkpoint, .path = source->name};
     sd_options_copy(&saving.options, sizeof saving.options, options);
-    if (saving.options.format && saving.options.format != checkpoint->format)
+    if ((saving.options.format && saving.options.format != checkpoint->format) ||
+        (saving.options.max_shard_size > 0 && !sd_format_is_sharded(checkpoint->format)))
         return sd_fail(err, SD_ERR_ARGUMENT, "%s: saving in place keeps a file's format",
                        checkpoint->name);
     saving.options.struct_size = sizeof saving.options;
@@ -137,6 +138,8 @@ sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
         status = check_current(&file, source, err);
     if (status == SD_OK && file.may_patch && sd_find_format(checkpoint->format)->patch)
         status = patch(&patched, &saving, file.fd, err);
+    if (status == SD_OK && patched && !saving.options.dry_run)
+        sd_saving_written(&saving, saving.path);
     if (status == SD_OK && !patched)
         status = replace(&saving, err);
     if (file.fd >= 0)

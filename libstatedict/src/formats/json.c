@@ -76,6 +76,17 @@ sd_text sd_json_skip_space(sd_text text)
     return text;
 }
 
+bool sd_json_can_hold(sd_text text)
+{
+    for (size_t size; text.size > 0; text = sd_text_from(text, size)) {
+        uint32_t code;
+        size = sd_utf8_decode(text, &code);
+        if (size == 0 || code == 0 || (code >= 0xD800 && code <= 0xDFFF))
+            return false;
+    }
+    return true;
+}
+
 static sd_node *make_note(sd_graph *graph, const json_t *value)
 {
     if (json_is_string(value))
@@ -115,4 +126,16 @@ bool sd_notes_to_json(json_t *object, const sd_node *notes, bool only_strings)
             return false;
     }
     return object != NULL;
+}
+
+json_t *sd_joined_notes(const sd_checkpoint *checkpoint)
+{
+    json_t *notes = json_object();
+    bool ok = true;
+    for (size_t i = 0; i < checkpoint->shards.count && ok; i++)
+        ok = sd_notes_to_json(notes, checkpoint->shards.items[i].notes, true);
+    if (ok && sd_notes_to_json(notes, checkpoint->notes, true))
+        return notes;
+    json_decref(notes);
+    return NULL;
 }

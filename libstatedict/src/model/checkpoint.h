@@ -45,6 +45,7 @@ struct sd_checkpoint {
      * are a dict in which bytes stand for the JSON of a value that is no string. */
     sd_node *notes;
     sd_node *index_extras; /* as notes: an index's other members */
+    size_t indexed_keys;
     SD_VECTOR(sd_shard) shards;
 
     /* Nodes that every new tensor's call shares. */

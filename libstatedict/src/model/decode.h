@@ -42,9 +42,13 @@ SD_PORTABLE float sd_from_float8(uint8_t byte, int mantissa_bits, int bias)
     return byte & 0x80 ? -size : size;
 }
 
+/* The NaNs of the 8-bit types have the bits that PyTorch gives them. */
+#define SD_UNSIGNED_NAN sd_float_from_bits(0x7F800001)
+
 SD_PORTABLE float sd_from_e4m3fn(uint8_t byte)
 {
-    return (byte & 0x7F) == 0x7F ? NAN : sd_from_float8(byte, 3, 7);
+    return (byte & 0x7F) == 0x7F ? sd_float_from_bits((uint32_t)byte << 24 | 0x7FF00000)
+                                 : sd_from_float8(byte, 3, 7);
 }
 
 SD_PORTABLE float sd_from_e5m2(uint8_t byte)
@@ -54,17 +58,17 @@ SD_PORTABLE float sd_from_e5m2(uint8_t byte)
 
 SD_PORTABLE float sd_from_e4m3fnuz(uint8_t byte)
 {
-    return byte == 0x80 ? NAN : sd_from_float8(byte, 3, 8);
+    return byte == 0x80 ? SD_UNSIGNED_NAN : sd_from_float8(byte, 3, 8);
 }
 
 SD_PORTABLE float sd_from_e5m2fnuz(uint8_t byte)
 {
-    return byte == 0x80 ? NAN : sd_from_float8(byte, 2, 16);
+    return byte == 0x80 ? SD_UNSIGNED_NAN : sd_from_float8(byte, 2, 16);
 }
 
 SD_PORTABLE float sd_from_e8m0fnu(uint8_t byte)
 {
-    return byte == 0xFF ? NAN : ldexpf(1, byte - 127);
+    return byte == 0xFF ? SD_UNSIGNED_NAN : ldexpf(1, byte - 127);
 }
 
 #endif

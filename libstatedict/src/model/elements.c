@@ -31,6 +31,17 @@ sd_elements sd_elements_open(const sd_tensor *tensor, uint64_t start, uint64_t e
                          .end = end};
 }
 
+void sd_elements_seek(sd_elements *elements, uint64_t position)
+{
+    /* The tile has room only for what lay ahead of it. */
+    if (position < elements->tile_start) {
+        free(elements->tile);
+        elements->tile = NULL;
+        elements->tile_start = elements->tile_end = 0;
+    }
+    elements->position = position;
+}
+
 void sd_elements_close(sd_elements *elements)
 {
     sd_cursor_close(&elements->cursor);

@@ -22,6 +22,9 @@ sd_elements sd_elements_open(const sd_tensor *tensor, uint64_t start, uint64_t e
 /* Gives the next size bytes, a whole number of elements. */
 sd_status sd_elements_next(sd_elements *elements, void *buffer, size_t size, sd_error *err);
 
+/* Goes on from another position before the end. */
+void sd_elements_seek(sd_elements *elements, uint64_t position);
+
 void sd_elements_close(sd_elements *elements);
 
 /* The most memory that reading this tensor allocates. */

@@ -66,6 +66,19 @@ sd_node *sd_make_ordered_dict(sd_checkpoint *checkpoint)
     return dict;
 }
 
+sd_node *sd_make_state_dict(sd_checkpoint *checkpoint, const sd_node *entries, sd_node *metadata)
+{
+    sd_graph *graph = &checkpoint->graph;
+    sd_node *dict = sd_make_ordered_dict(checkpoint);
+    if (!dict || !sd_append(graph, sd_entries(dict), entries->items, entries->count))
+        return NULL;
+    if (!metadata)
+        return dict;
+    sd_node *attribute[] = {sd_make_string(graph, "_metadata"), metadata};
+    dict->object->state = sd_make_items(graph, SD_NODE_DICT, attribute, 2);
+    return dict->object->state ? dict : NULL;
+}
+
 static sd_node *make_sign_flags(sd_graph *graph, const sd_tensor *tensor)
 {
     sd_node *flags = sd_make(graph, SD_NODE_DICT);

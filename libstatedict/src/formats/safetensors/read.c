@@ -199,4 +199,5 @@ const sd_format_ops sd_safetensors_format = {
     .name = "safetensors",
     .probe = probe,
     .read = read_safetensors,
+    .write = sd_safetensors_write,
 };

@@ -17,6 +17,8 @@ enum { SD_SAFETENSORS_LONGEST_HEADER = 100000000 };
 const char *sd_safetensors_dtype_name(sd_dtype dtype);
 sd_dtype sd_safetensors_dtype(const char *name);
 
+bool sd_safetensors_can_hold(const sd_node *key, const sd_node *value);
+
 sd_status sd_safetensors_write(sd_saving *saving, sd_error *err);
 
 #endif

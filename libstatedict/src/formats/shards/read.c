@@ -170,21 +170,6 @@ static sd_status add_entry(reader *r, sd_node *entries, const char *key, const j
     return added ? SD_OK : sd_fail_memory(err);
 }
 
-static sd_node *make_root(const reader *r, sd_node *entries)
-{
-    if (!r->ordered)
-        return entries;
-    sd_graph *graph = &r->checkpoint->graph;
-    sd_node *root = sd_make_ordered_dict(r->checkpoint);
-    if (!root || !sd_append(graph, sd_entries(root), entries->items, entries->count))
-        return NULL;
-    if (!r->metadata)
-        return root;
-    sd_node *attribute[] = {sd_make_string(graph, "_metadata"), r->metadata};
-    root->object->state = sd_make_items(graph, SD_NODE_DICT, attribute, 2);
-    return root->object->state ? root : NULL;
-}
-
 static int by_name(const void *a, const void *b)
 {
     return strverscmp(((const sd_shard *)a)->name, ((const sd_shard *)b)->name);
@@ -200,6 +185,7 @@ static bool keep_index(sd_checkpoint *checkpoint, json_t *index)
                            : strstr(checkpoint->source->name, SD_SAFETENSORS_SUFFIX ".") != NULL;
     checkpoint->format = safetensors ? SD_FORMAT_SHARDED_SAFETENSORS : SD_FORMAT_SHARDED_ZIP;
     checkpoint->notes = sd_notes_from_json(&checkpoint->graph, json_object_get(index, "metadata"));
+    checkpoint->indexed_keys = json_object_size(json_object_get(index, "weight_map"));
     json_object_del(index, "metadata");
     json_object_del(index, "weight_map");
     checkpoint->index_extras = sd_notes_from_json(&checkpoint->graph, index);
@@ -214,9 +200,11 @@ static sd_status read_index(sd_node **root, sd_checkpoint *checkpoint, sd_source
     reader r = {checkpoint, source, .weight_map = json_object_get(index, "weight_map")};
     if (status == SD_OK && !json_is_object(r.weight_map))
         status = sd_fail_damaged(err, source->name, "is JSON, but no shard index: no weight_map");
-    if (status == SD_OK && source->fd < 0 && json_object_size(r.weight_map) > 0)
-        status = sd_fail(err, SD_ERR_UNSUPPORTED, "%s: a shard index must be opened by its path",
-                         source->name);
+    if (status == SD_OK && (source->fd < 0 || source->piped || checkpoint->wrapping))
+        status =
+            sd_fail(err, SD_ERR_UNSUPPORTED,
+                    "%s: is a shard index, which must be opened by its path, beside its shards",
+                    source->name);
     sd_node *entries = sd_make(&checkpoint->graph, SD_NODE_DICT);
     if (status == SD_OK && !entries)
         status = sd_fail_memory(err);
@@ -224,7 +212,7 @@ static sd_status read_index(sd_node **root, sd_checkpoint *checkpoint, sd_source
          at = json_object_iter_next(r.weight_map, at))
         status = add_entry(&r, entries, json_object_iter_key(at), json_object_iter_value(at), err);
     if (status == SD_OK) {
-        *root = make_root(&r, entries);
+        *root = r.ordered ? sd_make_state_dict(checkpoint, entries, r.metadata) : entries;
         status = *root && keep_index(checkpoint, index) ? SD_OK : sd_fail_memory(err);
     }
     sd_map_free(&r.shard_named);
@@ -268,6 +256,7 @@ const sd_format_ops sd_sharded_zip_format = {
     .probe = probe,
     .claim_folder = sd_shards_claim_folder,
     .read = read_shards,
+    .write = sd_shards_write,
 };
 
 const sd_format_ops sd_sharded_safetensors_format = {
@@ -275,4 +264,5 @@ const sd_format_ops sd_sharded_safetensors_format = {
     .name = "sharded-safetensors",
     .probe = probe,
     .read = read_shards,
+    .write = sd_shards_write,
 };

@@ -18,9 +18,15 @@
 #define SD_USUAL_SAFETENSORS_NAME "model.safetensors"
 #define SD_USUAL_ZIP_NAME "pytorch_model.bin"
 
+/* For a caller who asks for shards and gives no size. It is what huggingface_hub uses. */
+#define SD_DEFAULT_SHARD_SIZE UINT64_C(5000000000)
+
 /* Whether a file's name has a part such as "-00001-of-00002". */
 bool sd_is_shard_name(const char *name);
 
 sd_status sd_shards_claim_folder(char entry[SD_NAME_SIZE], const char *folder, sd_error *err);
+
+/* saving->path is that of the index. It makes and commits its outputs itself. */
+sd_status sd_shards_write(sd_saving *saving, sd_error *err);
 
 #endif

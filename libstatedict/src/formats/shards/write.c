@@ -1,0 +1,278 @@
+/* Writes each shard as a checkpoint of its own, and lets all take effect together. */
+#include "base/output_set.h"
+#include "formats/json.h"
+#include "formats/safetensors/safetensors.h"
+#include "formats/shards/plan.h"
+#include "formats/shards/shards.h"
+#include "formats/target.h"
+#include "model/survey.h"
+#include "model/synthesize.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+typedef struct writer {
+    sd_saving *saving;
+    sd_shard_plan plan;
+    sd_output_set set;
+    json_t *old_index; /* the one that is being replaced, if it can be read */
+} writer;
+
+/* Checks the whole once, so that no shard is written in vain and no notice comes twice. */
+static sd_status review(sd_saving *saving, sd_error *err)
+{
+    const sd_checkpoint *checkpoint = saving->checkpoint;
+    sd_status status = sd_saving_require_dict(saving, err);
+    if (status == SD_OK && sd_format_is_safetensors(saving->options.format)) {
+        sd_saving trial = *saving;
+        trial.options.dry_run = true;
+        return sd_safetensors_write(&trial, err);
+    }
+    for (size_t i = 0; i < checkpoint->attachments.count && status == SD_OK; i++)
+        sd_saving_leave_out(saving, &checkpoint->attachments.items[i]);
+    return status;
+}
+
+static sd_status copy_notes(sd_checkpoint *part, const sd_checkpoint *whole,
+                            const sd_planned_shard *shard, sd_error *err)
+{
+    if (shard->old && shard->old->notes)
+        return sd_import(&part->notes, part, shard->old->notes, err);
+    json_t *notes = sd_joined_notes(whole);
+    part->notes = notes ? sd_notes_from_json(&part->graph, notes) : NULL;
+    json_decref(notes);
+    return part->notes ? SD_OK : sd_fail_memory(err);
+}
+
+/* Loaders take one shard at a time, so each gets the whole _metadata. */
+static sd_status fill_part(sd_checkpoint *part, const sd_checkpoint *whole,
+                           const sd_planned_shard *shard, sd_error *err)
+{
+    sd_node entries = {.kind = SD_NODE_DICT,
+                       .items = shard->entries.items,
+                       .count = (uint32_t)shard->entries.count};
+    part->protocol = whole->protocol;
+    part->graph.unwritable = whole->graph.unwritable;
+    sd_status status = sd_import(&part->root, part, &entries, err);
+    if (status != SD_OK)
+        return status;
+    if (shard->format == SD_FORMAT_SAFETENSORS)
+        return copy_notes(part, whole, shard, err);
+    if (whole->root->kind == SD_NODE_DICT)
+        return SD_OK;
+    sd_node *metadata = NULL;
+    if (sd_metadata_of(whole->root))
+        status = sd_import(&metadata, part, sd_metadata_of(whole->root), err);
+    if (status != SD_OK)
+        return status;
+    part->root = sd_make_state_dict(part, part->root, metadata);
+    return part->root ? SD_OK : sd_fail_memory(err);
+}
+
+/* A file without a name vanishes even after SIGKILL, but it has to stay open. */
+static bool descriptors_are_scarce(int latest)
+{
+    struct rlimit limit;
+    return latest >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+           (rlim_t)latest >= limit.rlim_cur / 4 * 3;
+}
+
+static sd_status write_shard(writer *w, size_t index, sd_error *err)
+{
+    sd_saving *whole = w->saving;
+    const sd_planned_shard *shard = &w->plan.shards.items[index];
+    sd_set_member *member = &w->set.members[index];
+    sd_checkpoint *part;
+    sd_status status =
+        sd_checkpoint_create(&part, whole->checkpoint->name, &whole->checkpoint->options, err);
+    if (status == SD_OK)
+        status = fill_part(part, whole->checkpoint, shard, err);
+    sd_saving saving = {.checkpoint = part,
+                        .path = member->output.path,
+                        .options = whole->options,
+                        .work = sd_work_start(&whole->work.options),
+                        .output.fd = -1};
+    saving.options.notice = NULL;
+    saving.work.total = w->plan.total_size;
+    saving.work.done = whole->work.done;
+    if (status == SD_OK)
+        status = sd_saving_write(&saving, sd_find_format(shard->format), err);
+    whole->work.done = saving.work.done;
+    sd_checkpoint_free(part);
+    if (saving.output.path)
+        member->output = saving.output;
+    if (status == SD_OK && descriptors_are_scarce(member->output.fd))
+        status = sd_output_park(&member->output, err);
+    return status;
+}
+
+/* The tensors may have changed, and with them any count of parameters. */
+static json_t *make_index_notes(const writer *w)
+{
+    const sd_checkpoint *checkpoint = w->saving->checkpoint;
+    bool had_index = sd_format_is_sharded(checkpoint->format);
+    json_t *notes = json_object();
+    bool ok = sd_notes_to_json(notes, had_index ? checkpoint->notes : NULL, false);
+    if (ok && !sd_format_is_safetensors(w->saving->options.format)) {
+        json_t *of_shards = sd_joined_notes(checkpoint);
+        json_object_del(of_shards, "format");
+        ok = json_object_update_missing(notes, of_shards) == 0;
+        json_decref(of_shards);
+    }
+    if (w->plan.entries->count / 2 != checkpoint->indexed_keys)
+        json_object_del(notes, "total_parameters");
+    if (ok &&
+        json_object_set_new(notes, "total_size", json_integer((json_int_t)w->plan.total_size)) == 0)
+        return notes;
+    json_decref(notes);
+    return NULL;
+}
+
+static void make_index(sd_buffer *text, const writer *w, bool interim)
+{
+    const sd_shard_plan *plan = &w->plan;
+    json_t *index = json_object();
+    bool ok = json_object_set_new(index, "metadata", make_index_notes(w)) == 0 &&
+              json_object_set_new(index, "weight_map", json_object()) == 0 &&
+              sd_notes_to_json(index, w->saving->checkpoint->index_extras, false);
+    json_t *map = json_object_get(index, "weight_map");
+    for (size_t i = 0; i < plan->entries->count / 2 && ok; i++) {
+        if (plan->shard_of[i] == SD_ABSENT)
+            continue;
+        const sd_planned_shard *shard = &plan->shards.items[plan->shard_of[i]];
+        ok = json_object_set_new(map, plan->entries->items[2 * i]->text.data,
+                                 json_string(interim ? shard->interim_name : shard->name)) == 0;
+    }
+    sd_json_write(text, ok ? index : NULL, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    sd_buffer_add(text, "\n", 1);
+    json_decref(index);
+}
+
+static sd_status write_index(writer *w, bool interim, sd_error *err)
+{
+    const char *path = w->saving->path;
+    sd_output *output = interim ? &w->set.interim_index : &w->set.index;
+    sd_buffer text = {0};
+    make_index(&text, w, interim);
+    sd_status status = text.failed ? sd_fail_memory(err)
+                                   : sd_output_open(output, path, w->saving->options.replace, err);
+    int code = status == SD_OK ? sd_write_at(output->fd, 0, text.data, text.size) : 0;
+    sd_buffer_free(&text);
+    return code ? sd_fail_system(err, path, "write", code) : status;
+}
+
+static sd_status prepare_members(writer *w, sd_error *err)
+{
+    const sd_saving *saving = w->saving;
+    w->set.members = calloc(w->plan.shards.count + 1, sizeof *w->set.members);
+    sd_status status = w->set.members ? SD_OK : sd_fail_memory(err);
+    for (size_t i = 0; i < w->plan.shards.count && status == SD_OK; i++) {
+        const sd_planned_shard *shard = &w->plan.shards.items[i];
+        const char *path = sd_shard_path(&w->plan, shard->name);
+        const char *interim = sd_shard_path(&w->plan, shard->interim_name);
+        w->set.members[w->set.count++] = (sd_set_member){{.path = path, .fd = -1}, interim};
+        if (!path || !interim)
+            status = sd_fail_memory(err);
+        else if (!sd_json_can_hold(sd_text_of(shard->name)))
+            status = sd_fail(err, SD_ERR_ARGUMENT, "%s: a shard's name must be UTF-8", path);
+        else if (!saving->lacks_folder)
+            status = sd_output_check(path, saving->options.replace, err);
+    }
+    return status;
+}
+
+static void read_old_index(writer *w)
+{
+    sd_source *source;
+    if (sd_source_open_one_of_many(&source, w->saving->path, false, NULL) == SD_OK)
+        sd_json_read(&w->old_index, w->saving->checkpoint, source, 0, source->size, "", NULL);
+    sd_source_release(source);
+}
+
+/* A foreign index could name any file, so only what looks like a shard beside it goes. */
+static bool may_remove(const writer *w, const char *name, bool in_place)
+{
+    const sd_checkpoint *checkpoint = w->saving->checkpoint;
+    for (size_t i = 0; in_place && i < checkpoint->shards.count; i++) {
+        if (strcmp(checkpoint->shards.items[i].name, name) == 0)
+            return true;
+    }
+    return sd_is_shard_name(name) && !strchr(name, '/');
+}
+
+static void remove_old_shards(writer *w, bool in_place)
+{
+    json_t *map = json_object_get(w->old_index, "weight_map");
+    sd_map settled = {0};
+    bool ok = true;
+    for (size_t i = 0; i < w->plan.shards.count && ok && !w->set.stayed_interim; i++)
+        ok = sd_map_put(&settled, sd_text_of(w->plan.shards.items[i].name), 0);
+    for (void *at = json_object_iter(map); at && ok; at = json_object_iter_next(map, at)) {
+        const char *name = json_string_value(json_object_iter_value(at));
+        if (!name || sd_map_get(&settled, sd_text_of(name)) != SD_ABSENT)
+            continue;
+        const char *path = sd_shard_path(&w->plan, name);
+        ok = path && sd_map_put(&settled, sd_text_of(name), 0);
+        if (ok && may_remove(w, name, in_place))
+            unlink(path);
+    }
+    sd_map_free(&settled);
+}
+
+static void tell_of_files(const writer *w)
+{
+    if (w->set.stayed_interim)
+        sd_saving_notice(w->saving,
+                         "the shards could not be linked to their usual names, so the index names "
+                         "them like %s; it loads all the same",
+                         w->plan.shards.items[0].interim_name);
+    for (size_t i = 0; i < w->set.count; i++) {
+        const sd_set_member *member = &w->set.members[i];
+        sd_saving_written(w->saving, w->set.stayed_interim ? member->interim : member->output.path);
+    }
+    sd_saving_written(w->saving, w->saving->path);
+}
+
+static sd_status commit(writer *w, sd_error *err)
+{
+    sd_saving *saving = w->saving;
+    bool in_place = sd_path_is_source(saving->path, saving->checkpoint->source);
+    sd_status status = write_index(w, false, err);
+    if (status == SD_OK && sd_output_set_needs_interim(&w->set))
+        status = write_index(w, true, err);
+    if (status == SD_OK && w->set.index.replaces)
+        read_old_index(w);
+    /* A last chance to cancel, before the files take their names. */
+    if (status == SD_OK)
+        status = sd_work_advance(&saving->work, 0, err);
+    if (status == SD_OK)
+        status = sd_output_set_commit(&w->set, err);
+    if (status == SD_OK) {
+        remove_old_shards(w, in_place);
+        tell_of_files(w);
+    }
+    return status;
+}
+
+sd_status sd_shards_write(sd_saving *saving, sd_error *err)
+{
+    writer w = {.saving = saving, .set = {.index.fd = -1, .interim_index.fd = -1}};
+    sd_status status = review(saving, err);
+    if (status == SD_OK)
+        status = sd_plan_shards(&w.plan, saving, err);
+    if (status == SD_OK)
+        status = prepare_members(&w, err);
+    saving->work.total = w.plan.total_size;
+    for (size_t i = 0; i < w.set.count && status == SD_OK; i++)
+        status = write_shard(&w, i, err);
+    if (status == SD_OK && !saving->options.dry_run)
+        status = commit(&w, err);
+    for (size_t i = 0; i < w.set.count; i++)
+        sd_output_close(&w.set.members[i].output);
+    sd_output_close(&w.set.index);
+    sd_output_close(&w.set.interim_index);
+    free(w.set.members);
+    json_decref(w.old_index);
+    sd_shard_plan_free(&w.plan);
+    return status;
+}

@@ -1,0 +1,201 @@
+#include "model/reach.h"
+#include "model/recognize.h"
+#include "model/synthesize.h"
+#include "model/tensor_calls.h"
+#include "model/view.h"
+#include "ops/edit.h"
+#include "ops/loadable.h"
+#include "ops/repack.h"
+
+#include <statedict/convert.h>
+
+typedef struct keeper {
+    sd_edit edit;
+    const sd_place *place;
+    sd_loadable maker;
+} keeper;
+
+static bool has_named_tensor(const sd_node *dict)
+{
+    for (size_t i = 0; sd_value_kind(dict) == SD_KIND_DICT && i < sd_value_count(dict); i++) {
+        if (sd_is_string(sd_value_key(dict, i)) && sd_numbers_of(sd_value_at(dict, i)))
+            return true;
+    }
+    return false;
+}
+
+/* Where nothing looks like a model's, a dict with a tensor or two is all that can be meant. */
+static sd_status choose(keeper *k, sd_error *err)
+{
+    sd_survey *survey = &k->edit.survey;
+    sd_status status = sd_choose_state_dict(survey, &k->place, err);
+    if (status != SD_ERR_NOT_FOUND || !has_named_tensor(survey->start.node))
+        return status;
+    k->place = &survey->places.items[0];
+    return SD_OK;
+}
+
+static sd_status log_left_out(keeper *k, const sd_path *path, const sd_node *key,
+                              const char *reason, sd_error *err)
+{
+    char text[300];
+    sd_text name =
+        sd_is_string(key) ? key->text : sd_text_of(sd_value_describe(key, text, sizeof text));
+    return sd_edit_log(&k->edit, SD_CHANGE_LEFT_OUT, path, name, sd_text_of(reason), err);
+}
+
+static sd_status log_siblings(keeper *k, sd_survey *whole, const sd_place *place, sd_error *err)
+{
+    const sd_place *around = &whole->places.items[place->parent];
+    sd_status status = SD_OK;
+    for (size_t i = 0; i < sd_value_count(around->node) && status == SD_OK; i++) {
+        if (sd_value_at(around->node, i) == place->node)
+            continue;
+        const sd_path *path = sd_path_to_member(&whole->arena, NULL, around->node, i);
+        status = path ? log_left_out(k, around->path, path->key, "", err) : sd_fail_memory(err);
+    }
+    return status;
+}
+
+/* All that lies beside the way from the root to the state dict. */
+static sd_status log_envelope(keeper *k, sd_error *err)
+{
+    const sd_checkpoint *checkpoint = k->edit.checkpoint;
+    sd_survey whole;
+    sd_status status = sd_survey_start(&whole, checkpoint, NULL, err);
+    const sd_place *place = status == SD_OK ? sd_place_of(&whole, k->place->node) : NULL;
+    for (; place && place->parent != SD_ABSENT && status == SD_OK;
+         place = &whole.places.items[place->parent])
+        status = log_siblings(k, &whole, place, err);
+    /* The log must not take another path at one of these addresses for the same. */
+    sd_changes_settle(k->edit.options.changes, SIZE_MAX);
+    sd_survey_free(&whole);
+    for (size_t i = 0; i < checkpoint->attachments.count && status == SD_OK; i++) {
+        sd_text name = checkpoint->attachments.items[i].name;
+        status = sd_edit_log(&k->edit, SD_CHANGE_LEFT_OUT, NULL,
+                             name.size ? name : sd_text_of("(bytes after the checkpoint)"),
+                             sd_text_of(""), err);
+    }
+    return status;
+}
+
+/* Also those within other values, but not the ones that only a tensor's attributes hold. */
+static bool find_strided(sd_nodes *strided, const keeper *k)
+{
+    sd_nodes open = {0};
+    bool *seen = calloc(k->edit.node_count, sizeof *seen);
+    sd_node *metadata = sd_metadata_of(k->place->node);
+    bool ok = seen && SD_PUSH(&open, sd_members(k->place->node)) &&
+              (!metadata || SD_PUSH(&open, metadata));
+    for (size_t i = 0; i < open.count && ok; i++) {
+        sd_uses uses = {.node = open.items[i]};
+        for (sd_node **use; ok && (use = sd_next_use(&uses));) {
+            if (seen[(*use)->id] || !sd_has_uses(*use))
+                continue;
+            seen[(*use)->id] = true;
+            ok = sd_is_strided(*use) ? SD_PUSH(strided, *use) : SD_PUSH(&open, *use);
+        }
+    }
+    free(open.items);
+    free(seen);
+    return ok;
+}
+
+/* state_dict() gives detached tensors, and so does this. */
+static bool make_plain_tensors(keeper *k)
+{
+    sd_nodes strided = {0};
+    bool ok = find_strided(&strided, k) &&
+              sd_repack(k->maker.copies, k->edit.checkpoint, &strided, SD_DTYPE_NONE);
+    free(strided.items);
+    return ok;
+}
+
+static bool has_class_or_attributes(const sd_node *value)
+{
+    return sd_is_subclass_call(value) ||
+           sd_is_object_of(value, "torch._utils", "_rebuild_parameter_with_state");
+}
+
+static sd_status copy_entries(sd_node **out, keeper *k, const sd_node *entries, sd_error *err)
+{
+    sd_graph *graph = &k->edit.checkpoint->graph;
+    *out = sd_make(graph, SD_NODE_DICT);
+    sd_status status = *out ? SD_OK : sd_fail_memory(err);
+    for (size_t i = 0; i < entries->count && status == SD_OK; i += 2) {
+        const sd_node *key = entries->items[i];
+        const sd_node *value = entries->items[i + 1];
+        sd_node *entry[] = {sd_make_loadable(&k->maker, key), sd_make_loadable(&k->maker, value)};
+        bool loadable = entry[0] && entry[1];
+        if (k->maker.out_of_memory || (loadable && !sd_append(graph, *out, entry, 2)))
+            status = sd_fail_memory(err);
+        else if (!loadable)
+            status = log_left_out(k, k->place->path, key,
+                                  entries == sd_members(k->place->node)
+                                      ? "torch.load would refuse it"
+                                      : "torch.load would refuse its entry in _metadata",
+                                  err);
+        else if (has_class_or_attributes(value))
+            status =
+                sd_edit_log(&k->edit, SD_CHANGE_MADE_PLAIN, k->place->path,
+                            sd_is_string(key) ? key->text : sd_text_of(""), sd_text_of(""), err);
+    }
+    return status;
+}
+
+static sd_status make_root(sd_node **root, keeper *k, sd_error *err)
+{
+    sd_checkpoint *checkpoint = k->edit.checkpoint;
+    const sd_node *old_metadata = sd_entries(sd_metadata_of(k->place->node));
+    sd_node *entries = NULL;
+    sd_node *modules = NULL;
+    sd_status status = make_plain_tensors(k)
+                           ? copy_entries(&entries, k, sd_members(k->place->node), err)
+                           : sd_fail_memory(err);
+    if (status == SD_OK && old_metadata)
+        status = copy_entries(&modules, k, old_metadata, err);
+    if (status != SD_OK)
+        return status;
+    sd_node *metadata = modules ? sd_make_state_dict(checkpoint, modules, NULL) : NULL;
+    *root = !metadata == !modules ? sd_make_state_dict(checkpoint, entries, metadata) : NULL;
+    sd_change change = {SD_CHANGE_EXTRACTED, k->place->path, .count = entries->count / 2};
+    char class[200] = "";
+    if (k->place->node->role == SD_ROLE_MODULE)
+        sd_value_class(k->place->node, class, sizeof class);
+    if (!*root ||
+        !sd_changes_add(k->edit.options.changes, change, sd_text_of(class), sd_text_of("")))
+        return sd_fail_memory(err);
+    return sd_recognize(checkpoint, NULL, err);
+}
+
+static sd_status take_root(sd_checkpoint *checkpoint, sd_node *root, sd_error *err)
+{
+    checkpoint->root = root;
+    checkpoint->protocol = 2;
+    checkpoint->graph.unwritable = false;
+    for (size_t i = 0; i < checkpoint->attachments.count; i++)
+        sd_bytes_release(checkpoint->attachments.items[i].bytes);
+    checkpoint->attachments.count = 0;
+    return sd_make_views(checkpoint, root, 0, err);
+}
+
+sd_status sd_checkpoint_keep_weights(sd_checkpoint *checkpoint, const sd_edit_options *options,
+                                     sd_error *err)
+{
+    keeper k = {.maker.checkpoint = checkpoint};
+    sd_node *root = NULL;
+    sd_status status = sd_edit_start(&k.edit, checkpoint, options, err);
+    k.maker.copies = calloc(k.edit.node_count, sizeof *k.maker.copies);
+    k.maker.refused = calloc(k.edit.node_count, sizeof *k.maker.refused);
+    if (status == SD_OK)
+        status = k.maker.copies && k.maker.refused ? choose(&k, err) : sd_fail_memory(err);
+    if (status == SD_OK)
+        status = make_root(&root, &k, err);
+    if (status == SD_OK)
+        status = log_envelope(&k, err);
+    if (status == SD_OK)
+        status = take_root(checkpoint, root, err);
+    free(k.maker.copies);
+    free(k.maker.refused);
+    return sd_edit_finish(&k.edit, status, err);
+}

@@ -1,0 +1,124 @@
+#include "common/json.h"
+#include "common/messages.h"
+#include "common/rewrite.h"
+#include "common/text.h"
+
+#include <string.h>
+
+enum { MOST_OVERFLOW_WARNINGS = 20 };
+
+static const char *dtype_name;
+static bool strips;
+static const char *prefix;
+static sd_dtype dtype;
+
+static const cli_option options[] = {
+    {0, "weights-only", NULL,
+     "write just the model's state dict, on the cpu, so that plain torch.load opens it",
+     .flag = &rewriting.weights_only},
+    {0, "dtype", "DTYPE", "cast the model's floating-point tensors: float16, bfloat16 or float32",
+     .choices = "float16 bfloat16 float32", .text = &dtype_name},
+    {0, "max-shard-size", "SIZE", "write shards of at most SIZE, such as 5GB, and their index",
+     .number = &rewriting.max_shard_size},
+    {0, "strip-prefix", NULL, "remove module. from the keys, as sd-strip-prefix does",
+     .flag = &strips},
+    {0, "prefix", "P", "strip P instead of module.", .text = &prefix},
+    {0},
+};
+
+static const cli_tool tool = {
+    .name = "sd-convert",
+    .usage = "IN (-o OUT | -i | -n) [OPTIONS]",
+    .summary =
+        "Writes any checkpoint as a PyTorch file, as safetensors, or as shards of either, in "
+        "one pass and in little memory. OUT's name chooses the format; one that ends in / "
+        "is a folder.",
+    .options = {options, rewrite_options, input_options},
+    .examples = "  sd-convert epoch9.ckpt --weights-only -o weights.pt\n"
+                "  sd-convert ddp.pt --strip-prefix --dtype bfloat16 -o model.safetensors\n"
+                "  sd-convert shards/ -o merged.pt\n"
+                "  sd-convert big.pt --format safetensors --max-shard-size 5GB -o shards/\n",
+    .fewest_inputs = 1,
+    .most_inputs = 1,
+};
+
+static sd_status edit(rewrite *job, sd_error *err)
+{
+    sd_status status =
+        strips ? sd_checkpoint_strip_prefix(job->checkpoint, prefix, &job->edit, err) : SD_OK;
+    if (status == SD_OK && dtype)
+        status = sd_checkpoint_cast(job->checkpoint, dtype, &job->edit, err);
+    return status;
+}
+
+static void tell_of_overflow(const rewrite *job, const sd_path *path, uint64_t count, size_t told)
+{
+    if (cli.json)
+        json_item(json_pack("{s:o, s:o}", "path", json_path(path), "count", json_count(count)));
+    if (told < MOST_OVERFLOW_WARNINGS)
+        warning(job->input, "'%s': %s became infinite in %s", path_text(path),
+                counted(count, "finite value"), dtype_name);
+}
+
+static void tell_of_overflows(const rewrite *job)
+{
+    sd_listing *listing;
+    sd_error err;
+    size_t told = 0;
+    if (cli.json)
+        json_list("overflows");
+    sd_status status = sd_listing_new(&listing, job->checkpoint, job->edit.selection, &err);
+    for (size_t i = 0; status == SD_OK && i < sd_listing_count(listing); i++) {
+        const sd_entry *entry = sd_listing_at(listing, i);
+        uint64_t count = 0;
+        if (entry->tensor)
+            status = sd_tensor_overflows(entry->tensor, &count, NULL, &err);
+        if (count > 0)
+            tell_of_overflow(job, entry->path, count, told++);
+    }
+    sd_listing_free(listing);
+    if (told > MOST_OVERFLOW_WARNINGS)
+        warning(job->input, "so did values in %s; --json lists them",
+                counted(told - MOST_OVERFLOW_WARNINGS, "more tensor"));
+    if (told > 0 && dtype == SD_FLOAT16)
+        note(job->input, "float16 ends at 65504, while bfloat16 has the range of float32");
+    if (status != SD_OK)
+        warning(job->input, "could not look for overflows: %s", err.message);
+}
+
+static void remark(const rewrite *job, const overview *result)
+{
+    bool stripped = rewrite_count(job, SD_CHANGE_RENAMED) + rewrite_count(job, SD_CHANGE_MERGED) +
+                        rewrite_count(job, SD_CHANGE_UNWRAPPED) >
+                    0;
+    if (strips && !stripped)
+        note(job->input, "no key has the prefix '%s'", escaped(prefix ? prefix : "module."));
+    for (size_t i = 0; i < result->wrappers.count; i++)
+        note(job->input, "the wrapper '%s' is in %s; %s removes it", result->wrappers.items[i].name,
+             counted(result->wrappers.items[i].tensors, "key"),
+             !strips && strcmp(result->wrappers.items[i].name, "module.") == 0
+                 ? "--strip-prefix"
+                 : "sd-strip-prefix --all");
+    if (dtype && rewrite_count(job, SD_CHANGE_CAST) == 0)
+        note(job->input, "no tensor needed a cast to %s", dtype_name);
+    if (dtype)
+        tell_of_overflows(job);
+}
+
+int main(int argc, char **argv)
+{
+    rewriting.max_shard_size = UINT64_MAX; /* no option can say this much */
+    cli_start(&tool, argc, argv);
+    if (rewriting.max_shard_size == 0)
+        cli_usage_error("--max-shard-size takes a size above 0, such as 5GB");
+    if (rewriting.max_shard_size == UINT64_MAX)
+        rewriting.max_shard_size = 0;
+    dtype = sd_dtype_from_name(dtype_name);
+    if (dtype_name && dtype != SD_FLOAT16 && dtype != SD_BFLOAT16 && dtype != SD_FLOAT32)
+        cli_usage_error("--dtype takes float16, bfloat16 or float32, not '%s'", dtype_name);
+    strips |= prefix != NULL;
+    /* With no edit to narrow, a selection can only say what to write. */
+    if (cli.selection && cli.selection[0] && !strips && !dtype && !rewriting.map_location)
+        rewriting.weights_only = true;
+    return cli_finish(rewrite_run(&(rewrite_steps){edit, remark}));
+}

@@ -20,6 +20,8 @@ static sd_status prefix_dict(adder *a, const sd_place *place, sd_error *err)
     sd_node *dict = sd_entries(place->node) ? place->node : sd_view(place->node);
     sd_renamer renamer = {prepend, a};
     sd_status status = sd_rekey_entries(&a->edit, dict, place->path, &renamer, err);
+    if (status == SD_OK)
+        status = sd_rekey_tied_names(&a->edit, dict, &renamer, err);
     if (status != SD_OK || !sd_entries(sd_attribute(dict, "_metadata")))
         return status;
     status = sd_rekey_metadata(&a->edit, dict, place->path, &renamer, err);

@@ -113,8 +113,6 @@ sd_status sd_rekey_entries(sd_edit *edit, sd_node *dict, const sd_path *path,
         sd_entries(draft)->count = 0;
     for (size_t i = 0; draft && i < r.old->count / 2 && status == SD_OK; i++)
         status = add_entry(&r, sd_entries(draft), i, err);
-    if (status == SD_OK && dict == edit->checkpoint->root)
-        status = sd_rekey_tied_names(edit, renamer, err);
     end_rekeying(&r);
     return status;
 }

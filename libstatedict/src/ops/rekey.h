@@ -24,9 +24,9 @@ sd_status sd_rekey_metadata(sd_edit *edit, sd_node *dict, const sd_path *path,
 sd_status sd_rekey_parameter_names(sd_edit *edit, sd_node *dict, const sd_path *path,
                                    const sd_renamer *renamer, sd_error *err);
 
-/* Renames the names of tied weights in the file's notes. It is a part of renaming the root's keys.
- */
-sd_status sd_rekey_tied_names(sd_edit *edit, const sd_renamer *renamer, sd_error *err);
+/* Renames the names of tied weights in the file's notes, if dict is the root. */
+sd_status sd_rekey_tied_names(sd_edit *edit, const sd_node *dict, const sd_renamer *renamer,
+                              sd_error *err);
 
 /* Lends the entries of a new _metadata for dict, which starts as a copy of the latest one. */
 sd_status sd_draft_metadata(sd_node **entries, sd_edit *edit, sd_node *dict, const sd_path *path,

@@ -34,6 +34,14 @@ static sd_status rename_key(renaming *r, sd_text key, sd_text *name, sd_error *e
     return SD_ERR_CONFLICT;
 }
 
+static sd_status rename_tied_key(void *context, sd_arena *arena, sd_text *name, sd_error *err)
+{
+    (void)arena;
+    sd_text key = *name;
+    name->data = NULL;
+    return rename_key(context, key, name, err);
+}
+
 /* Hands out names that are worked out already, in the order of the dict's string keys. */
 typedef struct name_queue {
     const sd_node *entries;
@@ -84,6 +92,8 @@ static sd_status rename_state_dict(renaming *r, const sd_place *place, sd_error 
     if (status == SD_OK && changes)
         status = sd_rename_metadata(&r->edit, dict, place->path, names,
                                     &(sd_renamer){replace_only, r}, err);
+    if (status == SD_OK)
+        status = sd_rekey_tied_names(&r->edit, dict, &(sd_renamer){rename_tied_key, r}, err);
     free(names);
     return status;
 }

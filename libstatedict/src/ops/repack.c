@@ -134,7 +134,7 @@ static sd_node *repack(repacker *r, const sd_tensor *tensor)
     int64_t strides[SD_MAX_RANK];
     sd_tensor copy = *tensor;
     copy.dtype = r->dtype ? r->dtype : tensor->dtype;
-    copy.requires_grad = false;
+    copy.requires_grad = r->dtype && tensor->requires_grad;
     if (!tensor->storage)
         return sd_make_tensor(r->checkpoint, &copy);
     usage *u = &r->usages[tensor->storage->index];

@@ -4,8 +4,8 @@
 
 #include "model/checkpoint.h"
 
-/* Makes a plain tensor's node, without requires_grad, for each of the tensors, in made[node id].
- * They are strided and not quantized. SD_DTYPE_NONE keeps each one's dtype. Tensors that were the
+/* Makes a plain tensor's node for each of the tensors, in made[node id]. They are strided and not
+ * quantized. SD_DTYPE_NONE keeps each one's dtype, and clears requires_grad. Tensors that were the
  * same view still share their data. False if memory ran out. */
 bool sd_repack(sd_node **made, sd_checkpoint *checkpoint, const sd_nodes *tensors, sd_dtype dtype);
 

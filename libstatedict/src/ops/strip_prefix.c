@@ -98,6 +98,8 @@ static sd_status strip_dict(stripper *s, sd_node *dict, const sd_path *path, sd_
     s->drops_ancestors = !partial;
     status = sd_rekey_entries(&s->edit, dict, path, &keys, err);
     if (status == SD_OK)
+        status = sd_rekey_tied_names(&s->edit, dict, &keys, err);
+    if (status == SD_OK)
         status = sd_rekey_metadata(&s->edit, dict, path, &(sd_renamer){strip_module_path, s}, err);
     return status == SD_OK ? sd_rekey_parameter_names(&s->edit, dict, path, &keys, err) : status;
 }

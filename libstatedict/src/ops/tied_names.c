@@ -56,11 +56,12 @@ static sd_status follow(follower *f, sd_node *notes, sd_error *err)
     return status;
 }
 
-sd_status sd_rekey_tied_names(sd_edit *edit, const sd_renamer *renamer, sd_error *err)
+sd_status sd_rekey_tied_names(sd_edit *edit, const sd_node *dict, const sd_renamer *renamer,
+                              sd_error *err)
 {
     const sd_checkpoint *checkpoint = edit->checkpoint;
-    const sd_node *entries = sd_entries(checkpoint->root);
-    if (!checkpoint->notes)
+    const sd_node *entries = sd_entries(dict);
+    if (dict != checkpoint->root || !checkpoint->notes)
         return SD_OK;
     follower f = {.edit = edit, .renamer = renamer};
     bool indexed = true;

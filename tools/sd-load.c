@@ -120,9 +120,13 @@ static void tell_of_loading(const loading *job)
 
 static void report(const loading *job)
 {
-    listing_report shown = {job->file,          sd_checkpoint_format(job->checkpoint),
-                            job->listing,       &job->totals,
-                            job->saved_devices, hash};
+    listing_report shown = {job->file,
+                            sd_checkpoint_format(job->checkpoint),
+                            job->listing,
+                            &job->totals,
+                            job->saved_devices,
+                            hash,
+                            sd_checkpoint_wrapping(job->checkpoint)};
     progress_clear();
     if (cli.json) {
         listing_as_json(&shown);

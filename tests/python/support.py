@@ -1,5 +1,6 @@
 """What the tool tests share: running a tool, and judging its files with PyTorch."""
 
+import hashlib
 import json
 import os
 import pathlib
@@ -103,6 +104,20 @@ def bits(tensor):
     plain = tensor.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
     flat = plain.clone(memory_format=torch.contiguous_format).as_strided((plain.numel(),), (1,))
     return flat.view(torch.uint8).numpy().tobytes()
+
+
+def described(tensors):
+    """What hashed() should give for a flat dict of tensors."""
+    return [
+        (key, list(tensor.shape), hashlib.sha256(bits(tensor)).hexdigest())
+        for key, tensor in tensors.items()
+    ]
+
+
+def hashed(path, **options):
+    """The last key, the shape and the hash of each tensor that sd-load lists."""
+    tensors = run("sd-load", path, "--json", "--hash", **options).json["tensors"]
+    return [(tensor["path"][-1], tensor["shape"], tensor["sha256"]) for tensor in tensors]
 
 
 def _describe_tensor(tensor, describe, layout):

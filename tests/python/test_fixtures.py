@@ -1,24 +1,30 @@
 """Every fixture lists with the values that PyTorch found, and survives a rewrite."""
 
+import functools
+import hashlib
+import operator
 import zipfile
 
 import pytest
 import torch
-from support import FIXTURES, expected, listing, load_trusted, run, snapshot
+from support import FIXTURES, bits, expected, listing, load_trusted, run, snapshot
 
-OTHER_FORMATS = ("safetensors", "sharded", "dcp", "not_checkpoints", "ancient_tar")
-OPAQUE = ("sparse.pt", "nested.pt", "xla_tensors.pt", "zip_v1_10/training.pth")
-
-CHECKPOINTS = sorted(
+NAMES = sorted(
     str(path.relative_to(FIXTURES)).removesuffix(".expected.json")
     for path in FIXTURES.rglob("*.expected.json")
-    if not any(word in str(path.relative_to(FIXTURES)) for word in OTHER_FORMATS)
 )
-FIELDS = ("path", "dtype", "shape", "device", "sha256")
+READABLE = [name for name in NAMES if not name.endswith(("package.pt", "exported.pt2"))]
+OTHER_FORMATS = ("safetensors", "sharded", "dcp", "not_checkpoints", "ancient_tar")
+CHECKPOINTS = [name for name in NAMES if not any(word in name for word in OTHER_FORMATS)]
 
 
 def essentials(tensors):
-    return [{field: tensor[field] for field in FIELDS} for tensor in tensors]
+    fields = ("path", "dtype", "shape", "device", "sha256", "layout", "shapes")
+    return [
+        {field: tensor.get(field) for field in fields}
+        | {"parts": tensor["parts"] if "sparse" in tensor.get("layout", "") else None}
+        for tensor in tensors
+    ]
 
 
 def loads_safely(path):
@@ -29,7 +35,7 @@ def loads_safely(path):
     return True
 
 
-@pytest.mark.parametrize("name", [name for name in CHECKPOINTS if not name.endswith(OPAQUE)])
+@pytest.mark.parametrize("name", READABLE)
 def test_lists_as_pytorch_does(name):
     assert essentials(listing(FIXTURES / name, "--hash")) == essentials(expected(FIXTURES / name))
 
@@ -49,11 +55,25 @@ def test_rewrite_changes_only_the_devices(name, format, tmp_path):
     original = snapshot(load_trusted(source), layout)
     assert snapshot(load_trusted(output, map_location=None), layout) == original
     assert loads_safely(output) or not loads_safely(source)
-    if not name.endswith("xla_tensors.pt"):  # their device is an argument, which the diff sees
-        run("sd-diff", source, output)
+    run("sd-diff", source, output)
     if format == "zip":
         assert zipfile.ZipFile(output).testzip() is None
         if "scalars_and_empty" in name:  # under mmap PyTorch gives two empty tensors one dtype
             original = snapshot(load_trusted(source, mmap=True))
         mapped = load_trusted(output, map_location=None, mmap=True)
         assert snapshot(mapped, layout) == original
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["constructed/ancient_tar.pth", "distributed/dcp_2ranks", "not_checkpoints/torchscript.pt"],
+)
+@pytest.mark.parametrize("format", ["zip", "legacy"])
+def test_read_only_format_becomes_a_checkpoint_that_loads_by_default(name, format, tmp_path):
+    output = tmp_path / "out.pt"
+    run("sd-load", FIXTURES / name, "--map-location", "cpu", "--format", format, "-o", output)
+    loaded = torch.load(output)
+    for tensor in expected(FIXTURES / name):
+        value = functools.reduce(operator.getitem, tensor["path"], loaded)
+        assert hashlib.sha256(bits(value)).hexdigest() == tensor["sha256"]
+        assert list(value.shape) == tensor["shape"]

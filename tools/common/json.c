@@ -126,6 +126,8 @@ json_t *json_path(const sd_path *path)
 
 json_t *json_shape(const sd_tensor *tensor)
 {
+    if (sd_tensor_layout(tensor) == SD_NESTED || sd_tensor_layout(tensor) == SD_JAGGED)
+        return json_null();
     json_t *sizes = must(json_array());
     for (size_t d = 0; d < sd_tensor_rank(tensor); d++)
         json_append(sizes, json_integer(sd_tensor_shape(tensor)[d]));

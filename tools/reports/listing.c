@@ -126,6 +126,8 @@ static void print_tensor(const tree *t, size_t index)
     if (strcmp(saved, device) != 0)
         printf("%s -> ", escaped(saved));
     fputs(escaped(device), stdout);
+    if (sd_tensor_layout(entry->tensor) != SD_STRIDED)
+        printf("  %s", sd_layout_name(sd_tensor_layout(entry->tensor)));
     if (t->shared[index])
         printf("  %sshared #%zu%s", paint(stdout, DIM), t->shared[index], paint(stdout, PLAIN));
     if (entry->sha256)
@@ -178,9 +180,11 @@ void print_listing(const listing_report *report)
               .line_width = terminal_width(stdout),
               .shared = find_shared_storages(report->listing, &shared_count)};
     measure(&t);
-    printf("%s%s%s: %s format%s%s%s\n\n", paint(stdout, BOLD), escaped(report->file),
-           paint(stdout, PLAIN), sd_format_name(report->format), start->expanded ? ", " : "",
-           start->expanded ? container_text(start) : "", in_path(start->path));
+    printf("%s%s%s: %s format%s%s%s%s\n\n", paint(stdout, BOLD), escaped(report->file),
+           paint(stdout, PLAIN), sd_format_name(report->format),
+           report->wrapping ? formatted(" (from %s)", report->wrapping) : "",
+           start->expanded ? ", " : "", start->expanded ? container_text(start) : "",
+           in_path(start->path));
     for (size_t i = t.first; i < sd_listing_count(report->listing); i++)
         print_entry(&t, i);
     printf("%sTotal:    %s, %s, %s\n", t.first < sd_listing_count(report->listing) ? "\n" : "",

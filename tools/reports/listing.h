@@ -11,6 +11,7 @@ typedef struct listing_report {
     const overview *totals;
     char *const *saved_devices; /* by entry, if the devices were mapped; else NULL */
     bool hashed;
+    const char *wrapping; /* may be NULL */
 } listing_report;
 
 void print_listing(const listing_report *report);

@@ -2,6 +2,7 @@
 #include "reports/listing.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static json_t *channels_as_json(const double *numbers, const sd_quantization *how)
 {
@@ -30,6 +31,55 @@ static void add_quantization(json_t *item, const sd_tensor *tensor, bool with_sc
     free(numbers);
 }
 
+static json_t *part_as_json(const sd_tensor *part, const char *name, bool hashed)
+{
+    json_t *item = must(json_object());
+    json_set(item, "name", json_text(name));
+    json_set(item, "dtype", json_text(sd_dtype_name(sd_tensor_dtype(part))));
+    json_set(item, "shape", json_shape(part));
+    json_set(item, "device", json_text(sd_tensor_device(part)));
+    uint8_t digest[SD_SHA256_SIZE];
+    if (hashed && sd_tensor_sha256(part, digest, NULL) == SD_OK)
+        json_set(item, "sha256", json_text(digest_text(digest)));
+    return item;
+}
+
+/* A nested tensor's shapes are the rows of a table of int64. */
+static void add_shapes(json_t *item, const sd_tensor *table)
+{
+    if (sd_tensor_rank(table) != 2 || sd_tensor_count(table) == 0 || !sd_tensor_storage(table) ||
+        sd_tensor_size(table) > sd_storage_size(sd_tensor_storage(table)))
+        return;
+    int64_t *sizes = must(malloc(sd_tensor_size(table)));
+    if (sd_tensor_copy(table, sizes, sd_tensor_size(table), NULL) == SD_OK) {
+        json_t *shapes = must(json_array());
+        json_t *shape = NULL;
+        for (size_t i = 0; i < sd_tensor_count(table); i++) {
+            if (i % (size_t)sd_tensor_shape(table)[1] == 0)
+                json_append(shapes, shape = must(json_array()));
+            json_append(shape, json_integer(sizes[i]));
+        }
+        json_set(item, "shapes", shapes);
+    }
+    free(sizes);
+}
+
+static void add_layout(json_t *item, const sd_tensor *tensor, bool hashed)
+{
+    if (sd_tensor_layout(tensor) == SD_STRIDED)
+        return;
+    json_set(item, "layout", json_text(sd_layout_name(sd_tensor_layout(tensor))));
+    json_t *parts = must(json_array());
+    const char *name;
+    const sd_tensor *part;
+    for (size_t i = 0; (part = sd_tensor_part(tensor, i, &name)); i++) {
+        json_append(parts, part_as_json(part, name, hashed));
+        if (strcmp(name, "shapes") == 0)
+            add_shapes(item, part);
+    }
+    json_set(item, "parts", parts);
+}
+
 static json_t *tensor_as_json(const listing_report *report, size_t index, size_t shared)
 {
     const sd_entry *entry = sd_listing_at(report->listing, index);
@@ -47,7 +97,41 @@ static json_t *tensor_as_json(const listing_report *report, size_t index, size_t
     if (shared)
         json_set(item, "shared_storage", json_count(shared));
     add_quantization(item, entry->tensor, report->hashed);
+    add_layout(item, entry->tensor, report->hashed);
     return item;
+}
+
+typedef struct placed_tensor {
+    size_t file_order;
+    size_t entry;
+} placed_tensor;
+
+static int by_file_order(const void *left, const void *right)
+{
+    const placed_tensor *a = left;
+    const placed_tensor *b = right;
+    if (a->file_order != b->file_order)
+        return a->file_order < b->file_order ? -1 : 1;
+    return a->entry < b->entry ? -1 : 1;
+}
+
+static void tensors_as_json(const listing_report *report)
+{
+    const sd_listing *listing = report->listing;
+    size_t shared_count;
+    size_t *shared = find_shared_storages(listing, &shared_count);
+    placed_tensor *tensors = must(calloc(sd_listing_count(listing) + 1, sizeof *tensors));
+    size_t count = 0;
+    for (size_t i = 0; i < sd_listing_count(listing); i++) {
+        if (sd_listing_at(listing, i)->tensor)
+            tensors[count++] = (placed_tensor){sd_listing_at(listing, i)->file_order, i};
+    }
+    qsort(tensors, count, sizeof *tensors, by_file_order);
+    json_list("tensors");
+    for (size_t i = 0; i < count; i++)
+        json_item(tensor_as_json(report, tensors[i].entry, shared[tensors[i].entry]));
+    free(tensors);
+    free(shared);
 }
 
 static json_t *total_as_json(const group_total *total, const char *name_field)
@@ -71,15 +155,10 @@ static void totals_as_json(const char *name, const group_totals *groups, const c
 void listing_as_json(const listing_report *report)
 {
     const sd_listing *listing = report->listing;
-    size_t shared_count;
-    size_t *shared = find_shared_storages(listing, &shared_count);
     json_field("format", json_text(sd_format_name(report->format)));
-    json_list("tensors");
-    for (size_t i = 0; i < sd_listing_count(listing); i++) {
-        if (sd_listing_at(listing, i)->tensor)
-            json_item(tensor_as_json(report, i, shared[i]));
-    }
-    free(shared);
+    if (report->wrapping)
+        json_field("wrapping", json_text(report->wrapping));
+    tensors_as_json(report);
     json_list("values");
     for (size_t i = 0; i < sd_listing_count(listing); i++) {
         const sd_entry *entry = sd_listing_at(listing, i);

@@ -15,6 +15,9 @@ typedef struct sd_entry {
     const uint8_t *sha256;   /* NULL before sd_listing_hash(), and for meta tensors */
     bool expanded;           /* its members follow */
     bool is_state_dict;      /* a model's state dict, or a whole model */
+    /* Sorting tensors by it gives the order in which the file names them. That is the listing's,
+     * except in a distributed checkpoint, whose flat list mixes the members of its dicts. */
+    size_t file_order;
 } sd_entry;
 
 /* Lists the selected value, then its members, and the members of every container that holds a

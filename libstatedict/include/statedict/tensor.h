@@ -98,6 +98,28 @@ SD_API sd_status sd_tensor_read_float32(const sd_tensor *tensor, uint64_t first,
 SD_API sd_status sd_tensor_sha256(const sd_tensor *tensor, uint8_t digest[SD_SHA256_SIZE],
                                   sd_error *err);
 
+/* How a tensor is stored. The functions above see a sparse tensor as its dense form, which is
+ * worked out as it is read, and a nested or jagged one as its part "values". */
+typedef enum sd_layout {
+    SD_STRIDED = 0,
+    SD_SPARSE_COO = 1,
+    SD_SPARSE_CSR = 2,
+    SD_SPARSE_CSC = 3,
+    SD_SPARSE_BSR = 4,
+    SD_SPARSE_BSC = 5,
+    SD_NESTED = 6,
+    SD_JAGGED = 7
+} sd_layout;
+
+SD_API sd_layout sd_tensor_layout(const sd_tensor *tensor);
+
+/* "strided", "sparse_coo" and so on; NULL if layout is none of the above. */
+SD_API const char *sd_layout_name(sd_layout layout);
+
+/* One of the tensors that a tensor which is not strided is stored as, and through *name, unless
+ * that is NULL, what it is: "indices", "values" and so on. NULL past the last. */
+SD_API const sd_tensor *sd_tensor_part(const sd_tensor *tensor, size_t index, const char **name);
+
 /* A quantized element stands for (stored - zero_point) * scale. */
 typedef struct sd_quantization {
     const char *scheme; /* such as "per_tensor_affine" or "per_channel_affine" */

@@ -38,6 +38,7 @@ struct sd_bytes {
     size_t read_memory; /* what an open cursor may allocate */
     uint32_t crc;
     bool has_crc;
+    bool checks_itself; /* reading them checks the CRCs of what they are made from */
     bool big_endian;
     bool sequential; /* cheap to read only from start to end, so not worth splitting up */
     /* Bytes that were cut or computed from others have no CRC of their own, so a copy checks that

@@ -7,6 +7,7 @@ static const sd_format_ops *const formats[] = {
     &sd_safetensors_format,
     &sd_sharded_zip_format,
     &sd_sharded_safetensors_format,
+    &sd_dcp_format,
     &sd_tar_format,
     &sd_pickle_format,
     &sd_torchscript_format,

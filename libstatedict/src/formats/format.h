@@ -41,6 +41,7 @@ typedef struct sd_format_ops {
 
 extern const sd_format_ops sd_zip_format;
 extern const sd_format_ops sd_legacy_format;
+extern const sd_format_ops sd_dcp_format;
 extern const sd_format_ops sd_tar_format;
 extern const sd_format_ops sd_pickle_format;
 extern const sd_format_ops sd_torchscript_format;

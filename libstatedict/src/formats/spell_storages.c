@@ -152,7 +152,7 @@ static sd_status substitute(void *context, sd_graph *scratch, const sd_node **no
 static bool can_keep_keys(const sd_checkpoint *checkpoint, sd_format format)
 {
     for (size_t i = 0; i < checkpoint->storages.count; i++) {
-        if (!checkpoint->storages.items[i]->key.data)
+        if (!checkpoint->storages.items[i]->key.data && !checkpoint->storages.items[i]->derived)
             return false;
     }
     return checkpoint->format == format;

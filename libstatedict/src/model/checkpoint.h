@@ -34,6 +34,7 @@ struct sd_checkpoint {
     sd_node *root;
     int protocol;
     SD_VECTOR(sd_storage *) storages; /* also those that edits left without a use */
+    bool storages_give_order;         /* of the tensors in a file that does not nest them */
     sd_map adopted;                   /* the storages that came from elsewhere, by their bytes */
 
     /* What a rewrite in the same format keeps of the container. */

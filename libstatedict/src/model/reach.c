@@ -43,8 +43,9 @@ bool sd_reach(sd_nodes *reached, const sd_checkpoint *checkpoint, sd_node *start
 
 static const sd_storage *storage_of(const sd_node *node)
 {
+    /* A composite's parts are reached on their own. */
     if (sd_node_tensor(node))
-        return sd_node_tensor(node)->storage;
+        return sd_node_tensor(node)->composite ? NULL : sd_node_tensor(node)->storage;
     return node->kind == SD_NODE_PERSISTENT && node->storage_use ? node->storage_use->storage
                                                                  : NULL;
 }

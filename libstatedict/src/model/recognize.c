@@ -1,5 +1,6 @@
 #include "model/recognize.h"
 
+#include "model/composite.h"
 #include "model/view.h"
 
 static const char MALFORMED[] = "its description is malformed";
@@ -286,16 +287,23 @@ static bool lift_old_items(sd_graph *graph, sd_node *node)
     return entries && no_args;
 }
 
-/* Parameters come in a second pass, since old ones get their tensor only after they are made. */
+static bool read_composite(reading *r, const sd_node *node)
+{
+    r->out_of_memory = !sd_read_composite(&r->tensor, r->checkpoint, node);
+    return r->tensor.composite != NULL;
+}
+
+/* What is made of other tensors comes in a second pass, since old parameters get their tensor only
+ * after they are made. */
 static bool recognize_node(sd_checkpoint *checkpoint, sd_node *node, bool second_pass)
 {
     reading r = {.checkpoint = checkpoint};
     sd_object *object = node->object;
-    bool found = second_pass ? read_parameter(&r, node)
+    bool found = second_pass ? read_parameter(&r, node) || read_composite(&r, node)
                              : read_rebuilt(&r, object->callee, object->args) ||
                                    read_subclass(&r, node) || read_built(&r, node);
     if (!found)
-        return second_pass || lift_old_items(&checkpoint->graph, node);
+        return second_pass ? !r.out_of_memory : lift_old_items(&checkpoint->graph, node);
     bool quantized = sd_dtype_describe(r.tensor.dtype)->family == SD_FAMILY_QUANTIZED;
     if (!r.tensor.fault && r.tensor.storage && quantized != (r.tensor.quantizer != NULL))
         r.tensor.fault = "its dtype and its quantization disagree";

@@ -6,7 +6,8 @@ sd_storage *sd_adopt_storage(sd_checkpoint *checkpoint, const sd_storage *storag
                              sd_dtype class_dtype)
 {
     sd_storage **all = checkpoint->storages.items;
-    if (storage->index < checkpoint->storages.count && all[storage->index] == storage)
+    if (!storage->derived && storage->index < checkpoint->storages.count &&
+        all[storage->index] == storage)
         return all[storage->index];
     size_t known =
         sd_map_get(&checkpoint->adopted, (sd_text){(const char *)&storage->bytes, sizeof(void *)});
@@ -133,6 +134,7 @@ sd_node *sd_make_tensor(sd_checkpoint *checkpoint, const sd_tensor *tensor)
     if (!own)
         return NULL;
     own->plain = true;
+    own->composite = NULL;
     own->shape = sd_arena_copy(&graph->arena, tensor->shape, tensor->rank * sizeof(int64_t));
     own->strides = sd_arena_copy(&graph->arena, tensor->strides, tensor->rank * sizeof(int64_t));
     if (tensor->storage) {

@@ -15,7 +15,8 @@ sd_storage *sd_adopt_storage(sd_checkpoint *checkpoint, const sd_storage *storag
 /* A mention of the whole of one of the checkpoint's storages. */
 sd_node *sd_make_storage_use(sd_checkpoint *checkpoint, sd_storage *storage);
 
-/* Spells a strided or meta tensor as torch.save would, without any subclass or attributes. */
+/* Spells a strided or meta tensor as torch.save would, without any subclass or attributes. A
+ * sparse tensor becomes dense, and a nested one its flat buffer. */
 sd_node *sd_make_tensor(sd_checkpoint *checkpoint, const sd_tensor *tensor);
 
 sd_node *sd_make_ordered_dict(sd_checkpoint *checkpoint);

@@ -86,6 +86,7 @@ sd_tensor *sd_tensor_detach(const sd_tensor *tensor)
     lone->tensor.strides = memcpy(lone->numbers + rank, tensor->strides, size);
     lone->tensor.storage = &lone->storage;
     lone->tensor.quantizer = NULL;
+    lone->tensor.composite = NULL;
     lone->tensor.node = NULL;
     lone->tensor.plain = true;
     return &lone->tensor;

@@ -3,6 +3,7 @@
 #include "base/checksum.h"
 #include "base/pieces.h"
 #include "base/work.h"
+#include "model/composite.h"
 #include "model/survey.h"
 
 #include <stdio.h>
@@ -69,7 +70,7 @@ sd_status sd_check_storages(const sd_storages *storages, bool *damaged, const sd
 
 static bool uses_storage(const sd_tensor *tensor, const void *storage)
 {
-    return tensor->storage == storage;
+    return sd_tensor_uses_storage(tensor, storage);
 }
 
 sd_status sd_fail_damaged_storage(sd_error *err, const sd_checkpoint *checkpoint,
@@ -106,7 +107,8 @@ sd_check_totals sd_count_storages(const sd_storages *storages)
     sd_check_totals sums = {.storages = storages->count};
     for (size_t i = 0; i < storages->count; i++) {
         sums.bytes += storages->items[i]->size;
-        sums.unchecked_storages += !storages->items[i]->bytes->has_crc;
+        const sd_bytes *bytes = storages->items[i]->bytes;
+        sums.unchecked_storages += !bytes->has_crc && !bytes->checks_itself;
     }
     return sums;
 }

@@ -1,5 +1,7 @@
 /* Walks two descriptions side by side. Where members have no names that mean anything to a user (a
  * list of numbers, a set, an array), the value counts as a whole and differs at most once. */
+#include "model/composite.h"
+#include "model/listed.h"
 #include "model/view.h"
 #include "ops/diff.h"
 #include "ops/ignore.h"
@@ -77,6 +79,35 @@ static sd_status differ(walker *w, sd_difference_kind kind, pair values, const c
     return difference ? SD_OK : sd_fail_memory(err);
 }
 
+/* The dense form of a large graph or embedding may have more zeros than could ever be compared. */
+static sd_status compare_sparse(bool *settled, walker *w, pair values, sd_error *err)
+{
+    static const uint64_t large = UINT64_C(1) << 26;
+    static const uint64_t too_large = UINT64_C(1) << 36;
+    const sd_tensor *a = sd_comparable_tensor(values.a);
+    const sd_tensor *b = sd_comparable_tensor(values.b);
+    *settled = false;
+    if (!sd_is_sparse(a) || !sd_is_sparse(b) || sd_tensor_size(a) < large)
+        return SD_OK;
+    sd_status status = sd_same_parts(settled, a, b, false, err);
+    if (status != SD_OK || *settled || sd_tensor_size(a) < too_large)
+        return status;
+    *settled = true;
+    w->diff->summary.different_tensors++;
+    return differ(w, SD_DIFFERENT_VALUE, values,
+                  "the stored indices or values differ; too large to compare densely", err);
+}
+
+static sd_status compare_data(walker *w, pair values, sd_error *err)
+{
+    bool settled;
+    sd_status status = compare_sparse(&settled, w, values, err);
+    if (status != SD_OK || settled)
+        return status;
+    sd_tensor_pair tensors = {values.path, values.a, values.b, SD_EMPTY_TALLY, false};
+    return SD_PUSH(&w->diff->pairs, tensors) ? SD_OK : sd_fail_memory(err);
+}
+
 static sd_status compare_tensors(walker *w, pair values, sd_error *err)
 {
     sd_diff *diff = w->diff;
@@ -86,14 +117,18 @@ static sd_status compare_tensors(walker *w, pair values, sd_error *err)
     diff->summary.tensors++;
     diff->parameter_paired |=
         sd_path_ends_in(values.path, "weight") || sd_path_ends_in(values.path, "bias");
-    if (same_shape && a->dtype == b->dtype && sd_tensor_has_data(a) == sd_tensor_has_data(b)) {
-        sd_tensor_pair tensors = {values.path, values.a, values.b, SD_EMPTY_TALLY, false};
-        return !sd_tensor_has_data(a) || SD_PUSH(&diff->pairs, tensors) ? SD_OK
-                                                                        : sd_fail_memory(err);
-    }
+    /* A listing has only the flat buffer of a nested tensor. */
+    bool nested =
+        (sd_is_nested(a) || sd_is_nested(b)) && !sd_tensor_is_listed(a) && !sd_tensor_is_listed(b);
+    sd_status status = same_shape && nested ? sd_same_parts(&same_shape, a, b, true, err) : SD_OK;
+    if (status != SD_OK)
+        return status;
+    if (same_shape && a->dtype == b->dtype && sd_tensor_has_data(a) == sd_tensor_has_data(b))
+        return sd_tensor_has_data(a) ? compare_data(w, values, err) : SD_OK;
     diff->summary.different_tensors++;
     if (!same_shape)
-        return differ(w, SD_DIFFERENT_SHAPE, values, NULL, err);
+        return differ(w, SD_DIFFERENT_SHAPE, values, nested ? "nested in different ways" : NULL,
+                      err);
     if (a->dtype != b->dtype)
         return differ(w, SD_DIFFERENT_DTYPE, values, NULL, err);
     return differ(w, SD_DIFFERENT_VALUE, values, "one is a meta tensor, without data", err);

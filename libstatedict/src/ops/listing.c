@@ -27,6 +27,9 @@ static sd_status add_entry(lister *l, const sd_node *value, const sd_path *path,
     const sd_survey *survey = &l->listing->survey;
     const sd_place *place = sd_place_of(survey, value);
     sd_entry entry = {.path = path, .value = value, .tensor = sd_node_tensor(value)};
+    bool by_storage =
+        survey->checkpoint->storages_give_order && entry.tensor && entry.tensor->storage;
+    entry.file_order = by_storage ? entry.tensor->storage->index : l->listing->entries.count;
     if (place) {
         bool *is_open = &l->is_open[place - survey->places.items];
         entry.is_state_dict = place->is_state_dict;

@@ -1,3 +1,4 @@
+#include "model/composite.h"
 #include "model/path.h"
 #include "model/reach.h"
 #include "model/recognize.h"
@@ -127,6 +128,10 @@ static bool move_all(mapper *m, sd_node *start)
         ok = move_tag(m, &storages.items[i]->device);
     for (size_t i = 0; i < nodes.count && ok; i++)
         ok = nodes.items[i]->kind != SD_NODE_OBJECT || move_object(m, nodes.items[i]);
+    for (size_t i = 0; i < nodes.count; i++) {
+        if (sd_node_tensor(nodes.items[i]))
+            sd_composite_follow_device(sd_node_tensor(nodes.items[i]));
+    }
     free(nodes.items);
     free(storages.items);
     return ok;

@@ -36,6 +36,9 @@ static const char *read_shape(const json_t *item, sd_tensor *tensor)
 {
     const json_t *shape = json_object_get(item, "shape");
     const json_t *parts = json_object_get(item, "shapes");
+    const json_t *values = json_array_get(json_object_get(item, "parts"), 0);
+    if (json_is_null(shape) && values)
+        return read_sizes(json_object_get(values, "shape"), tensor);
     if (!json_is_null(shape) || !json_is_array(parts))
         return read_sizes(shape, tensor);
     int64_t total = 0;

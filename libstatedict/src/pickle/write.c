@@ -89,9 +89,16 @@ static const sd_node *resolve(const writer *w, const sd_node *node)
     return substitute ? w->substitutes.items[substitute - 1] : node;
 }
 
-static bool exists_before_its_parts(const sd_node *node)
+/* The opcodes for sets came with protocol 4, and torch.load refuses them by default. */
+static bool is_set_by_call(const writer *w, const sd_node *node)
 {
-    return node->kind == SD_NODE_LIST || node->kind == SD_NODE_DICT || node->kind == SD_NODE_SET;
+    return w->target->protocol < 4 && (node->kind == SD_NODE_SET || node->kind == SD_NODE_FROZENSET);
+}
+
+static bool exists_before_its_parts(const writer *w, const sd_node *node)
+{
+    return node->kind == SD_NODE_LIST || node->kind == SD_NODE_DICT ||
+           (node->kind == SD_NODE_SET && !is_set_by_call(w, node));
 }
 
 static sd_status count_uses(writer *w, const sd_node *root, sd_error *err)
@@ -110,7 +117,7 @@ static sd_status count_uses(writer *w, const sd_node *root, sd_error *err)
         w->notes.items[node->id].uses = earlier ? 2 : 1;
         /* A cycle can lead back to a tuple or call before it exists. It is then written a second
          * time, so its parts are used twice too. */
-        bool enter = earlier == 0 || (earlier == 1 && !exists_before_its_parts(node));
+        bool enter = earlier == 0 || (earlier == 1 && !exists_before_its_parts(w, node));
         size_t count = 0;
         sd_node **slots = enter ? sd_node_slots(node, &count) : NULL;
         while (count > 0)
@@ -166,6 +173,21 @@ static void start_immutable(writer *w, const sd_node *node)
     plan(w, (step){node, .action = WRITE_RUN, .end = node->count});
 }
 
+/* set((items...)) */
+static void start_set_call(writer *w, const sd_node *node)
+{
+    sd_text module = sd_text_of(w->target->protocol < 3 ? "__builtin__\n" : "builtins\n");
+    sd_text name = sd_text_of(node->kind == SD_NODE_SET ? "set\n" : "frozenset\n");
+    sd_emit(w->out, OP_GLOBAL, 0, 0);
+    sd_buffer_add(w->out, module.data, module.size);
+    sd_buffer_add(w->out, name.data, name.size);
+    sd_emit(w->out, OP_MARK, 0, 0);
+    plan(w, (step){node, .action = FINISH, .opcode = OP_REDUCE});
+    plan(w, (step){node, .action = EMIT, .opcode = OP_TUPLE1});
+    plan(w, (step){node, .action = EMIT, .opcode = OP_TUPLE});
+    plan(w, (step){node, .action = WRITE_RUN, .end = node->count});
+}
+
 static void start_object(writer *w, const sd_node *node)
 {
     const sd_object *object = node->object;
@@ -188,6 +210,10 @@ static void start_node(writer *w, const sd_node *node)
 {
     if (recall(w, node))
         return;
+    if (is_set_by_call(w, node)) {
+        start_set_call(w, node);
+        return;
+    }
     switch (node->kind) {
     case SD_NODE_LIST:
         start_mutable(w, node, OP_EMPTY_LIST, OP_APPENDS);

@@ -120,5 +120,5 @@ int main(int argc, char **argv)
     /* With no edit to narrow, a selection can only say what to write. */
     if (cli.selection && cli.selection[0] && !strips && !dtype && !rewriting.map_location)
         rewriting.weights_only = true;
-    return cli_finish(rewrite_run(&(rewrite_steps){edit, remark}));
+    return cli_finish(rewrite_run(&(rewrite_steps){.edit = edit, .remark = remark}));
 }

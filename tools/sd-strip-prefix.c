@@ -54,5 +54,5 @@ int main(int argc, char **argv)
     cli_start(&tool, argc, argv);
     if (all && prefix)
         cli_usage_error("give either --all or --prefix, not both");
-    return cli_finish(rewrite_run(&(rewrite_steps){strip, remark}));
+    return cli_finish(rewrite_run(&(rewrite_steps){.edit = strip, .remark = remark}));
 }

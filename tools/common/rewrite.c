@@ -241,7 +241,7 @@ static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err
 {
     sd_status status = check_request(job, err);
     if (status == SD_OK)
-        status = cli_open(&job->checkpoint, job->input, err);
+        status = steps->open ? steps->open(job, err) : cli_open(&job->checkpoint, job->input, err);
     if (status == SD_OK && sd_checkpoint_format(job->checkpoint) == SD_FORMAT_LISTING)
         status =
             refuse(err, SD_ERR_UNSUPPORTED, job->input, "is a listing, which has no tensor data",
@@ -295,7 +295,8 @@ int rewrite_run(const rewrite_steps *steps)
     job.edit.selection = cli.selection;
     sd_error err;
     sd_status status = prepare(&job, steps, &err);
-    bool alters = status == SD_OK && (changes_alter(job.edit.changes) || rewriting.max_shard_size);
+    bool alters = status == SD_OK &&
+                  (job.altered || changes_alter(job.edit.changes) || rewriting.max_shard_size);
     bool saves = status == SD_OK && (rewriting.output || (rewriting.in_place && alters));
     if (saves)
         status = save(&job, &err);

@@ -28,14 +28,17 @@ typedef struct rewrite {
     sd_edit_options edit; /* with the user's selection, and the log */
     sd_save_options save;
     cli_list written; /* the files, with any index last */
+    bool altered;     /* by the tool, in a way that the log does not show */
     int exit_status;  /* if all goes well */
 } rewrite;
 
-/* A tool's own steps. Either may be NULL. */
+/* A tool's own steps. Any may be NULL. */
 typedef struct rewrite_steps {
     sd_status (*edit)(rewrite *job, sd_error *err);
     /* After the save: notes, or further fields under --json. result describes what was written. */
     void (*remark)(const rewrite *job, const overview *result);
+    /* Sets job->checkpoint, in place of cli_open(). */
+    sd_status (*open)(rewrite *job, sd_error *err);
 } rewrite_steps;
 
 /* Whether -o, -i or -n was given. */

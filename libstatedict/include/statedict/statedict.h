@@ -8,6 +8,7 @@
 #include <statedict/convert.h>
 #include <statedict/core.h>
 #include <statedict/device.h>
+#include <statedict/diagnosis.h>
 #include <statedict/dict.h>
 #include <statedict/diff.h>
 #include <statedict/dtype.h>

@@ -36,6 +36,7 @@ struct sd_bytes {
     uint64_t offset;
     uint64_t size;
     size_t read_memory; /* what an open cursor may allocate */
+    const char *doubt;  /* why a damaged file's may not be the ones that were saved, or NULL */
     uint32_t crc;
     bool has_crc;
     bool checks_itself; /* reading them checks the CRCs of what they are made from */

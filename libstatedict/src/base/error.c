@@ -96,6 +96,16 @@ void sd_error_fill_system(sd_error *err, const char *name, const char *action, i
     sd_advise(err, "%s", advice_for(code));
 }
 
+static const char AFTER_DAMAGE[] =
+    "Copy or download the file again if you can. Otherwise sd-verify says what is damaged, and "
+    "sd-repair saves what is intact.";
+
+bool sd_error_is_damage(const sd_error *err)
+{
+    return err->status == SD_ERR_CHECKSUM ||
+           (err->status == SD_ERR_FORMAT && strcmp(err->advice, AFTER_DAMAGE) == 0);
+}
+
 void sd_error_fill_damage(sd_error *err, const char *name, const char *format, ...)
 {
     char cause[RAW_SIZE / 2];
@@ -104,5 +114,5 @@ void sd_error_fill_damage(sd_error *err, const char *name, const char *format, .
     vsnprintf(cause, sizeof cause, format, args);
     va_end(args);
     sd_error_fill(err, SD_ERR_FORMAT, "%s: %s", name, cause);
-    sd_advise(err, "Copy or download the file again, or go back to an earlier checkpoint.");
+    sd_advise(err, "%s", AFTER_DAMAGE);
 }

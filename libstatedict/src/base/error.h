@@ -34,6 +34,10 @@ static inline sd_status sd_fail_memory(sd_error *err)
 
 void sd_error_fill_damage(sd_error *err, const char *name, const char *format, ...) SD_PRINTF(3);
 
+/* Whether a failure is one of sd_fail_damaged() or of a checksum: the file is a checkpoint, but a
+ * broken one. */
+bool sd_error_is_damage(const sd_error *err);
+
 /* For a file that is cut off or contradicts itself: "name: cause", with the usual advice. */
 #define sd_fail_damaged(err, name, ...) \
     (sd_error_fill_damage(err, name, __VA_ARGS__), (sd_status)SD_ERR_FORMAT)

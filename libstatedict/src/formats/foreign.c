@@ -1,12 +1,21 @@
 /* Names the files that people take for checkpoints. */
 #include "formats/format.h"
+#include "formats/legacy/legacy.h"
 
 #include <ctype.h>
+#include <dirent.h>
+#include <limits.h>
+#include <stdio.h>
 #include <strings.h>
+#include <unistd.h>
 
 static const char DOWNLOAD_AGAIN[] =
     "The download failed. Check its address and your login, and fetch the file again.";
 static const char USE_ORIGINAL[] = "Use the PyTorch checkpoint that it was made from.";
+static const char NOTHING_WRITTEN[] =
+    "Its save or download failed, maybe on a full disk. Fetch it again, or go back to an earlier "
+    "checkpoint.";
+static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
 static const char UNPACK[] = "Unpack it first, or pipe what its unpacker writes into the input -.";
 
 static const struct {
@@ -17,7 +26,12 @@ static const struct {
     {"version https://git-lfs", "a Git LFS pointer", "Fetch the real file with: git lfs pull"},
     {"<!doctype html", "an HTML page", DOWNLOAD_AGAIN},
     {"<html", "an HTML page", DOWNLOAD_AGAIN},
+    {"<head", "an HTML page", DOWNLOAD_AGAIN},
+    {"<body", "an HTML page", DOWNLOAD_AGAIN},
+    {"<!--", "an HTML page", DOWNLOAD_AGAIN},
     {"<?xml", "an XML document", DOWNLOAD_AGAIN},
+    {"<Error>", "an XML document", DOWNLOAD_AGAIN},
+    {"{\"error\"", "a server's error message", DOWNLOAD_AGAIN},
     {"GGUF", "a GGUF model", USE_ORIGINAL},
     {"\x89HDF", "an HDF5 file", USE_ORIGINAL},
     {"\x93NUMPY", "a numpy array", USE_ORIGINAL},
@@ -57,10 +71,52 @@ sd_status sd_refuse_fragment(const sd_source *source, sd_error *err)
     return SD_ERR_FORMAT;
 }
 
+static bool has_file(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && access(path, F_OK) == 0;
+}
+
+/* Browsers and desktops unpack what they take for a zip, into the folder that is in it or around
+ * that. */
+sd_status sd_refuse_unpacked(const char *folder, sd_error *err)
+{
+    char inner[PATH_MAX] = "";
+    bool found = has_file(folder, "data.pkl");
+    DIR *members = found ? NULL : opendir(folder);
+    for (const struct dirent *member; members && !found && (member = readdir(members));) {
+        found = member->d_name[0] != '.' &&
+                snprintf(inner, sizeof inner, "%s/%s", folder, member->d_name) < PATH_MAX &&
+                has_file(inner, "data.pkl");
+    }
+    if (members)
+        closedir(members);
+    if (!found)
+        return SD_OK;
+    sd_error_fill(err, SD_ERR_FORMAT,
+                  "%s: is an unpacked checkpoint: the folder of a zip that torch.save wrote",
+                  inner[0] ? inner : folder);
+    sd_advise(err, "Use the file as it was before it was unpacked, or pack the folder again from "
+                   "the one above it: zip -0 -r model.pt FOLDER");
+    return SD_ERR_FORMAT;
+}
+
+static bool is_start_of(sd_text head, const char *signature)
+{
+    return sd_text_starts(sd_text_of(signature), head);
+}
+
 sd_status sd_fail_foreign(sd_error *err, const char *name, sd_text head)
 {
     if (head.size == 0)
-        return sd_fail_damaged(err, name, "the file is empty");
+        return fail_as(err, name, "empty (0 bytes)", NOTHING_WRITTEN);
+    if (head.size >= 16 && head.data[0] == 0 &&
+        memcmp(head.data, head.data + 1, head.size - 1) == 0)
+        return fail_as(err, name, "a file that starts with nothing but zeros", NOTHING_WRITTEN);
+    if (is_start_of(head, "PK\3\4") || is_start_of(head, "\x80\x02" SD_LEGACY_MAGIC))
+        return sd_fail_damaged(err, name, "cut off after its first %zu bytes", head.size);
+    if (sd_text_starts(head, sd_text_of(BYTE_ORDER_MARK)))
+        head = sd_text_from(head, strlen(BYTE_ORDER_MARK));
     if (is_onnx(head))
         return fail_as(err, name, "an ONNX model", USE_ORIGINAL);
     while (head.size > 0 && isspace((unsigned char)head.data[0]))

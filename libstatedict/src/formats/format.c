@@ -69,6 +69,9 @@ sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE]
         if (status != SD_OK || entry[0])
             return status;
     }
+    sd_status unpacked = sd_refuse_unpacked(folder, err);
+    if (unpacked != SD_OK)
+        return unpacked;
     sd_error_fill(err, SD_ERR_FORMAT,
                   "%s: is a folder with neither a shard index nor a distributed checkpoint",
                   folder);

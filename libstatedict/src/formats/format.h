@@ -68,6 +68,9 @@ sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE]
 sd_status sd_open_sibling(sd_source **out, const sd_checkpoint *checkpoint, const sd_source *index,
                           sd_text name, sd_error *err);
 
+/* Fails for a folder that a zip checkpoint was unpacked into. */
+sd_status sd_refuse_unpacked(const char *folder, sd_error *err);
+
 /* Fails for one data file of a distributed checkpoint, which would pass for a damaged zip. */
 sd_status sd_refuse_fragment(const sd_source *source, sd_error *err);
 
@@ -77,6 +80,12 @@ sd_status sd_fail_foreign(sd_error *err, const char *name, sd_text head);
 /* Keeps what follows the checkpoint in its file, from offset on, as an attachment. */
 sd_status sd_keep_rest(sd_checkpoint *checkpoint, sd_source *source, uint64_t offset,
                        sd_error *err);
+
+/* sd_checkpoint_open() that goes on past damage where the format can; see model/salvage.h.
+ * Malformed tensors stay, with their faults. *format is set once it is known, also on failure. */
+sd_status sd_open_to_salvage(sd_checkpoint **out, sd_format *format, const char *path,
+                             const sd_open_options *options, struct sd_salvage *salvage,
+                             sd_error *err);
 
 /* Recognises the tensors and other values of a checkpoint whose root was just read. */
 sd_status sd_finish_reading(sd_checkpoint *checkpoint, sd_error *err);

@@ -136,7 +136,8 @@ sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
     status = lock(&file, source->name, err);
     if (status == SD_OK)
         status = check_current(&file, source, err);
-    if (status == SD_OK && file.may_patch && sd_find_format(checkpoint->format)->patch)
+    if (status == SD_OK && file.may_patch && !checkpoint->repaired &&
+        sd_find_format(checkpoint->format)->patch)
         status = patch(&patched, &saving, file.fd, err);
     if (status == SD_OK && patched && !saving.options.dry_run)
         sd_saving_written(&saving, saving.path);

@@ -1,5 +1,6 @@
 #include "formats/unwrap.h"
 #include "model/recognize.h"
+#include "model/salvage.h"
 #include "model/survey.h"
 #include "model/view.h"
 
@@ -20,6 +21,8 @@ static sd_status fail_tensor(const sd_checkpoint *checkpoint, const char *fault,
                              sd_label(path).text, fault);
     else
         sd_error_fill_damage(err, checkpoint->name, "a tensor cannot be read: %s", fault);
+    if (sd_fault_is_limit(fault))
+        sd_advise(err, "The file may be sound. Look for a newer version of libstatedict.");
     sd_survey_free(&survey);
     return SD_ERR_FORMAT;
 }
@@ -30,6 +33,8 @@ sd_status sd_finish_reading(sd_checkpoint *checkpoint, sd_error *err)
     sd_status status = sd_recognize(checkpoint, &faulty, err);
     if (status == SD_OK)
         status = sd_make_views(checkpoint, checkpoint->root, 0, err);
+    if (faulty && checkpoint->salvage && !sd_fault_is_limit(faulty->fault))
+        return status;
     return status == SD_OK && faulty ? fail_tensor(checkpoint, faulty->fault, err) : status;
 }
 
@@ -153,6 +158,27 @@ sd_status sd_checkpoint_open(sd_checkpoint **out, const char *path, const sd_ope
     if (status == SD_OK)
         status = open_path(&format, *out, path, err);
     return keep_if_read(out, format, status, err);
+}
+
+sd_status sd_open_to_salvage(sd_checkpoint **out, sd_format *format, const char *path,
+                             const sd_open_options *options, struct sd_salvage *salvage,
+                             sd_error *err)
+{
+    const sd_format_ops *ops = NULL;
+    sd_status status = sd_checkpoint_create(out, path, options, err);
+    if (status != SD_OK)
+        return status;
+    (*out)->salvage = salvage;
+    salvage->name = (*out)->name;
+    status = open_path(&ops, *out, path, err);
+    if (status == SD_OK)
+        status = read_source(*out, ops, err);
+    *format = (*out)->format;
+    if (status != SD_OK) {
+        sd_checkpoint_free(*out);
+        *out = NULL;
+    }
+    return status;
 }
 
 sd_status sd_checkpoint_open_memory(sd_checkpoint **out, const void *data, size_t size,

@@ -30,6 +30,9 @@ struct sd_checkpoint {
     const char *wrapping;    /* both as the public functions of these names give them */
     const char *caveat;
 
+    struct sd_salvage *salvage; /* lent while it is being diagnosed; else NULL */
+    bool repaired;              /* its file is damaged, so saving in place must replace it */
+
     sd_graph graph;
     sd_node *root;
     int protocol;

@@ -4,6 +4,13 @@
 #include "model/view.h"
 
 static const char MALFORMED[] = "its description is malformed";
+static const char UNKNOWN_DTYPE[] = "its dtype is unknown to this version";
+static const char TOO_MANY_DIMENSIONS[] = "it has more than 64 dimensions";
+
+bool sd_fault_is_limit(const char *fault)
+{
+    return fault == UNKNOWN_DTYPE || fault == TOO_MANY_DIMENSIONS;
+}
 
 /* The call being read. A NULL fault means that the tensor is sound so far. */
 typedef struct reading {
@@ -50,7 +57,7 @@ static const char *read_geometry(reading *r, const sd_node *shape, const sd_node
     if (!sd_is_sequence(shape) || !sd_is_sequence(strides) || shape->count != strides->count)
         return MALFORMED;
     if (shape->count > SD_MAX_RANK)
-        return "it has more than 64 dimensions";
+        return TOO_MANY_DIMENSIONS;
     /* One spare place each, for the old way of writing an empty tensor. */
     size_t room = sd_max(shape->count, 1);
     int64_t *numbers = allocate(r, 2 * room * sizeof *numbers);
@@ -122,7 +129,7 @@ static const char *read_v3(reading *r)
 {
     sd_dtype dtype = sd_dtype_of_node(sd_item(r->args, 6));
     read_flags(r, 7);
-    return dtype ? read_view(r, dtype, false) : "its dtype is unknown to this version";
+    return dtype ? read_view(r, dtype, false) : UNKNOWN_DTYPE;
 }
 
 static bool is_number(const sd_node *node)
@@ -178,7 +185,7 @@ static const char *read_meta(reading *r)
     r->tensor.requires_grad = is_true(sd_item(r->args, 3));
     r->tensor.plain = true;
     if (!r->tensor.dtype)
-        return "its dtype is unknown to this version";
+        return UNKNOWN_DTYPE;
     const char *fault = read_geometry(r, sd_item(r->args, 1), sd_item(r->args, 2));
     return fault ? fault : sd_tensor_check(&r->tensor, 0);
 }

@@ -9,6 +9,9 @@
  * malformed tensor gets a fault, and the first one is lent through *faulty, which may be NULL. */
 sd_status sd_recognize(sd_checkpoint *checkpoint, const sd_tensor **faulty, sd_error *err);
 
+/* Whether a tensor with this fault is beyond this library, as opposed to damaged. */
+bool sd_fault_is_limit(const char *fault);
+
 /* The dtype that a global such as torch.float32 names; SD_DTYPE_NONE for anything else. */
 sd_dtype sd_dtype_of_node(const sd_node *node);
 

@@ -13,6 +13,7 @@ typedef struct checker {
     sd_work work;
     sd_pieces pieces;
     uint32_t *crcs; /* by task */
+    bool *broken;   /* by task */
 } checker;
 
 static sd_status check_piece(void *context, size_t task, void *block, sd_error *err)
@@ -21,6 +22,8 @@ static sd_status check_piece(void *context, size_t task, void *block, sd_error *
     sd_piece piece = sd_pieces_at(&c->pieces, task);
     sd_cursor cursor = {.bytes = c->storages->items[piece.item]->bytes};
     sd_status status = SD_OK;
+    sd_error own;
+    err = err ? err : &own;
     uint32_t crc = 0;
     for (uint64_t at = piece.start; at < piece.end && status == SD_OK; at += SD_BLOCK_SIZE) {
         size_t size = sd_min(piece.end - at, SD_BLOCK_SIZE);
@@ -32,7 +35,8 @@ static sd_status check_piece(void *context, size_t task, void *block, sd_error *
     }
     sd_cursor_close(&cursor);
     c->crcs[task] = crc;
-    return status;
+    c->broken[task] = status != SD_OK && sd_error_is_damage(err);
+    return c->broken[task] ? SD_OK : status;
 }
 
 static void judge(const checker *c, bool *damaged)
@@ -42,7 +46,7 @@ static void judge(const checker *c, bool *damaged)
         sd_piece piece = sd_pieces_at(&c->pieces, task);
         const sd_bytes *bytes = c->storages->items[piece.item]->bytes;
         crc = sd_crc_join(piece.start ? crc : 0, c->crcs[task], piece.end - piece.start);
-        damaged[piece.item] = bytes->has_crc && crc != bytes->crc;
+        damaged[piece.item] = c->broken[task] || (bytes->has_crc && crc != bytes->crc);
     }
 }
 
@@ -58,12 +62,14 @@ sd_status sd_check_storages(const sd_storages *storages, bool *damaged, const sd
     }
     c.work.total = c.pieces.bytes;
     c.crcs = ok ? calloc(c.pieces.tasks + 1, sizeof *c.crcs) : NULL;
-    sd_status status =
-        c.crcs ? sd_work_run(&c.work, c.pieces.tasks, check_piece, &c, SD_BLOCK_SIZE, err)
-               : sd_fail_memory(err);
+    c.broken = calloc(c.pieces.tasks + 1, sizeof *c.broken);
+    sd_status status = c.crcs && c.broken ? sd_work_run(&c.work, c.pieces.tasks, check_piece, &c,
+                                                        SD_BLOCK_SIZE, err)
+                                          : sd_fail_memory(err);
     if (status == SD_OK)
         judge(&c, damaged);
     free(c.crcs);
+    free(c.broken);
     free(c.pieces.items.items);
     return status;
 }

@@ -4,7 +4,8 @@
 
 #include "model/reach.h"
 
-/* Sets damaged[i] for each storage that does not match its CRC. */
+/* Sets damaged[i] for each storage that does not match its CRC, or that cannot be unpacked or
+ * put together since a part of it is damaged. */
 sd_status sd_check_storages(const sd_storages *storages, bool *damaged, const sd_work_options *work,
                             sd_error *err);
 

@@ -86,8 +86,9 @@ typedef SD_VECTOR(sd_node *) sd_nodes;
 typedef struct sd_graph {
     sd_arena arena;
     uint32_t node_count;
-    sd_nodes pending; /* objects and persistent ids that the model layer has not looked at */
-    bool unwritable;  /* the pickle did something that the graph cannot repeat */
+    sd_nodes pending;  /* objects and persistent ids that the model layer has not looked at */
+    bool unwritable;   /* the pickle did something that the graph cannot repeat */
+    bool opcodes[256]; /* that its pickles used */
     sd_node *constants[3];
     sd_node *empty_tuple;
     sd_node *small_ints[256];

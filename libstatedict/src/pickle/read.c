@@ -366,6 +366,7 @@ static sd_node *run(machine *m)
         int opcode = (int)sd_scan_number(&m->in, 1);
         if (m->in.status != SD_OK)
             return NULL;
+        m->graph->opcodes[opcode] = true;
         sd_node *discarded = m->discarded;
         sd_node *below = discarded && items_above_mark(m) ? top(m) : NULL;
         m->discarded = NULL;

@@ -1,6 +1,7 @@
 #include "zip/archive.h"
 
 #include "base/checksum.h"
+#include "base/lost.h"
 #include "zip/inflater.h"
 #include "zip/layout.h"
 
@@ -78,7 +79,7 @@ static sd_status find_directory(const sd_zip *zip, directory_place *place, sd_er
 }
 
 /* The zip64 extra field holds, in this order, each number that did not fit in 32 bits. */
-static bool apply_zip64(sd_zip_record *record, sd_text extra)
+bool sd_zip_apply_zip64(sd_zip_record *record, sd_text extra)
 {
     uint64_t *numbers[] = {&record->size, &record->stored_size, &record->header_offset};
     while (extra.size >= 4) {
@@ -102,7 +103,7 @@ static bool apply_zip64(sd_zip_record *record, sd_text extra)
     return true;
 }
 
-static bool parse_entry(sd_text *rest, sd_zip_record *record)
+bool sd_zip_parse_entry(sd_text *rest, sd_zip_record *record)
 {
     const char *entry = rest->data;
     if (rest->size < SD_ZIP_CENTRAL_SIZE || sd_load_le(entry, 4) != SD_ZIP_CENTRAL_MAGIC)
@@ -120,7 +121,7 @@ static bool parse_entry(sd_text *rest, sd_zip_record *record)
                               .size = sd_load_le(entry + 24, 4),
                               .header_offset = sd_load_le(entry + 42, 4)};
     *rest = sd_text_from(*rest, size);
-    return apply_zip64(record, (sd_text){record->name.data + name_size, extra_size});
+    return sd_zip_apply_zip64(record, (sd_text){record->name.data + name_size, extra_size});
 }
 
 sd_status sd_zip_open(sd_zip *zip, sd_source *source, sd_error *err)
@@ -141,7 +142,7 @@ sd_status sd_zip_open(sd_zip *zip, sd_source *source, sd_error *err)
     uint64_t room = source->size;
     for (; status == SD_OK && zip->count < place.count; zip->count++) {
         sd_zip_record *record = &zip->records[zip->count];
-        if (!parse_entry(&rest, record))
+        if (!sd_zip_parse_entry(&rest, record))
             return fail_directory(zip, "an entry is malformed", err);
         /* Records that overlap could make a small file stand for any amount of data. */
         if (__builtin_sub_overflow(room, record->stored_size, &room))
@@ -200,8 +201,12 @@ sd_status sd_zip_bytes(sd_bytes **out, sd_zip *zip, size_t index, sd_error *err)
         sd_advise(err, "Unpack it with its password, and zip its folder again without one.");
         return SD_ERR_UNSUPPORTED;
     }
-    uint64_t offset;
-    sd_status status = find_data(zip, record, &offset, err);
+    if (record->loss) {
+        *out = sd_bytes_lost(zip->source, record->size, record->loss);
+        return *out ? SD_OK : sd_fail_memory(err);
+    }
+    uint64_t offset = record->data_offset;
+    sd_status status = offset ? SD_OK : find_data(zip, record, &offset, err);
     if (status != SD_OK)
         return status;
     if (record->method == SD_ZIP_STORED)
@@ -213,6 +218,7 @@ sd_status sd_zip_bytes(sd_bytes **out, sd_zip *zip, size_t index, sd_error *err)
     /* torch.save writes 0 when told not to compute CRCs. */
     (*out)->has_crc = record->crc != 0 || record->size == 0;
     (*out)->crc = record->crc;
+    (*out)->doubt = record->doubt;
     return SD_OK;
 }
 

@@ -15,6 +15,10 @@ typedef struct sd_zip_record {
     uint32_t crc;
     uint16_t method;
     uint16_t flags;
+    /* These are set only for records that were salvaged. */
+    uint64_t data_offset;
+    const char *loss; /* why it has no usable data */
+    const char *doubt;
 } sd_zip_record;
 
 typedef struct sd_zip {
@@ -31,6 +35,12 @@ typedef struct sd_zip {
 /* Call sd_zip_close() afterwards, whatever the result. */
 sd_status sd_zip_open(sd_zip *zip, sd_source *source, sd_error *err);
 void sd_zip_close(sd_zip *zip);
+
+/* Takes one central entry off rest. False if it is malformed. */
+bool sd_zip_parse_entry(sd_text *rest, sd_zip_record *record);
+
+/* Takes the numbers that are all ones from the extra field. False if it lacks one. */
+bool sd_zip_apply_zip64(sd_zip_record *record, sd_text extra);
 
 /* A record's content, unread. It outlives the sd_zip. */
 sd_status sd_zip_bytes(sd_bytes **out, sd_zip *zip, size_t index, sd_error *err);

@@ -106,6 +106,27 @@ static sd_status open_handle(handle **out, const sd_source *source, sd_error *er
     return status;
 }
 
+sd_status sd_libzip_opinion(char *complaint, size_t capacity, const sd_source *source, size_t count,
+                            sd_error *err)
+{
+    handle h = {.source = source};
+    zip_error_t error;
+    zip_error_init(&error);
+    zip_source_t *input = zip_source_function_create(serve_libzip, &h, &error);
+    zip_t *archive = input ? zip_open_from_source(input, ZIP_RDONLY | ZIP_CHECKCONS, &error) : NULL;
+    bool out_of_memory = zip_error_code_zip(&error) == ZIP_ER_MEMORY;
+    if (archive) {
+        bool agrees = (uint64_t)zip_get_num_entries(archive, 0) == count;
+        snprintf(complaint, capacity, "%s", agrees ? "" : "another number of records");
+        zip_discard(archive);
+    } else {
+        snprintf(complaint, capacity, "%s", zip_error_strerror(&error));
+        zip_source_free(input);
+    }
+    zip_error_fini(&error);
+    return out_of_memory ? sd_fail_memory(err) : SD_OK;
+}
+
 static void close_stream(sd_cursor *cursor)
 {
     sd_inflater *inflater = ((record *)cursor->bytes)->inflater;

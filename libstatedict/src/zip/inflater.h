@@ -13,6 +13,11 @@ typedef struct sd_inflater sd_inflater;
  * first use. NULL if memory ran out. */
 sd_bytes *sd_inflater_bytes(sd_inflater **shared, sd_source *source, size_t index, uint64_t size);
 
+/* Has libzip check the archive's structure strictly, and count its records. Writes what libzip
+ * objects to, or "". */
+sd_status sd_libzip_opinion(char *complaint, size_t capacity, const sd_source *source, size_t count,
+                            sd_error *err);
+
 void sd_inflater_release(sd_inflater *inflater);
 
 #endif

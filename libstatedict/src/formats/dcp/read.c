@@ -1,6 +1,7 @@
 #include "formats/dcp/dcp.h"
 #include "model/assembled.h"
 #include "model/recognize.h"
+#include "model/salvage.h"
 #include "model/synthesize.h"
 #include "pickle/opcodes.h"
 #include "pickle/pickle.h"
@@ -38,8 +39,8 @@ static bool describe_whole(item *it, const sd_node *description)
 {
     const sd_node *properties = sd_attribute(description, "properties");
     const sd_node *state = sd_is(properties, SD_NODE_OBJECT) ? properties->object->state : NULL;
-    sd_dtype dtype =
-        sd_dtype_of_node(sd_is_sequence(state) ? sd_item(state, 0) : sd_entry_value(state, "dtype"));
+    sd_dtype dtype = sd_dtype_of_node(sd_is_sequence(state) ? sd_item(state, 0)
+                                                            : sd_entry_value(state, "dtype"));
     size_t rank;
     if (!dtype || !sd_dcp_read_size(it->shape, &rank, sd_attribute(description, "size")))
         return false;
@@ -147,6 +148,15 @@ static sd_status read_value(sd_node **out, reader *r, sd_text name)
     return status;
 }
 
+/* The first failure stands for all, since one cut file fails for many items. */
+static sd_status do_without(sd_node **out, const reader *r)
+{
+    if (r->checkpoint->salvage->found.count == 0)
+        sd_salvage_note_failure(r->checkpoint->salvage, r->err);
+    *out = sd_make_lost_value(r->checkpoint, "a data file with a part of it is missing or damaged");
+    return *out ? SD_OK : sd_fail_memory(r->err);
+}
+
 static sd_status read_items(sd_node **root, reader *r, const sd_node *metadata)
 {
     sd_graph *graph = &r->checkpoint->graph;
@@ -161,8 +171,11 @@ static sd_status read_items(sd_node **root, reader *r, const sd_node *metadata)
         sd_node *value = NULL;
         if (!sd_is_string(name))
             return sd_fail_damaged(r->err, r->file, "damaged: the name of an item is not text");
-        status = sd_attribute(description, "chunks") ? read_tensor(&value, r, name->text, description)
-                                                     : read_value(&value, r, name->text);
+        status = sd_attribute(description, "chunks")
+                     ? read_tensor(&value, r, name->text, description)
+                     : read_value(&value, r, name->text);
+        if (sd_salvage_can_skip(r->checkpoint, status, r->err))
+            status = do_without(&value, r);
         if (status == SD_OK &&
             !sd_append_entry(graph, flat, sd_make_text(graph, name->kind, name->text), value))
             status = sd_fail_memory(r->err);

@@ -22,6 +22,11 @@ static inline uint64_t sd_legacy_count(const sd_storage *storage)
     return storage->size / (storage->class_dtype ? sd_dtype_size(storage->class_dtype) : 1);
 }
 
+/* Gives bytes, lost ones if need be, to the storages that follow from offset in this order. Sets
+ * *offset to where they end. */
+sd_status sd_legacy_salvage(const sd_checkpoint *checkpoint, sd_source *source, uint64_t *offset,
+                            sd_storage *const *storages, size_t count, sd_error *err);
+
 sd_status sd_legacy_write(sd_saving *saving, sd_error *err);
 
 #endif

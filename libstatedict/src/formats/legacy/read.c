@@ -35,14 +35,9 @@ static sd_status read_header(reader *r, sd_error *err)
                            SD_LEGACY_VERSION);
 }
 
-static sd_status find_bytes(reader *r, const sd_node *key, sd_error *err)
+static sd_status find_bytes(reader *r, sd_storage *storage, sd_error *err)
 {
     const char *name = r->source->name;
-    size_t index = sd_is_string(key) ? sd_map_get(&r->by_key, key->text) : SD_ABSENT;
-    sd_storage *storage = index != SD_ABSENT ? r->checkpoint->storages.items[index] : NULL;
-    if (!storage || storage->bytes)
-        return sd_fail_damaged(err, name,
-                               "damaged: its list of storages does not match its pickle");
     uint64_t count;
     if (!sd_source_has(r->source, r->offset, sizeof count + storage->size))
         return sd_fail_damaged(err, name,
@@ -62,17 +57,40 @@ static sd_status find_bytes(reader *r, const sd_node *key, sd_error *err)
     return storage->bytes ? SD_OK : sd_fail_memory(err);
 }
 
+/* False unless the keys name each storage once. */
+static bool order_storages(reader *r, const sd_node *keys, sd_storage **order)
+{
+    if (!sd_is_sequence(keys) || keys->count != r->by_key.count)
+        return false;
+    for (size_t i = 0; i < keys->count; i++) {
+        const sd_node *key = keys->items[i];
+        size_t index = sd_is_string(key) ? sd_map_get(&r->by_key, key->text) : SD_ABSENT;
+        if (index == SD_ABSENT)
+            return false;
+        order[i] = r->checkpoint->storages.items[index];
+        sd_map_remove(&r->by_key, key->text);
+    }
+    return true;
+}
+
 static sd_status read_storages(reader *r, sd_error *err)
 {
     sd_pickle keys;
     sd_status status = next_pickle(&keys, r, &r->framing, err);
     if (status != SD_OK)
         return status;
-    if (!sd_is_sequence(keys.root) || keys.root->count != r->by_key.count)
-        return sd_fail_damaged(err, r->source->name,
-                               "damaged: its list of storages does not match its pickle");
-    for (size_t i = 0; i < keys.root->count && status == SD_OK; i++)
-        status = find_bytes(r, keys.root->items[i], err);
+    size_t count = r->by_key.count;
+    sd_storage **order = calloc(count + 1, sizeof *order);
+    if (!order)
+        return sd_fail_memory(err);
+    if (!order_storages(r, keys.root, order))
+        status = sd_fail_damaged(err, r->source->name,
+                                 "damaged: its list of storages does not match its pickle");
+    else if (r->checkpoint->salvage)
+        status = sd_legacy_salvage(r->checkpoint, r->source, &r->offset, order, count, err);
+    for (size_t i = 0; i < count && status == SD_OK; i++)
+        status = order[i]->bytes ? SD_OK : find_bytes(r, order[i], err);
+    free(order);
     return status;
 }
 
@@ -95,6 +113,8 @@ static sd_status read_legacy(sd_node **root, sd_checkpoint *checkpoint, sd_sourc
     *root = object.root;
     if (object.protocol > checkpoint->protocol)
         checkpoint->protocol = object.protocol;
+    for (size_t i = 0; i < SD_COUNT_OF(r.framing.opcodes); i++)
+        checkpoint->graph.opcodes[i] |= r.framing.opcodes[i];
     sd_map_free(&r.by_key);
     sd_graph_free(&r.framing);
     return status;

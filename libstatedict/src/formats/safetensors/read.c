@@ -1,5 +1,7 @@
+#include "base/lost.h"
 #include "formats/json.h"
 #include "formats/safetensors/safetensors.h"
+#include "model/salvage.h"
 #include "model/synthesize.h"
 
 #include <inttypes.h>
@@ -17,6 +19,7 @@ typedef struct reader {
     sd_source *source;
     uint64_t data_start;
     SD_VECTOR(member) members;
+    const char *doubt; /* of all the data, in a salvage */
 } reader;
 
 static sd_status fail_member(const reader *r, const member *m, const char *fault, sd_error *err)
@@ -66,7 +69,20 @@ static int by_offset(const void *first, const void *second)
     return a->position < b->position ? -1 : 1;
 }
 
-static sd_status check_coverage(const reader *r, sd_error *err)
+/* Bytes to spare are the end of a longer save, and nothing shows where else that one wrote. */
+static void note_wrong_size(reader *r, uint64_t covered)
+{
+    uint64_t size = r->source->size - r->data_start;
+    if (covered > size) {
+        sd_salvage_note_cut(r->checkpoint, r->source, r->data_start + covered);
+        return;
+    }
+    sd_salvage_note(r->checkpoint, r->source, SD_DAMAGE_STRUCTURE,
+                    "%" PRIu64 " bytes follow its last tensor", size - covered);
+    r->doubt = SD_DOUBT_OVERWRITTEN;
+}
+
+static sd_status check_coverage(reader *r, sd_error *err)
 {
     uint64_t covered = 0;
     for (size_t i = 0; i < r->members.count; i++) {
@@ -79,6 +95,10 @@ static sd_status check_coverage(const reader *r, sd_error *err)
         covered = m->end;
     }
     uint64_t size = r->source->size - r->data_start;
+    if (covered != size && r->checkpoint->salvage) {
+        note_wrong_size(r, covered);
+        return SD_OK;
+    }
     if (covered > size)
         return sd_fail_damaged(err, r->source->name,
                                "cut off: it has %" PRIu64 " of its %" PRIu64 " bytes",
@@ -138,7 +158,12 @@ static sd_status add_tensor(reader *r, sd_node *root, const member *m, sd_error 
     if (!tensor.storage)
         return sd_fail_memory(err);
     tensor.storage->swap_width = sd_dtype_swap_width(tensor.dtype);
-    tensor.storage->bytes = sd_bytes_range(r->source, r->data_start + m->begin, size);
+    uint64_t start = r->data_start + m->begin;
+    tensor.storage->bytes = sd_source_has(r->source, start, size)
+                                ? sd_bytes_range(r->source, start, size)
+                                : sd_bytes_lost(r->source, size, SD_LOSS_CUT);
+    if (tensor.storage->bytes && size > 0)
+        tensor.storage->bytes->doubt = r->doubt;
     bool added =
         tensor.storage->bytes && sd_append_entry(graph, root, sd_make_string(graph, m->key),
                                                  sd_make_tensor(r->checkpoint, &tensor));

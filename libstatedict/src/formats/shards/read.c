@@ -1,9 +1,13 @@
 /* Reads each shard as a checkpoint of its own, and joins them in the order of the index. */
 #include "formats/json.h"
 #include "formats/shards/shards.h"
+#include "model/salvage.h"
 #include "model/survey.h"
 #include "model/synthesize.h"
 #include "model/view.h"
+
+/* Its value in shard_named. */
+enum { SHARD_LOST = 1 };
 
 typedef struct reader {
     sd_checkpoint *checkpoint;
@@ -48,6 +52,7 @@ static sd_status open_shard(sd_checkpoint **out, const reader *r, sd_text name, 
     if (status == SD_OK) {
         (*out)->source = sd_source_retain(source);
         (*out)->format = format->format;
+        (*out)->salvage = r->checkpoint->salvage;
         status = format->read(&(*out)->root, *out, source, err);
     }
     sd_source_release(source);
@@ -140,6 +145,11 @@ static sd_status read_shard(reader *r, sd_text name, sd_error *err)
 {
     sd_checkpoint *shard;
     sd_status status = open_shard(&shard, r, name, err);
+    if (sd_salvage_can_skip(r->checkpoint, status, err)) {
+        sd_checkpoint_free(shard);
+        sd_salvage_note_failure(r->checkpoint->salvage, err);
+        return sd_map_put(&r->shard_named, name, SHARD_LOST) ? SD_OK : sd_fail_memory(err);
+    }
     if (status == SD_OK)
         status = check_keys(r, shard, name, err);
     if (status == SD_OK)
@@ -158,15 +168,18 @@ static sd_status add_entry(reader *r, sd_node *entries, const char *key, const j
         sd_map_get(&r->shard_named, name) == SD_ABSENT ? read_shard(r, name, err) : SD_OK;
     if (status != SD_OK)
         return status;
+    bool lost = sd_map_get(&r->shard_named, name) == SHARD_LOST;
     size_t place = sd_map_get(&r->value_of, sd_text_of(key));
-    if (place >= r->values.count) {
+    if (!lost && place >= r->values.count) {
         sd_error_fill(err, SD_ERR_FORMAT, "%s: places '%.400s' in %s, which lacks it",
                       r->index->name, key, name.data);
         return fail_disagreement(err);
     }
     sd_graph *graph = &r->checkpoint->graph;
-    bool added =
-        sd_append_entry(graph, entries, sd_make_string(graph, key), r->values.items[place]);
+    bool added = sd_append_entry(
+        graph, entries, sd_make_string(graph, key),
+        lost ? sd_make_lost_value(r->checkpoint, "its shard is missing or unreadable")
+             : r->values.items[place]);
     return added ? SD_OK : sd_fail_memory(err);
 }
 

@@ -1,5 +1,6 @@
+#include "base/lost.h"
 #include "formats/storage_ids.h"
-#include "formats/torch_zip/records.h"
+#include "formats/torch_zip/salvage.h"
 #include "formats/torch_zip/torch_zip.h"
 #include "formats/torchscript/torchscript.h"
 #include "pickle/pickle.h"
@@ -62,6 +63,12 @@ static sd_status read_setting(sd_text *text, reader *r, const char *name, sd_err
     *text = (sd_text){0};
     if (index == SD_ABSENT)
         return SD_OK;
+    if (r->records.zip.records[index].loss) {
+        /* Of the settings only this one matters to the data, and its length tells it. */
+        if (strcmp(name, "byteorder") == 0 && r->records.zip.records[index].size == strlen("big"))
+            *text = sd_text_of("big");
+        return SD_OK;
+    }
     if (r->records.zip.records[index].size > LONGEST_SETTING)
         return sd_fail_damaged(err, r->name, "damaged: its record '%s' is far too long", name);
     sd_source *content;
@@ -108,9 +115,29 @@ static sd_status read_pickle(sd_node **root, reader *r, sd_error *err)
     return status;
 }
 
+/* Why a salvage must do without this record for the storage, or NULL. */
+static const char *loss_of(const reader *r, size_t index, const sd_storage *storage)
+{
+    if (index == SD_ABSENT)
+        return r->records.absence;
+    const sd_zip_record *record = &r->records.zip.records[index];
+    if (record->loss || record->size == storage->size)
+        return record->loss;
+    return "its record has another size than the pickle says";
+}
+
 static sd_status find_bytes(reader *r, sd_storage *storage, sd_error *err)
 {
     size_t index = sd_records_take(&r->records, "data/", storage->key);
+    const char *loss = r->checkpoint->salvage ? loss_of(r, index, storage) : NULL;
+    if (loss) {
+        if (!r->records.mended)
+            sd_salvage_note(r->checkpoint, r->records.zip.source, SD_DAMAGE_STRUCTURE,
+                            "its records do not match its pickle");
+        r->records.mended = true;
+        storage->bytes = sd_bytes_lost(r->records.zip.source, storage->size, loss);
+        return storage->bytes ? SD_OK : sd_fail_memory(err);
+    }
     if (index == SD_ABSENT)
         return sd_fail_damaged(err, r->name, "damaged: the record 'data/%s' is missing",
                                storage->key.data);
@@ -190,7 +217,8 @@ static sd_status keep_container(reader *r, sd_error *err)
     take(r, ".format_version");
     take(r, ".data/serialization_id");
     for (size_t i = 0; i < r->records.zip.count && status == SD_OK; i++) {
-        if (!r->records.taken[i] && sd_record_has_content(&r->records.zip.records[i]))
+        if (!r->records.taken[i] && !r->records.zip.records[i].loss &&
+            sd_record_has_content(&r->records.zip.records[i]))
             status = keep_attachment(r, i, err);
     }
     return status;
@@ -200,7 +228,8 @@ static sd_status read_zip(sd_node **root, sd_checkpoint *checkpoint, sd_source *
                           sd_error *err)
 {
     reader r = {.checkpoint = checkpoint, .name = source->name};
-    sd_status status = sd_records_open(&r.records, source, err);
+    sd_status status = checkpoint->salvage ? sd_records_salvage(&r.records, checkpoint, source, err)
+                                           : sd_records_open(&r.records, source, err);
     if (status == SD_OK)
         status = refuse_other_kinds(&r, err);
     if (status == SD_OK)

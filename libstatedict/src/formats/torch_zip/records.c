@@ -83,10 +83,14 @@ static sd_status index_record(sd_records *records, size_t index, sd_error *err)
 sd_status sd_records_open(sd_records *records, sd_source *source, sd_error *err)
 {
     *records = (sd_records){0};
-    const sd_zip *zip = &records->zip;
     sd_status status = sd_zip_open(&records->zip, source, err);
-    if (status != SD_OK)
-        return status;
+    return status == SD_OK ? sd_records_index(records, err) : status;
+}
+
+sd_status sd_records_index(sd_records *records, sd_error *err)
+{
+    const sd_zip *zip = &records->zip;
+    sd_status status = SD_OK;
     records->folder = find_folder(zip);
     records->taken = calloc(zip->count + 1, sizeof *records->taken);
     if (!records->taken || !sd_map_reserve(&records->by_name, zip->count))

@@ -11,10 +11,17 @@ typedef struct sd_records {
     sd_map by_name; /* in lower case and without the folder */
     bool *taken;    /* by index in zip */
     sd_arena names;
+    /* In a salvage: */
+    const char *absence; /* the reason to give for a storage without a record */
+    bool mended;         /* damage to the structure has been noted */
 } sd_records;
 
 /* Call sd_records_close() afterwards, whatever the result. */
 sd_status sd_records_open(sd_records *records, sd_source *source, sd_error *err);
+
+/* The part of opening that follows once zip is read. */
+sd_status sd_records_index(sd_records *records, sd_error *err);
+
 void sd_records_close(sd_records *records);
 
 /* The index in zip of the record whose name is the two parts joined, which then counts as taken.

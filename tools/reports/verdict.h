@@ -1,0 +1,14 @@
+/* What sd-verify says of one file. */
+#ifndef SD_TOOLS_REPORTS_VERDICT_H
+#define SD_TOOLS_REPORTS_VERDICT_H
+
+#include "reports/diagnosis.h"
+
+void print_verdict(const sd_diagnosis *diagnosis, const char *file, bool finite);
+
+/* One line on stderr if the file is not sound, for --quiet. */
+void warn_of_verdict(const sd_diagnosis *diagnosis, const char *file);
+
+json_t *verdict_as_json(const sd_diagnosis *diagnosis, const char *file);
+
+#endif

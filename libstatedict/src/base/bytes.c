@@ -63,6 +63,9 @@ sd_status sd_cursor_read(sd_cursor *cursor, uint64_t offset, void *buffer, size_
         return SD_OK;
     if (bytes->ops)
         return bytes->ops->read(cursor, offset, buffer, size, err);
+    if (cursor->window)
+        return sd_window_read(cursor->window, bytes->source, bytes->offset + offset, buffer, size,
+                              err);
     return sd_source_read(bytes->source, bytes->offset + offset, buffer, size, err);
 }
 

@@ -3,7 +3,7 @@
 #ifndef SD_BASE_BYTES_H
 #define SD_BASE_BYTES_H
 
-#include "base/source.h"
+#include "base/window.h"
 
 /* How much to read at a time: large enough for the kernel, small enough for the CPU's cache. */
 enum { SD_BLOCK_SIZE = 256 << 10 };
@@ -13,7 +13,8 @@ typedef struct sd_bytes sd_bytes;
 /* One thread's way into some bytes. Start it as {bytes}, and close it after use. */
 typedef struct sd_cursor {
     sd_bytes *bytes;
-    void *state; /* the table's own */
+    void *state;       /* the table's own */
+    sd_window *window; /* to read plain ranges through; may be NULL */
     /* If asked to, bytes that mirror their origin sum up what they read of it. */
     bool sums_origin;
     uint32_t origin_crc;

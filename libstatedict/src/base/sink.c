@@ -117,7 +117,7 @@ static void copy_through_buffer(transfer *job)
 {
     sd_sink *sink = job->sink;
     uint8_t *room = claim(sink, job->bytes->size);
-    sd_cursor cursor = {.bytes = job->bytes};
+    sd_cursor cursor = {.bytes = job->bytes, .window = &sink->window};
     if (room)
         sink->status = read_block(job, &cursor, 0, room, job->bytes->size, &job->crc, sink->err);
     sd_cursor_close(&cursor);
@@ -257,6 +257,7 @@ sd_status sd_sink_finish(sd_sink *sink)
 {
     flush(sink);
     turn_to_source(sink, NULL);
+    sd_window_free(&sink->window);
     free(sink->buffer);
     sink->buffer = NULL;
     return sink->status;

@@ -20,6 +20,7 @@ typedef struct sd_sink {
     size_t buffered;
     bool no_kernel_copy;
     const sd_source *last_source;
+    sd_window window; /* on small storages */
 } sd_sink;
 
 sd_sink sd_sink_start(int fd, const char *name, sd_work *work, sd_error *err);

@@ -1,6 +1,7 @@
 """Runs commands on the inputs, each from the same state of the page cache."""
 
 import contextlib
+import mmap
 import os
 import shutil
 import statistics
@@ -74,6 +75,14 @@ def set_cache(path: Path, warm: bool) -> None:
             pass
 
 
+def touch_free_memory(size: int) -> None:
+    """A virtual machine may hand idle memory back to its host, and then pays several times as much
+    for a page. Without this, a writer's time would depend on which command ran before it."""
+    size = min(size, memory_figure("MemFree") // 2)
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+        pass
+
+
 @dataclass
 class Workspace:
     """A folder with the files of one input."""
@@ -114,6 +123,8 @@ class Workspace:
         line = [*program("timed"), str(timing), *program(words[0]), *words[1:]]
         for path in places.values():
             set_cache(path, warm)
+        if command.writes:
+            touch_free_memory(2 * self.spec.size)
         out.mkdir()
         used = shutil.disk_usage(out).used
         with self.patch_undone(), open(printed if command.is_python else os.devnull, "w") as file:

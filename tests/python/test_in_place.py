@@ -11,6 +11,7 @@ import signal
 import subprocess
 import zipfile
 from collections import OrderedDict
+from pathlib import Path
 
 import pytest
 import torch
@@ -123,6 +124,19 @@ def test_only_appends(tmp_path):
     assert b"module." in path.read_bytes()
     run(STRIP, path, "-o", tmp_path / "compact.pt")
     assert b"module." not in (tmp_path / "compact.pt").read_bytes()
+
+
+def bytes_read_by_children():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def test_reads_no_tensor_data(tmp_path):
+    path = save({"module.big": torch.zeros(16 << 20)}, tmp_path / "m.pt")
+    before = bytes_read_by_children()
+    run(STRIP, path, "-i")
+    in_place = bytes_read_by_children()
+    run("sd-load", path, "--map-location", "cpu")
+    assert in_place - before < 4 << 20 and bytes_read_by_children() - in_place > 64 << 20
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)

@@ -66,7 +66,7 @@ SD_API const sd_fit_totals *sd_fit_get_totals(const sd_fit *fit);
 SD_API sd_status sd_fit_report(sd_fit *fit, size_t most_groups, const char **text, sd_error *err);
 
 /* The best ways to read a checkpoint's keys as a model's, worked out from names and shapes. Each
- * is a list of rules that renames what it can, and drops what the model could not load. */
+ * is a list of rules that renames what it can, and then drops what the model could not load. */
 typedef struct sd_readings sd_readings;
 
 SD_API sd_status sd_readings_new(sd_readings **out, const sd_checkpoint *checkpoint,

@@ -135,8 +135,11 @@ static sd_status compile(compiled_rule *rule, sd_arena *arena, sd_error *err)
                                PCRE2_UTF | PCRE2_UCP | PCRE2_MATCH_INVALID_UTF |
                                    PCRE2_NEVER_BACKSLASH_C | PCRE2_DOLLAR_ENDONLY,
                                &code, &offset, NULL);
-    if (rule->code)
+    if (rule->code) {
+        /* Where this fails, PCRE2 interprets the pattern. */
+        pcre2_jit_compile(rule->code, PCRE2_JIT_COMPLETE);
         return translate_replacement(rule, arena, err);
+    }
     if (code == PCRE2_ERROR_HEAP_FAILED)
         return sd_fail_memory(err);
     PCRE2_UCHAR cause[200];

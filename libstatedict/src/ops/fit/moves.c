@@ -94,7 +94,7 @@ static bool is_better(const sd_outcome *a, const sd_outcome *b)
 /* Gives the move the most general script among those that do best. */
 static void generalize(sd_move *move, sd_board *board, const sd_alignment *a, bool on_all)
 {
-    move->outcome = (sd_outcome){0};
+    move->script.count = 0;
     for (size_t generality = 0; generality < SD_GENERALITIES; generality++) {
         sd_script script;
         if (!sd_make_script(&script, a, &board->vocabulary, generality))
@@ -137,22 +137,37 @@ static bool has_evidence(const sd_board *board, const sd_alignment *a, const sd_
     return outcome->support > 1 && 2 * board->paired.count >= board->targets.count;
 }
 
+static void weigh(sd_move *move, const sd_board *board, const sd_alignment *a)
+{
+    move->sound = sd_net_gain(&move->outcome) > 0 && has_evidence(board, a, &move->outcome);
+}
+
+/* Tries the move on every source. A sample can miss both evidence and harm. */
+static void confirm(sd_move *move, sd_board *board)
+{
+    sd_alignment a;
+    sd_align(&a, &board->vocabulary, board->sources.items[move->source].name,
+             board->targets.items[move->target].name);
+    bool seemed_harmless = move->outcome.lost == 0;
+    move->outcome = sd_board_try(board, &move->script, move->source, true);
+    if (seemed_harmless && (move->outcome.lost > 0 || move->outcome.misshapen < 0))
+        generalize(move, board, &a, true);
+    weigh(move, board, &a);
+    move->exact = true;
+}
+
 static void judge(finder *f, sd_move *move, const sd_alignment *a)
 {
     sd_board *board = f->board;
     if (is_in_twin(move, board, a))
         return;
-    move->script.count = 0;
     generalize(move, board, a, false);
     if (move->script.count == 0 || sd_net_gain(&move->outcome) * NEGLIGIBLE < f->best_gain)
         return;
-    if (!sd_board_is_small(board)) {
-        bool seemed_harmless = move->outcome.lost == 0;
-        move->outcome = sd_board_try(board, &move->script, move->source, true);
-        if (seemed_harmless && (move->outcome.lost > 0 || move->outcome.misshapen < 0))
-            generalize(move, board, a, true);
-    }
-    move->sound = sd_net_gain(&move->outcome) > 0 && has_evidence(board, a, &move->outcome);
+    move->exact = sd_board_is_small(board);
+    weigh(move, board, a);
+    if (!move->sound && !move->exact)
+        confirm(move, board);
     int64_t gain = sd_net_gain(&move->outcome) / (int64_t)a->count;
     if (move->sound && gain > f->best_gain)
         f->best_gain = gain;
@@ -167,7 +182,10 @@ static bool probe(finder *f, size_t target)
         sd_words name = f->board->sources.items[found.sources[i]].name;
         if (!sd_align(&a, &f->board->vocabulary, name, wanted->name) || is_explained(f, &a))
             continue;
-        sd_move move = {.source = found.sources[i], .target = target, .affinity = a.affinity};
+        sd_move move = {.source = found.sources[i],
+                        .target = target,
+                        .affinity = a.affinity,
+                        .by_synonym = a.only_synonyms};
         judge(f, &move, &a);
         /* An unsound move saves judging its other pairs. */
         bool keep = move.sound || (move.script.count > 0 && f->moves->count < MOST_MOVES);
@@ -177,6 +195,11 @@ static bool probe(finder *f, size_t target)
     return true;
 }
 
+static int64_t merit(const sd_move *move)
+{
+    return sd_net_gain(&move->outcome) * (move->by_synonym && move->script.count == 1 ? 2 : 1);
+}
+
 /* By the gain for each rewrite, so that a weak one cannot ride along with a strong one. */
 static int by_merit(const void *left, const void *right)
 {
@@ -184,8 +207,7 @@ static int by_merit(const void *left, const void *right)
     const sd_move *b = right;
     int64_t differences[] = {
         (int64_t)b->sound - (int64_t)a->sound,
-        sd_net_gain(&b->outcome) * (int64_t)a->script.count -
-            sd_net_gain(&a->outcome) * (int64_t)b->script.count,
+        merit(b) * (int64_t)a->script.count - merit(a) * (int64_t)b->script.count,
         (int64_t)b->affinity - (int64_t)a->affinity,
         (int64_t)a->target - (int64_t)b->target,
         (int64_t)a->source - (int64_t)b->source,
@@ -212,8 +234,16 @@ bool sd_find_moves(sd_moves *moves, sd_board *board)
         ok = probe(&f, i);
     }
     free(f.in_target);
-    if (moves->count > 0)
+    while (moves->count > 0) {
         qsort(moves->items, moves->count, sizeof *moves->items, by_merit);
+        sd_move *best = &moves->items[0];
+        if (best->exact || !best->sound)
+            break;
+        int64_t estimate = sd_net_gain(&best->outcome);
+        confirm(best, board);
+        if (best->sound && 2 * sd_net_gain(&best->outcome) >= estimate)
+            break;
+    }
     while (moves->count > 0 && !moves->items[moves->count - 1].sound)
         moves->count--;
     return ok;

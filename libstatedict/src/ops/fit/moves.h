@@ -11,6 +11,8 @@ typedef struct sd_move {
     size_t target;
     size_t affinity;
     sd_outcome outcome;
+    bool by_synonym;
+    bool exact; /* its outcome is no estimate */
     bool sound;
 } sd_move;
 

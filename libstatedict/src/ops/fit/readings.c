@@ -79,10 +79,13 @@ static bool was_rival(const sd_board *board, const sd_move *move)
 
 static bool note_rivals(search *s, const line *before)
 {
-    int64_t gain = sd_net_gain(&s->moves.items[0].outcome);
+    const sd_move *chosen = &s->moves.items[0];
+    int64_t gain = sd_net_gain(&chosen->outcome);
+    bool by_meaning = chosen->by_synonym && chosen->script.count == 1;
     for (size_t i = 1; i < s->moves.count; i++) {
         const sd_move *move = &s->moves.items[i];
-        if (sd_net_gain(&move->outcome) * RIVAL_SHARE < gain || !was_rival(&s->board, move))
+        if (sd_net_gain(&move->outcome) * RIVAL_SHARE < gain || (by_meaning && !move->by_synonym) ||
+            !was_rival(&s->board, move))
             continue;
         const line *opening = extend(s, before, move);
         if (!opening || !SD_PUSH(&s->openings, opening))

@@ -75,7 +75,8 @@ bool sd_rewrite_words(const sd_rewrite *rewrite, const sd_vocabulary *vocabulary
     size_t count = 0;
     size_t copied = 0;
     bool matched = false;
-    for (size_t i = 0; i < name->count; i++) {
+    size_t end = rewrite->at_start ? 1 : name->count;
+    for (size_t i = rewrite->at_end && size < name->count ? name->count - size : 0; i < end; i++) {
         if (!matches_at(rewrite, vocabulary, *name, i))
             continue;
         matched = true;

@@ -50,6 +50,7 @@ INPUTS = {
         Input("small", "1 MB", transformer(2, 64, 1024)),
         Input("2gb", "2 GB", transformer(24, 1280, 40_000)),
         Input("20gb", "20 GB", transformer(260, 1280, 40_000)),
+        Input("quarter", "25,000 tensors", experts(25_000)),
         Input("many", "100,000 tensors", experts(100_000)),
     ]
 }
@@ -60,6 +61,7 @@ FILES = {
     "copy": "copy.pt",  # the same values
     "drifted": "drifted.pt",  # every value differs, about half of them by more than 1e-5 of it
     "safetensors": "model.safetensors",
+    "target": "target.pt",  # without the prefix, and with a wrapper inside each key
 }
 
 
@@ -78,6 +80,11 @@ def state_dict(spec: Input, drifted: bool) -> OrderedDict[str, torch.Tensor]:
 
 def write(spec: Input, role: str, path: Path) -> None:
     tensors = state_dict(spec, drifted=role == "drifted")
+    if role == "target":
+        tensors = OrderedDict(
+            (key.removeprefix("module.").replace(".experts.", "._orig_mod.experts."), tensor)
+            for key, tensor in tensors.items()
+        )
     if role == "safetensors":
         safetensors.torch.save_file({key: t.clone() for key, t in tensors.items()}, path)
     else:

@@ -44,6 +44,10 @@ class Result:
         return peer.goal is None or self.ratio(peer) <= peer.goal
 
     @property
+    def meets_time(self) -> bool:
+        return self.row.most_seconds is None or self.ours.seconds <= self.row.most_seconds
+
+    @property
     def meets_memory(self) -> bool:
         return self.input not in LARGE or self.ours.peak_memory <= MEMORY_GOAL
 
@@ -60,7 +64,7 @@ class Result:
         if self.skipped:
             return False
         times = all(self.meets(peer) for peer, _ in self.peers)
-        return not (times and self.meets_memory and self.meets_space)
+        return not (times and self.meets_time and self.meets_memory and self.meets_space)
 
 
 def merged(old: list[Result], new: list[Result]) -> list[Result]:

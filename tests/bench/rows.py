@@ -49,6 +49,7 @@ class Row:
     ours: Command
     peers: tuple[Peer, ...]
     on_xfs: bool = False
+    most_seconds: float | None = None
 
 
 def ours(line: str, status: int = 0) -> Command:
@@ -144,6 +145,22 @@ ROWS = [
         (Peer(Command("torch.load", "peer load {model}"), 1 / 30),),
     ),
     Row("strip-many", "Strip to a new file", ("many",), STRIP, (Peer(TORCH_STRIP, 1 / 30),)),
+    Row(
+        "into",
+        "Check the fit and find the rules",
+        ("quarter", "many"),
+        ours("sd-load {model} --into {target}", status=1),
+        (Peer(Command("torch.load", "peer load {model}")),),
+        most_seconds=2,
+    ),
+    Row(
+        "like",
+        "Rename like another file",
+        ("quarter", "many"),
+        ours("sd-rename {model} --like {target} -o {out}/a.pt"),
+        (Peer(TORCH_STRIP),),
+        most_seconds=2,
+    ),
     Row(
         "start",
         "Start-up: list",

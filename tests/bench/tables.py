@@ -36,6 +36,11 @@ def ratio_text(result: Result, peer: Peer) -> str:
     return judged(f"{ratio:.2f}× its {against}", f"{peer.goal:g}×", result.meets(peer))
 
 
+def our_time_text(result: Result) -> str:
+    text, most = time_text(result.ours.seconds), result.row.most_seconds
+    return text if most is None else judged(text, f"{most:g} s", result.meets_time)
+
+
 def memory_text(result: Result) -> str:
     text = size_text(result.ours.peak_memory)
     return text if result.meets_memory else judged(text, size_text(MEMORY_GOAL), False)
@@ -60,9 +65,8 @@ def plain(result: Result) -> str:
     title = f"{result.row.title}: {heading(result)}"
     if result.skipped:
         return f"{title}\n  skipped: {result.skipped}"
-    ours = result.ours
     space = space_text(result) if result.row.on_xfs else ""
-    lines = [(result.row.ours.label, time_text(ours.seconds), memory_text(result), space)]
+    lines = [(result.row.ours.label, our_time_text(result), memory_text(result), space)]
     for peer, theirs in result.peers:
         memory = size_text(theirs.peak_memory)
         lines.append(
@@ -77,7 +81,7 @@ def markdown_rows(result: Result) -> list[list[str]]:
     if result.skipped:
         return [[result.row.title, *[""] * 6, f"skipped: {result.skipped}"]]
     title = f"{result.row.title}: {space_text(result)}" if result.row.on_xfs else result.row.title
-    ours = [title, time_text(result.ours.seconds), memory_text(result)]
+    ours = [title, our_time_text(result), memory_text(result)]
     return [
         [
             *(ours if i == 0 else [""] * len(ours)),

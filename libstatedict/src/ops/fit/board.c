@@ -33,6 +33,18 @@ static shuffled *shuffle(const sd_needs *side)
     return order;
 }
 
+/* Keys are visited in their new order, so each one's words and shape are put side by side. */
+static bool take_key(sd_board *board, const sd_slot **slot, sd_words *name)
+{
+    sd_slot near = **slot;
+    if (!sd_split_words(name, &board->vocabulary, &board->arena, near.key))
+        return false;
+    if (near.rank > 0)
+        near.shape = sd_arena_copy(&board->arena, near.shape, near.rank * sizeof *near.shape);
+    *slot = sd_arena_copy(&board->arena, &near, sizeof near);
+    return *slot && near.shape;
+}
+
 bool sd_board_start(sd_board *board, const sd_needs *values, const sd_needs *needs)
 {
     *board = (sd_board){0};
@@ -43,14 +55,13 @@ bool sd_board_start(sd_board *board, const sd_needs *values, const sd_needs *nee
               SD_RESERVE(&board->unpaired, values->slots.count);
     for (size_t i = 0; i < needs->slots.count && ok; i++) {
         sd_target_key key = {.slot = targets[i].slot};
-        ok = sd_split_words(&key.name, &board->vocabulary, &board->arena, key.slot->key) &&
+        ok = take_key(board, &key.slot, &key.name) &&
              sd_map_put(&board->target_named, sd_words_bytes(key.name), i) &&
              SD_PUSH(&board->targets, key);
     }
     for (size_t i = 0; i < values->slots.count && ok; i++) {
         sd_source_key key = {.slot = sources[i].slot};
-        ok = sd_split_words(&key.original, &board->vocabulary, &board->arena, key.slot->key) &&
-             SD_PUSH(&board->sources, key);
+        ok = take_key(board, &key.slot, &key.original) && SD_PUSH(&board->sources, key);
     }
     free(sources);
     free(targets);

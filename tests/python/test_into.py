@@ -19,7 +19,7 @@ from architectures import (
     within,
 )
 from fitting import assert_holds, commands, paste
-from support import BUILD, load_trusted, run, save
+from support import load_trusted, run, save
 from torch import nn
 
 
@@ -103,6 +103,8 @@ def test_tensors_that_cannot_be_copied(into):
     state["0.bias"] = state["0.bias"].to("meta")
     state["3.bias"] = state["3.bias"].to_sparse()
     assert not assert_agrees(into, sequential(), state)
+    into(state, state, status=0)
+    assert "3.bias" in into(sequential().state_dict(), state, "--json").json["mismatched"]
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -167,7 +169,7 @@ def test_groups_stand_for_exactly_their_keys(into, seed):
     assert len(lines) <= 2 + 2 * seed
 
 
-@pytest.mark.parametrize("name", ["in.pt", "my model's $HOME.ckpt", "./-x.pth"])
+@pytest.mark.parametrize("name", ["in.pt", "my model's $HOME.ckpt", "./-x.pth", "a.safetensors"])
 def test_the_printed_command_fixes_it(tmp_path, name):
     state = trained(resnet()).state_dict()
     wrapped = Holder(module=trained(resnet()), probe=nn.Linear(2, 2)).state_dict()
@@ -214,8 +216,6 @@ def test_several_state_dicts_need_choosing(into, tmp_path):
 def test_whole_models(into, tmp_path):
     into(sequential(), sequential(), status=0)
     result = into(nn.DataParallel(trained(sequential())), sequential(), status=1)
-    if not (BUILD / "bin" / "sd-convert").exists():
-        pytest.skip("sd-convert is not built")
     paste(*commands(result.out), tmp_path)
     assert_holds(torch.load(tmp_path / "in.fixed.pt"), trained(sequential()).state_dict())
 

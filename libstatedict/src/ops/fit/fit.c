@@ -24,15 +24,16 @@ static void add_shape(sd_line *line, const char *verb, const sd_slot *slot)
 static const char *mismatch_reason(sd_arena *arena, const sd_slot *needed, const sd_slot *value)
 {
     static const char *const unusable[] = {[SD_SLOT_META] = "is a meta tensor, without data",
+                                           [SD_SLOT_SPARSE] = "is not a dense tensor",
                                            [SD_SLOT_QUANTIZED] = "is quantized",
-                                           [SD_SLOT_OTHER] = "is not a dense tensor"};
+                                           [SD_SLOT_OTHER] = "is not a tensor"};
     char text[400];
     sd_line line = sd_line_start(text, sizeof text);
     if (value->kind != SD_SLOT_TENSOR && value->kind != needed->kind)
         sd_line_printf(&line, "%s", unusable[value->kind]);
     else
         add_shape(&line, "is", value);
-    add_shape(&line, ", needs", needed);
+    add_shape(&line, needed->kind == SD_SLOT_SPARSE ? ", needs sparse" : ", needs", needed);
     return sd_arena_text(arena, sd_text_of(sd_line_finish(&line)));
 }
 

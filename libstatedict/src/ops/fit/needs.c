@@ -64,6 +64,8 @@ static sd_slot describe(sd_text key, const sd_node *value)
     sd_slot_kind kind = tensor->quantizer                               ? SD_SLOT_QUANTIZED
                         : strcmp(sd_tensor_device(tensor), "meta") == 0 ? SD_SLOT_META
                                                                         : SD_SLOT_TENSOR;
+    if (sd_tensor_layout(tensor) != SD_STRIDED)
+        kind = SD_SLOT_SPARSE;
     return (sd_slot){key, kind, tensor->rank, tensor->shape, tensor->count};
 }
 
@@ -117,7 +119,8 @@ bool sd_slot_accepts(const sd_slot *needed, const sd_slot *value)
 {
     if (!sd_slot_has_shape(needed) || value->kind == SD_SLOT_OPAQUE)
         return true;
-    if (value->kind != SD_SLOT_TENSOR && value->kind != needed->kind)
+    if (value->kind != needed->kind &&
+        (value->kind != SD_SLOT_TENSOR || needed->kind == SD_SLOT_SPARSE))
         return false;
     /* PyTorch 0.3 had no scalars. */
     if (needed->rank == 0 && value->rank == 1)

@@ -11,6 +11,7 @@
 typedef enum sd_slot_kind {
     SD_SLOT_TENSOR,
     SD_SLOT_META,      /* a tensor without data */
+    SD_SLOT_SPARSE,    /* or of any other layout than strided */
     SD_SLOT_QUANTIZED, /* a tensor that only its like can take */
     SD_SLOT_OPAQUE,    /* extra state, or a tensor of a class whose shape we cannot tell */
     SD_SLOT_OTHER      /* no tensor at all */

@@ -139,13 +139,23 @@ static bool advance(void *context, uint64_t done, uint64_t total)
                             r->total);
 }
 
+/* Looking into a pipe would use it up. */
+static bool can_be_read_twice(const char *path)
+{
+    struct stat info;
+    return strcmp(path, "-") != 0 && stat(path, &info) == 0 &&
+           (S_ISREG(info.st_mode) || S_ISDIR(info.st_mode));
+}
+
 /* Looks ahead, so that a mistyped selection is not taken for the whole of every input. */
 static bool selection_exists(reading *r, size_t next)
 {
     for (; next < cli.input_count && !r->selection_exists; next++) {
-        sd_checkpoint *other;
+        sd_checkpoint *other = NULL;
         r->selection_exists =
-            cli_open(&other, cli.inputs[next], NULL) == SD_OK && has_selection(other);
+            can_be_read_twice(cli.inputs[next]) &&
+            sd_checkpoint_open(&other, cli.inputs[next], &cli.open, NULL) == SD_OK &&
+            has_selection(other);
         sd_checkpoint_free(other);
     }
     return r->selection_exists;

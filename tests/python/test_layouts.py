@@ -165,3 +165,22 @@ def test_rewrites_keep_layouts_and_move_devices(tmp_path):
     run("sd-strip-prefix", path, "--map-location", "cpu", "-i")
     stripped = {key.removeprefix("module."): value for key, value in state.items()}
     assert snapshot(torch.load(path), layout=False) == snapshot(stripped, layout=False)
+
+
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+def test_conversion_never_flattens_a_nested_tensor(layout, tmp_path):
+    path = save({"w.weight": torch.ones(2), **nested(2, 4, layout=layout)}, tmp_path / "a.pt")
+    assert "'n'" in run("sd-convert", path, "-o", tmp_path / "b.safetensors", status=2).err
+    for option in ["--weights-only"], ["--dtype", "float16"]:
+        result = run("sd-convert", path, *option, "-f", "-o", tmp_path / "b.pt")
+        loaded = load_trusted(tmp_path / "b.pt")
+        assert loaded["n"].is_nested if "n" in loaded else "left out" in result.err
+
+
+def test_xla_weights_convert_to_files_that_load_by_default(tmp_path):
+    state = {"a.weight": torch.rand(3, 4), "a.bias": torch.rand(4).bfloat16()}
+    calls = {key: xla(value, key == "a.bias") for key, value in state.items()}
+    path = save(calls, tmp_path / "a.pt")
+    for output in tmp_path / "b.pt", tmp_path / "b.safetensors":
+        run("sd-convert", path, "--weights-only", "-o", output)
+        assert sorted(described(torch.load(output))) == sorted(described(state))

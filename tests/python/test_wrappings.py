@@ -148,6 +148,8 @@ def test_pipe(inside, name):
     [
         ("sd-load", ["--map-location", "cpu"]),
         ("sd-strip-prefix", []),
+        ("sd-convert", ["--dtype", "float16"]),
+        ("sd-rename", ["--rule", "fc", "head"]),
         ("sd-add-prefix", ["--again"]),
     ],
 )
@@ -180,6 +182,11 @@ def test_redirected_file_is_not_changed_in_place(tmp_path):
             assert "pipe" in run("sd-strip-prefix", name, "-i", status=2, **options).err
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_bytes() == DATA
+
+
+def test_looking_for_a_selection_does_not_use_up_a_pipe(tmp_path):
+    training = save({"model": torch.load(WRAPPED), "step": 1}, tmp_path / "training.pt")
+    run("sd-diff", WRAPPED, "-", training, "--select", "model", input=training.read_bytes())
 
 
 def test_pipe_troubles(tmp_path):

@@ -66,7 +66,8 @@ bool sd_is_strided(const sd_node *node)
     for (size_t depth = 0; depth < DEEPEST && sd_parameter_data(node); depth++)
         node = sd_parameter_data(node);
     const sd_tensor *tensor = sd_node_tensor(node);
-    return tensor && !tensor->quantizer && !inner_of(node);
+    return tensor && !tensor->quantizer && sd_tensor_layout(tensor) == SD_STRIDED &&
+           !inner_of(node);
 }
 
 sd_node *sd_numbers_of(const sd_node *node)

@@ -29,6 +29,8 @@ static const char *obstacle(const sd_node *key, const sd_node *value, char text[
     const sd_tensor *tensor = sd_node_tensor(value);
     if (!tensor)
         return "not a dense tensor";
+    if (sd_tensor_layout(tensor) != SD_STRIDED)
+        return sd_layout_name(sd_tensor_layout(tensor));
     if (!sd_is_string(key) || sd_is_text(key, SD_SAFETENSORS_NOTES) || !sd_json_can_hold(key->text))
         return "not a valid name there";
     if (!sd_tensor_has_data(tensor))

@@ -170,7 +170,8 @@ def test_rewrites_keep_layouts_and_move_devices(tmp_path):
 @pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
 def test_conversion_never_flattens_a_nested_tensor(layout, tmp_path):
     path = save({"w.weight": torch.ones(2), **nested(2, 4, layout=layout)}, tmp_path / "a.pt")
-    assert "'n'" in run("sd-convert", path, "-o", tmp_path / "b.safetensors", status=2).err
+    status = 2 if layout == torch.strided else 0  # a jagged one is left out with a warning
+    assert "'n'" in run("sd-convert", path, "-o", tmp_path / "b.safetensors", status=status).err
     for option in ["--weights-only"], ["--dtype", "float16"]:
         result = run("sd-convert", path, *option, "-f", "-o", tmp_path / "b.pt")
         loaded = load_trusted(tmp_path / "b.pt")

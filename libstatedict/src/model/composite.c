@@ -1,6 +1,6 @@
 #include "model/composite.h"
 
-#include "model/encode.h"
+#include "model/narrow.h"
 #include "model/recognize.h"
 #include "model/sparse.h"
 #include "model/view.h"
@@ -175,10 +175,8 @@ static sd_bytes *copy_array(const reading *r, sd_text data, bool widened)
     sd_source *source;
     if (sd_source_copy(&source, r->checkpoint->name, data.data, data.size, NULL) != SD_OK)
         return NULL;
-    for (size_t i = 0; widened && i < r->tensor->count; i++) {
-        uint32_t bits = (uint32_t)sd_load_le(data.data + i * sizeof bits, sizeof bits);
-        ((uint16_t *)source->context)[i] = sd_to_bfloat16(sd_float_from_bits(bits));
-    }
+    if (widened)
+        sd_portable_floats.to_bfloat16(data.data, source->context, r->tensor->count);
     sd_bytes *bytes = sd_bytes_range(source, 0, widened ? data.size / 2 : data.size);
     sd_source_release(source);
     return bytes;

@@ -4,7 +4,8 @@
 #include "model/sparse.h"
 
 #include "model/computed.h"
-#include "model/encode.h"
+#include "model/decode.h"
+#include "model/narrow.h"
 
 enum { VALUES, INDICES, COMPRESSED, PART_COUNT };
 enum { ZONE_ENTRIES = 4096, WINDOW_SIZE = 32 << 10 };
@@ -62,6 +63,13 @@ bool sd_sparse_supports(sd_dtype dtype)
     return info->family == SD_FAMILY_INTEGER || dtype == SD_BOOL || (is_float && info->size > 1);
 }
 
+static uint16_t narrowed(sd_convert_fn *convert, float value)
+{
+    uint16_t half;
+    convert(&value, &half, 1);
+    return half;
+}
+
 #define ADD_EACH(type, sum)                              \
     for (size_t at = 0; at < size; at += sizeof(type)) { \
         type a;                                          \
@@ -81,9 +89,11 @@ static void add(sd_dtype dtype, uint8_t *to, const uint8_t *from, size_t size)
     else if (scalar == SD_FLOAT64)
         ADD_EACH(double, a + b)
     else if (scalar == SD_FLOAT16)
-        ADD_EACH(uint16_t, sd_to_float16(sd_from_float16(a) + sd_from_float16(b)))
+        ADD_EACH(uint16_t,
+                 narrowed(sd_portable_floats.to_float16, sd_from_float16(a) + sd_from_float16(b)))
     else if (scalar == SD_BFLOAT16)
-        ADD_EACH(uint16_t, sd_to_bfloat16(sd_from_bfloat16(a) + sd_from_bfloat16(b)))
+        ADD_EACH(uint16_t, narrowed(sd_portable_floats.to_bfloat16,
+                                    sd_from_bfloat16(a) + sd_from_bfloat16(b)))
     else if (scalar == SD_BOOL)
         ADD_EACH(uint8_t, a || b)
     else
@@ -263,7 +273,8 @@ static sd_status fill(sd_computed *self, uint64_t first, uint64_t count, uint8_t
         if (own.lowest >= first + count || own.highest + extent <= first)
             continue;
         for (size_t i = 0, entries = decode_zone(p, z, &own.group); i < entries; i++)
-            add_entry(p, (uint64_t)z * ZONE_ENTRIES + i, p->places[i], first, first + count, output);
+            add_entry(p, (uint64_t)z * ZONE_ENTRIES + i, p->places[i], first, first + count,
+                      output);
     }
     sd_status status = p->status;
     free(p);
@@ -307,9 +318,9 @@ sd_bytes *sd_densify(const sd_sparse *sparse)
 {
     const sd_tensor *parts[PART_COUNT] = {sparse->values, sparse->indices, sparse->compressed};
     size_t axis_count = sparse->compressed ? 1 : (size_t)sparse->indices->shape[0];
-    densifier *d = (densifier *)sd_computed_new(sizeof *d + axis_count * sizeof(axis),
-                                                sparse->dense->count, parts,
-                                                sparse->compressed ? PART_COUNT : COMPRESSED);
+    densifier *d =
+        (densifier *)sd_computed_new(sizeof *d + axis_count * sizeof(axis), sparse->dense->count,
+                                     parts, sparse->compressed ? PART_COUNT : COMPRESSED);
     if (!d)
         return NULL;
     d->computed.fill = fill;

@@ -170,7 +170,9 @@ def test_optimizer_state_is_cast_when_selected_but_not_its_steps(tmp_path):
         moments.update({key: moments[key].half() for key in ("exp_avg", "exp_avg_sq")})
     assert snapshot(result) == snapshot(state)
     alone = save(optimizer.state_dict(), tmp_path / "optimizer.pt")
-    assert "only if it is selected" in run("sd-convert", alone, "--dtype=float16", "-n", status=2).err
+    assert (
+        "only if it is selected" in run("sd-convert", alone, "--dtype=float16", "-n", status=2).err
+    )
 
 
 def test_a_whole_model_keeps_its_parameters_and_ties(tmp_path):
@@ -207,6 +209,13 @@ def test_every_kind_of_tensor_is_cast(name, tmp_path):
         assert (type(new), new.layout, new.dtype) == (type(old), old.layout, wanted.dtype)
         assert (new.requires_grad, vars(new).keys()) == (old.requires_grad, vars(old).keys())
         assert bits(new.to_dense()) == bits(wanted.to_dense())
+
+
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+def test_nested_tensors_are_cast(layout, tmp_path):
+    nested = torch.nested.nested_tensor([torch.randn(1, 2), torch.randn(3, 2)], layout=layout)
+    result = convert({"a.weight": nested}, tmp_path, "--dtype", "float16")["a.weight"]
+    assert [bits(part) for part in result.unbind()] == [bits(p.half()) for p in nested.unbind()]
 
 
 @pytest.mark.parametrize("output", [["-o", "out.safetensors"], ["-o", "out.pt"], ["-n"]])

@@ -44,13 +44,13 @@ def weights_only(source, tmp_path, *arguments):
         "constructed/python2_legacy.pth",
         "constructed/ancient_tar.pth",
         "constructed/xla_tensors.pt",
+        "distributed/dcp_2ranks",
         "tensors/subclass_and_attributes.pt",
         "tensors/parameters_mixed_requires_grad.pt",
         "not_checkpoints/torchscript.pt",
     ],
 )
 def test_the_weights_open_with_plain_torch_load(name, tmp_path):
-
 
     state, _ = weights_only(FIXTURES / name, tmp_path)
     if name.endswith("torchscript.pt"):
@@ -155,7 +155,8 @@ def test_in_place(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--dtype=int8"], ["--max-shard-size=0"], ["--max-shard-size=1", "--format=legacy"]]
+    "arguments",
+    [["--dtype=int8"], ["--max-shard-size=0"], ["--max-shard-size=1", "--format=legacy"]],
 )
 def test_impossible_requests(arguments, tmp_path):
     run("sd-convert", FIXTURES / "prefix/plain.pt", *arguments, "-o", tmp_path / "out", status=2)
@@ -198,20 +199,22 @@ def test_damage_never_becomes_undetectable(view, rows, tmp_path):
 
 @unsanitized
 def test_memory_does_not_grow_with_a_tensor(tmp_path):
-    source, size = tmp_path / "in.safetensors", 300_000_000
+    source, size = tmp_path / "in.safetensors", 1_200_000_000
     member = {"dtype": "F32", "shape": [size // 4000, 1000], "data_offsets": [0, size]}
     header = json.dumps({"module.w": member}).encode().ljust(120)
     with source.open("wb") as file:
         file.write(struct.pack("<Q", len(header)) + header)
         file.seek(size - 4, 1)
         file.write(struct.pack("<f", 2.5))
+    copy = tmp_path / "copy.pt"
     cast, shards, back = tmp_path / "cast.pt", tmp_path / "shards", tmp_path / "back.safetensors"
     for arguments in (
-        [source, "--dtype=bfloat16", "--strip-prefix", "-o", cast],
+        [source, "-o", copy],
+        [copy, "--dtype=bfloat16", "--strip-prefix", "-o", cast],
         [cast, "--max-shard-size=1MB", "-o", shards],
         [shards, "-o", back],
     ):
         assert peak_memory("sd-convert", *arguments, "-j", "64") < 64e6
     assert safe_open(back, "pt").get_slice("w")[-1, -2:].tolist() == [0, 2.5]
-    for path in [source, cast, back, *shards.iterdir()]:
+    for path in [source, copy, cast, back, *shards.iterdir()]:
         path.unlink()

@@ -115,7 +115,10 @@ def test_the_name_or_the_option_chooses_the_format(tmp_path):
 
     def written(tool, *arguments):
         report = run(tool, source, *arguments, "--json", cwd=tmp_path).json
-        assert run("sd-load", tmp_path / report["files"][-1], "--json").json["format"] == report["format"]
+        assert (
+            run("sd-load", tmp_path / report["files"][-1], "--json").json["format"]
+            == report["format"]
+        )
         return report["format"], report["files"]
 
     assert written("sd-strip-prefix", "-o", "a.safetensors") == ("safetensors", ["a.safetensors"])

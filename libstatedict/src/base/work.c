@@ -110,8 +110,10 @@ sd_status sd_work_run(sd_work *work, size_t count, sd_task_fn *task, void *conte
     size_t threads = sd_max(1, sd_min(sd_min(work->options.threads, count), affordable));
     team crew = {.work = work, .task = task, .context = context, .count = count, .err = err};
     worker *workers = calloc(threads, sizeof *workers);
-    char *scratch = aligned_alloc(64, threads * scratch_size);
-    if (workers && scratch) {
+    /* glibc cannot reuse what aligned_alloc() gave, so many runs would swell the heap. */
+    char *memory = malloc(threads * scratch_size + 63);
+    if (workers && memory) {
+        char *scratch = memory + (-(uintptr_t)memory & 63);
         for (size_t i = 0; i < threads; i++)
             workers[i] = (worker){.crew = &crew, .scratch = scratch + i * scratch_size};
         /* If the system refuses a thread, those that exist do the work. */
@@ -125,7 +127,7 @@ sd_status sd_work_run(sd_work *work, size_t count, sd_task_fn *task, void *conte
     } else {
         crew.status = sd_fail_memory(err);
     }
-    free(scratch);
+    free(memory);
     free(workers);
     return crew.status;
 }

@@ -21,6 +21,19 @@ static bool is_rebuilt_by(const sd_node *node, const char *name)
     return sd_is_global(rebuilder_of(node), "torch._utils", name);
 }
 
+static bool is_jagged(const sd_node *node)
+{
+    return sd_is_global(rebuilder_of(node), "torch.nested._internal.nested_tensor",
+                        "_rebuild_njt") &&
+           sd_is(sd_item(arguments_of(node), 0), SD_NODE_DICT);
+}
+
+static bool is_sparse(const sd_node *node)
+{
+    return is_rebuilt_by(node, "_rebuild_sparse_tensor") ||
+           is_rebuilt_by(node, "_rebuild_sparse_csr_tensor");
+}
+
 static bool is_parameter(const sd_node *node)
 {
     return sd_is_object_of(node, "torch._utils", "_rebuild_parameter") ||
@@ -54,10 +67,12 @@ static sd_node *inner_of(const sd_node *node)
     if (!sd_is(node, SD_NODE_OBJECT))
         return NULL;
     const sd_node *parts = sd_item(arguments_of(node), 1);
-    if (is_rebuilt_by(node, "_rebuild_sparse_tensor"))
+    if (is_sparse(node))
         return sd_item(parts, place_of_values(parts));
     if (is_rebuilt_by(node, "_rebuild_nested_tensor"))
         return sd_item(arguments_of(node), 0);
+    if (is_jagged(node))
+        return sd_entry_value(sd_item(arguments_of(node), 0), "values");
     return sd_parameter_data(node);
 }
 
@@ -66,8 +81,7 @@ bool sd_is_strided(const sd_node *node)
     for (size_t depth = 0; depth < DEEPEST && sd_parameter_data(node); depth++)
         node = sd_parameter_data(node);
     const sd_tensor *tensor = sd_node_tensor(node);
-    return tensor && !tensor->quantizer && sd_tensor_layout(tensor) == SD_STRIDED &&
-           !inner_of(node);
+    return tensor && !tensor->quantizer && sd_tensor_layout(tensor) == SD_STRIDED;
 }
 
 sd_node *sd_numbers_of(const sd_node *node)
@@ -108,9 +122,13 @@ sd_node *sd_rewrap(sd_graph *graph, const sd_node *node, sd_node *plain)
     if (is_parameter(node) && has_data_in_state(node))
         return with_slot(graph, node, true, with_item(graph, object->state, 0, inner));
     sd_node *args = arguments_of(node);
-    if (is_rebuilt_by(node, "_rebuild_sparse_tensor")) {
+    if (is_sparse(node)) {
         const sd_node *parts = args->items[1];
         args = with_item(graph, args, 1, with_item(graph, parts, place_of_values(parts), inner));
+    } else if (is_jagged(node)) {
+        const sd_node *parts = args->items[0];
+        size_t place = (size_t)(sd_entry_slot(parts, "values") - parts->items);
+        args = with_item(graph, args, 0, with_item(graph, parts, place, inner));
     } else {
         args = with_item(graph, args, 0, inner);
     }

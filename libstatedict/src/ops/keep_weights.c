@@ -29,6 +29,8 @@ static sd_status choose(keeper *k, sd_error *err)
 {
     sd_survey *survey = &k->edit.survey;
     sd_status status = sd_choose_state_dict(survey, &k->place, err);
+    if (status == SD_ERR_NOT_FOUND && sd_node_tensor(survey->start.node))
+        sd_advise(err, "It is a lone tensor without a name. Write it as it is, in the zip format.");
     if (status != SD_ERR_NOT_FOUND || !has_named_tensor(survey->start.node))
         return status;
     k->place = &survey->places.items[0];

@@ -68,18 +68,6 @@ static sd_node *copy_items(sd_loadable *maker, const sd_node *container, sd_node
     return copy;
 }
 
-/* Protocol 2 has no opcode that fills a set. */
-static sd_node *copy_set(sd_loadable *maker, const sd_node *set, size_t depth)
-{
-    sd_graph *graph = &maker->checkpoint->graph;
-    sd_node *list = copy_items(maker, set, SD_NODE_LIST, depth);
-    if (!list)
-        return NULL;
-    return checked(maker,
-                   sd_make_object(graph, SD_BY_CALL, sd_make_global(graph, "builtins", "set"),
-                                  SD_MAKE_TUPLE(graph, list)));
-}
-
 /* A subclass call names its rebuilder, which is then called directly. */
 static sd_node *copy_call(sd_loadable *maker, const sd_node *node, size_t depth)
 {
@@ -126,10 +114,9 @@ static sd_node *copy_anew(sd_loadable *maker, const sd_node *value, size_t depth
                    : NULL;
     case SD_NODE_TUPLE:
     case SD_NODE_LIST:
+    case SD_NODE_SET:
     case SD_NODE_DICT:
         return copy_items(maker, value, value->kind, depth);
-    case SD_NODE_SET:
-        return copy_set(maker, value, depth);
     case SD_NODE_GLOBAL:
         return may_be_named(value) ? same : NULL;
     case SD_NODE_OBJECT:

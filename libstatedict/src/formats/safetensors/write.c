@@ -24,11 +24,11 @@ typedef struct writer {
 } writer;
 
 /* Says why the format cannot hold an entry, or returns NULL. */
-static const char *obstacle(const sd_node *key, const sd_node *value, char text[64])
+static const char *obstacle(const sd_node *key, const sd_node *value)
 {
     const sd_tensor *tensor = sd_node_tensor(value);
     if (!tensor)
-        return "not a dense tensor";
+        return "not a tensor";
     if (sd_tensor_layout(tensor) != SD_STRIDED)
         return sd_layout_name(sd_tensor_layout(tensor));
     if (!sd_is_string(key) || sd_is_text(key, SD_SAFETENSORS_NOTES) || !sd_json_can_hold(key->text))
@@ -37,8 +37,7 @@ static const char *obstacle(const sd_node *key, const sd_node *value, char text[
         return "on the meta device";
     if (!sd_safetensors_dtype_name(tensor->dtype))
         return sd_dtype_name(tensor->dtype);
-    snprintf(text, 64, "a scalar of %s", sd_dtype_name(tensor->dtype));
-    return tensor->dtype == SD_FLOAT4_E2M1FN_X2 && tensor->rank == 0 ? text : NULL;
+    return tensor->dtype == SD_FLOAT4_E2M1FN_X2 && tensor->rank == 0 ? "a scalar of float4" : NULL;
 }
 
 static sd_status fail_unfit(const sd_checkpoint *checkpoint, const char *names, sd_error *err)
@@ -57,9 +56,8 @@ static sd_status choose_members(writer *w, const sd_survey *survey, sd_error *er
     for (size_t i = 0; i < entries->count; i += 2) {
         const sd_node *key = entries->items[i];
         const sd_node *value = entries->items[i + 1];
-        char text[64];
         char name[300];
-        const char *reason = obstacle(key, value, text);
+        const char *reason = obstacle(key, value);
         if (!reason) {
             if (!SD_PUSH(&w->members, (member){key->text, sd_node_tensor(value), i}))
                 return sd_fail_memory(err);
@@ -278,6 +276,5 @@ sd_status sd_safetensors_write(sd_saving *saving, sd_error *err)
 
 bool sd_safetensors_can_hold(const sd_node *key, const sd_node *value)
 {
-    char text[64];
-    return !obstacle(key, value, text);
+    return !obstacle(key, value);
 }

@@ -60,6 +60,16 @@ static bool choose_shard(planner *p, const sd_storage *storage, uint64_t size)
     return true;
 }
 
+/* A sparse tensor is written as its parts, not as its dense form. */
+static uint64_t stored_size(const sd_tensor *tensor)
+{
+    uint64_t size = sd_tensor_layout(tensor) == SD_STRIDED ? tensor->storage->size : 0;
+    for (size_t i = 0; sd_tensor_layout(tensor) != SD_STRIDED && sd_tensor_part(tensor, i, NULL);
+         i++)
+        size += sd_tensor_size(sd_tensor_part(tensor, i, NULL));
+    return size;
+}
+
 /* torch.save writes whole storages, and tensors can share one only within a file. */
 static bool place_entry(planner *p, size_t index)
 {
@@ -72,7 +82,7 @@ static bool place_entry(planner *p, size_t index)
     if (shares && p->home[storage->index]) {
         *shard = p->home[storage->index] - 1;
     } else {
-        uint64_t size = shares ? storage->size : storage ? sd_tensor_size(tensor) : 0;
+        uint64_t size = shares ? stored_size(tensor) : storage ? sd_tensor_size(tensor) : 0;
         if (!choose_shard(p, storage, size))
             return false;
         *shard = p->current;

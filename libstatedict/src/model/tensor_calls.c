@@ -99,6 +99,13 @@ static sd_node *with_item(sd_graph *graph, const sd_node *tuple, size_t index, s
     return copy;
 }
 
+/* A dict that lacks the key, and anything that is no dict, stays as it is. */
+static sd_node *with_entry(sd_graph *graph, sd_node *dict, const char *key, sd_node *value)
+{
+    sd_node **slot = sd_is(dict, SD_NODE_DICT) ? sd_entry_slot(dict, key) : NULL;
+    return slot ? with_item(graph, dict, (size_t)(slot - dict->items), value) : dict;
+}
+
 static sd_node *with_slot(sd_graph *graph, const sd_node *object, bool state, sd_node *value)
 {
     sd_node *copy = value ? sd_make_copy(graph, object) : NULL;
@@ -122,15 +129,18 @@ sd_node *sd_rewrap(sd_graph *graph, const sd_node *node, sd_node *plain)
     if (is_parameter(node) && has_data_in_state(node))
         return with_slot(graph, node, true, with_item(graph, object->state, 0, inner));
     sd_node *args = arguments_of(node);
+    const sd_node *outer = object->args;
     if (is_sparse(node)) {
         const sd_node *parts = args->items[1];
         args = with_item(graph, args, 1, with_item(graph, parts, place_of_values(parts), inner));
     } else if (is_jagged(node)) {
-        const sd_node *parts = args->items[0];
-        size_t place = (size_t)(sd_entry_slot(parts, "values") - parts->items);
-        args = with_item(graph, args, 0, with_item(graph, parts, place, inner));
+        args = with_item(graph, args, 0, with_entry(graph, args->items[0], "values", inner));
+        /* Its attributes, which are set last, name the values once more. */
+        if (subclass && sd_item(outer, 3))
+            outer =
+                with_item(graph, outer, 3, with_entry(graph, outer->items[3], "_values", inner));
     } else {
         args = with_item(graph, args, 0, inner);
     }
-    return with_slot(graph, node, false, subclass ? with_item(graph, object->args, 2, args) : args);
+    return with_slot(graph, node, false, subclass ? with_item(graph, outer, 2, args) : args);
 }

@@ -108,6 +108,7 @@ def assert_is_sound_zip(path):
         assert archive.testzip() is None
         assert len(set(archive.namelist())) == len(archive.namelist())
     assert libzip_accepts(path)
+    run("sd-verify", path)
 
 
 def test_only_appends(tmp_path):

@@ -5,6 +5,7 @@
 #include "zip/inflater.h"
 #include "zip/layout.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 
 enum { LONGEST_TAIL = SD_ZIP_LOCATOR_SIZE + SD_ZIP_END_SIZE + UINT16_MAX };
@@ -190,6 +191,16 @@ static sd_status find_data(sd_zip *zip, const sd_zip_record *record, uint64_t *o
     if (record->method == SD_ZIP_STORED && record->stored_size != record->size)
         return fail_record(zip, record, "has two different sizes", err);
     return SD_OK;
+}
+
+void sd_zip_prefetch_headers(const sd_zip *zip)
+{
+    for (size_t i = 1; i < zip->count && zip->source->fd >= 0; i++) {
+        uint64_t offset = zip->records[i].header_offset;
+        /* The kernel's own read-ahead serves those that lie close together. */
+        if (zip->records[i - 1].stored_size >= SD_WINDOW_STRIDE && offset < zip->source->size)
+            posix_fadvise(zip->source->fd, (off_t)offset, SD_ZIP_LOCAL_SIZE, POSIX_FADV_WILLNEED);
+    }
 }
 
 sd_status sd_zip_bytes(sd_bytes **out, sd_zip *zip, size_t index, sd_error *err)

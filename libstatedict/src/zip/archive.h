@@ -42,6 +42,10 @@ bool sd_zip_parse_entry(sd_text *rest, sd_zip_record *record);
 /* Takes the numbers that are all ones from the extra field. False if it lacks one. */
 bool sd_zip_apply_zip64(sd_zip_record *record, sd_text extra);
 
+/* Starts fetching the local headers that sd_zip_bytes() reads. With a cold cache, waiting for one
+ * after the other would take most of the time to open a file. */
+void sd_zip_prefetch_headers(const sd_zip *zip);
+
 /* A record's content, unread. It outlives the sd_zip. */
 sd_status sd_zip_bytes(sd_bytes **out, sd_zip *zip, size_t index, sd_error *err);
 

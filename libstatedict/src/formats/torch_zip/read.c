@@ -163,6 +163,7 @@ static sd_status read_contents(sd_node **root, reader *r, sd_error *err)
     if (status == SD_OK)
         status = sd_bind_storages(checkpoint, first_pending, &by_key, r->name, err);
     sd_map_free(&by_key);
+    sd_zip_prefetch_headers(&r->records.zip);
     for (size_t i = first_storage; i < checkpoint->storages.count && status == SD_OK; i++)
         status = find_bytes(r, checkpoint->storages.items[i], err);
     return status;

@@ -45,7 +45,7 @@ bool sd_local_is_whole(sd_zip_scan *scan, const sd_zip_local *local)
 
 const sd_storage *sd_claims_storage(const sd_claims *claims, sd_text name)
 {
-    if (claims->pickle == SD_ABSENT)
+    if (claims->pickle == SD_ABSENT || !claims->described)
         return NULL;
     sd_text folder = claims->list.items[claims->pickle].name;
     folder.size -= strlen("data.pkl");

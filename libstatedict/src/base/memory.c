@@ -2,6 +2,26 @@
 
 #include <sys/mman.h>
 
+/* AddressSanitizer sees an overrun within a block only if it is told where the objects end. */
+#if defined(__SANITIZE_ADDRESS__)
+#define WITH_ADDRESS_SANITIZER
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define WITH_ADDRESS_SANITIZER
+#endif
+#endif
+
+#ifdef WITH_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#define FORBID __asan_poison_memory_region
+#define ALLOW __asan_unpoison_memory_region
+enum { GAP = 16 };
+#else
+#define FORBID(start, size) (void)0
+#define ALLOW(start, size) (void)0
+enum { GAP = 0 };
+#endif
+
 struct sd_arena_block {
     struct sd_arena_block *next;
 };
@@ -31,21 +51,24 @@ void *sd_arena_alloc(sd_arena *arena, size_t size)
 {
     if (size > SIZE_MAX / 2)
         return NULL;
-    size = size ? (size + 7) & ~(size_t)7 : 8;
-    if (size > arena->left) {
+    arena->used += size;
+    size_t room = GAP + (size ? (size + 7) & ~(size_t)7 : 8);
+    if (room > arena->left) {
         size_t block_size = sd_max(FIRST_BLOCK_SIZE, arena->block_size);
-        if (size > block_size / 4)
+        if (room > block_size / 4)
             return add_block(arena, size);
         char *fresh = add_block(arena, block_size);
         if (!fresh)
             return NULL;
+        FORBID(fresh, block_size);
         arena->next = fresh;
         arena->left = block_size;
         arena->block_size = sd_min(2 * block_size, LARGEST_BLOCK_SIZE);
     }
     void *result = arena->next;
-    arena->next += size;
-    arena->left -= size;
+    ALLOW(result, size);
+    arena->next += room;
+    arena->left -= room;
     return result;
 }
 

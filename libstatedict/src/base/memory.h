@@ -24,6 +24,7 @@ typedef struct sd_arena {
     char *next;
     size_t left;
     size_t block_size;
+    uint64_t used; /* the sum of all requests */
 } sd_arena;
 
 /* Zeroed and aligned to 8; NULL if memory ran out. */

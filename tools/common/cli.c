@@ -31,6 +31,10 @@ const cli_option input_options[] = {
     {0, "max-paths", "N", "accept N paths (default 5000000)", .number = &cli.open.max_paths},
     {0, "max-pickle-size", "SIZE", "accept a pickle of this size (default 4GiB)",
      .number = &cli.open.max_pickle_size},
+    {0, "max-inflation", "SIZE", "unpack this much beyond 100-fold (default 1GiB)",
+     .number = &cli.open.max_inflation},
+    {0, "max-expansion", "SIZE", "read this much of repeating views (default 16GiB)",
+     .number = &cli.open.max_expansion},
     {0},
 };
 

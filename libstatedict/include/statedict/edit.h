@@ -1,5 +1,5 @@
 /* Edits of a checkpoint's description. All that an edit does not touch survives a save. After any
- * failure but SD_ERR_MEMORY the checkpoint is as it was. */
+ * failure but SD_ERR_MEMORY and SD_ERR_LIMIT the checkpoint is as it was. */
 #ifndef STATEDICT_EDIT_H
 #define STATEDICT_EDIT_H
 

@@ -126,13 +126,14 @@ sd_status sd_source_copy(sd_source **out, const char *name, const void *data, si
 {
     *out = NULL;
     void *copy = malloc(size + 1);
-    sd_status status = copy ? sd_source_wrap(out, name, copy, size, err) : sd_fail_memory(err);
+    sd_status status =
+        copy ? sd_source_wrap(out, name, memcpy(copy, data, size), size, err) : sd_fail_memory(err);
     if (status != SD_OK) {
         free(copy);
         return status;
     }
     (*out)->release = free;
-    (*out)->context = memcpy(copy, data, size);
+    (*out)->context = copy;
     return SD_OK;
 }
 

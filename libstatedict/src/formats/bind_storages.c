@@ -1,6 +1,8 @@
 #include "formats/storage_ids.h"
 #include "model/recognize.h"
 
+enum { LONGEST_NAME = 1024 };
+
 static bool is_untyped_class(const sd_node *class)
 {
     return sd_is_global(class, "torch.storage", "UntypedStorage") ||
@@ -38,6 +40,9 @@ static const char *read_id(sd_storage_use *use, const sd_node *id)
     if (!sd_is_text(sd_item(id, 0), "storage") || !sd_is_string(sd_item(id, 2)) ||
         !sd_is_string(sd_item(id, 3)))
         return "is not one that torch.save writes";
+    /* Any number of ids may share these two, and each use is looked at. */
+    if (id->items[2]->text.size > LONGEST_NAME || id->items[3]->text.size > LONGEST_NAME)
+        return "has a key or device that is far too long";
     use->class_dtype = sd_dtype_of_class_node(class, "Storage");
     if (!use->class_dtype && !is_untyped_class(class))
         return "has a storage class that this version does not know";

@@ -1,6 +1,7 @@
 /* gzip can only be read from its start, so its content is unpacked into a temporary file. */
 #include "base/spool.h"
 #include "formats/unwrap.h"
+#include "model/limits.h"
 
 #include <zlib.h>
 
@@ -68,7 +69,8 @@ static sd_status unpack_block(unpacker *u, uint8_t *block, size_t *size, sd_erro
     return status;
 }
 
-sd_status sd_gunzip(sd_source **out, const sd_source *source, bool map, sd_error *err)
+sd_status sd_gunzip(sd_source **out, const sd_checkpoint *checkpoint, const sd_source *source,
+                    sd_error *err)
 {
     unpacker u = {.source = source};
     if (inflateInit2(&u.stream, WITH_GZIP_HEADER + MAX_WBITS) != Z_OK)
@@ -80,8 +82,10 @@ sd_status sd_gunzip(sd_source **out, const sd_source *source, bool map, sd_error
         sd_text head = {(const char *)spool.block, sd_min(size, SD_HEAD_SIZE)};
         if (spool.status == SD_OK && spool.size == 0 && !sd_may_be_checkpoint(head, INT64_MAX))
             spool.status = sd_fail_foreign(err, source->name, head);
+        if (spool.status == SD_OK)
+            spool.status = sd_check_inflation(checkpoint, source, spool.size + size, err);
         sd_spool_add(&spool, size);
     }
     inflateEnd(&u.stream);
-    return sd_spool_finish(out, &spool, map);
+    return sd_spool_finish(out, &spool, !checkpoint->options.no_mapping);
 }

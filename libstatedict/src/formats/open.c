@@ -1,4 +1,5 @@
 #include "formats/unwrap.h"
+#include "model/limits.h"
 #include "model/recognize.h"
 #include "model/salvage.h"
 #include "model/survey.h"
@@ -107,13 +108,20 @@ static sd_status open_path(const sd_format_ops **format, sd_checkpoint *checkpoi
 static sd_status recognize_file(const sd_format_ops **format, sd_checkpoint *checkpoint,
                                 sd_error *err)
 {
+    sd_open_options for_many_files = checkpoint->options;
+    sd_limits_set_file_size(checkpoint, checkpoint->source->size);
     sd_status status = sd_refuse_fragment(checkpoint->source, err);
     if (status == SD_OK)
         status = sd_unwrap(checkpoint, err);
     if (status == SD_OK)
         status = sd_probe(format, checkpoint->source, err);
-    if (status != SD_OK || !(*format)->claim_folder || !checkpoint->wrapping)
+    if (status != SD_OK || !(*format)->claim_folder)
         return status;
+    /* An index's size says nothing of the files that it names. */
+    checkpoint->options = for_many_files;
+    checkpoint->file_size = 0;
+    if (!checkpoint->wrapping)
+        return SD_OK;
     sd_error_fill(err, SD_ERR_FORMAT, "%s: is only the index of a checkpoint in several files",
                   checkpoint->name);
     sd_advise(err, "Name the folder in which they all lie, unpacked.");
@@ -131,7 +139,7 @@ static sd_status read_source(sd_checkpoint *checkpoint, const sd_format_ops *for
     if (status == SD_OK)
         status = sd_finish_reading(checkpoint, err);
     /* A file that is still being written looks damaged, but the true cause is more useful. */
-    sd_status unchanged = sd_source_check_unchanged(checkpoint->source, err);
+    sd_status unchanged = sd_checkpoint_check_unchanged(checkpoint, err);
     return unchanged != SD_OK ? unchanged : status;
 }
 

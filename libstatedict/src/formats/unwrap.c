@@ -4,6 +4,7 @@
 #include "base/spool.h"
 #include "formats/tar/members.h"
 #include "formats/torch_zip/records.h"
+#include "model/limits.h"
 #include "zip/layout.h"
 
 /* An archive can be made to hold itself. */
@@ -148,9 +149,10 @@ static sd_status open_only_file(sd_source **out, search *s, const char *name, bo
 }
 
 /* Leaves *inner NULL if the source is not wrapped. */
-static sd_status open_layer(sd_source **inner, const char **kind, sd_source *source, bool map,
+static sd_status open_layer(sd_source **inner, const char **kind, const sd_checkpoint *checkpoint,
                             sd_error *err)
 {
+    sd_source *source = checkpoint->source;
     char room[SD_HEAD_SIZE];
     sd_text head = {room, sd_min(source->size, sizeof room)};
     sd_status status = sd_source_read(source, 0, room, head.size, err);
@@ -158,7 +160,7 @@ static sd_status open_layer(sd_source **inner, const char **kind, sd_source *sou
         return status;
     if (sd_is_gzip(head)) {
         *kind = "gzip";
-        return sd_gunzip(inner, source, map, err);
+        return sd_gunzip(inner, checkpoint, source, err);
     }
     search s = {0};
     s.names = sd_line_start(s.room, sizeof s.room);
@@ -169,8 +171,10 @@ static sd_status open_layer(sd_source **inner, const char **kind, sd_source *sou
         s.kind = "tar";
         status = search_tar(&s, source, err);
     }
+    if (status == SD_OK && s.first)
+        status = sd_check_inflation(checkpoint, source, s.first->size, err);
     if (status == SD_OK && s.kind)
-        status = open_only_file(inner, &s, source->name, map, err);
+        status = open_only_file(inner, &s, source->name, !checkpoint->options.no_mapping, err);
     *kind = s.kind;
     sd_bytes_release(s.first);
     return status;
@@ -182,8 +186,7 @@ sd_status sd_unwrap(sd_checkpoint *checkpoint, sd_error *err)
     for (int layer = 0; layer <= MOST_LAYERS; layer++) {
         sd_source *inner = NULL;
         const char *kind = NULL;
-        sd_status status =
-            open_layer(&inner, &kind, checkpoint->source, !checkpoint->options.no_mapping, err);
+        sd_status status = open_layer(&inner, &kind, checkpoint, err);
         if (!inner)
             return status;
         status = sd_source_check_unchanged(checkpoint->source, err);

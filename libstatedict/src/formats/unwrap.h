@@ -11,6 +11,7 @@ sd_status sd_unwrap(sd_checkpoint *checkpoint, sd_error *err);
 bool sd_may_be_checkpoint(sd_text head, uint64_t size);
 
 bool sd_is_gzip(sd_text head);
-sd_status sd_gunzip(sd_source **out, const sd_source *source, bool map, sd_error *err);
+sd_status sd_gunzip(sd_source **out, const sd_checkpoint *checkpoint, const sd_source *source,
+                    sd_error *err);
 
 #endif

@@ -1,12 +1,8 @@
 #include "model/checkpoint.h"
 
-#include <inttypes.h>
+#include "model/limits.h"
 
-static void default_to(uint64_t *limit, uint64_t value)
-{
-    if (*limit == 0)
-        *limit = value;
-}
+#include <inttypes.h>
 
 sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name,
                                const sd_open_options *options, sd_error *err)
@@ -18,9 +14,7 @@ sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name,
     checkpoint->name = memcpy(checkpoint + 1, name, name_size);
     checkpoint->protocol = 2;
     sd_options_copy(&checkpoint->options, sizeof checkpoint->options, options);
-    default_to(&checkpoint->options.max_pickle_size, UINT64_C(4) << 30);
-    default_to(&checkpoint->options.max_depth, 2000);
-    default_to(&checkpoint->options.max_paths, 5000000);
+    sd_limits_complete(&checkpoint->options);
     return SD_OK;
 }
 
@@ -87,6 +81,7 @@ sd_storage *sd_checkpoint_add_storage(sd_checkpoint *checkpoint, uint64_t size, 
                             .index = checkpoint->storages.count,
                             .class_dtype = class_dtype,
                             .swap_width = sd_dtype_swap_width(class_dtype)};
+    checkpoint->stored += sd_min(size, UINT64_MAX - checkpoint->stored);
     return SD_PUSH(&checkpoint->storages, storage) ? storage : NULL;
 }
 

@@ -33,6 +33,10 @@ struct sd_checkpoint {
     struct sd_salvage *salvage; /* lent while it is being diagnosed; else NULL */
     bool repaired;              /* its file is damaged, so saving in place must replace it */
 
+    uint64_t file_size; /* all three as model/limits.h counts them */
+    uint64_t stored;
+    uint64_t expansion;
+
     sd_graph graph;
     sd_node *root;
     int protocol;

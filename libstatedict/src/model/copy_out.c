@@ -6,6 +6,13 @@
 
 enum { BATCH = 4096 };
 
+/* What was read from a file that was written to meanwhile may be a mixture. */
+static sd_status unless_changed(const sd_tensor *tensor, sd_status status, sd_error *err)
+{
+    const sd_source *source = status == SD_OK ? tensor->storage->bytes->source : NULL;
+    return source ? sd_source_check_unchanged(source, err) : status;
+}
+
 sd_status sd_tensor_read(const sd_tensor *tensor, uint64_t offset, void *buffer, size_t size,
                          sd_error *err)
 {
@@ -19,7 +26,7 @@ sd_status sd_tensor_read(const sd_tensor *tensor, uint64_t offset, void *buffer,
     sd_elements elements = sd_elements_open(tensor, offset, offset + size);
     sd_status status = sd_elements_next(&elements, buffer, size, err);
     sd_elements_close(&elements);
-    return status;
+    return unless_changed(tensor, status, err);
 }
 
 sd_status sd_tensor_copy(const sd_tensor *tensor, void *buffer, size_t size, sd_error *err)
@@ -39,7 +46,7 @@ sd_status sd_tensor_sha256(const sd_tensor *tensor, uint8_t digest[SD_SHA256_SIZ
     sd_status status =
         block ? sd_elements_hash(tensor, block, &work, digest, err) : sd_fail_memory(err);
     free(block);
-    return status;
+    return unless_changed(tensor, status, err);
 }
 
 /* Fills whichever of floats and doubles is not NULL. */
@@ -153,6 +160,7 @@ sd_status sd_tensor_read_float32(const sd_tensor *tensor, uint64_t first, float 
         return sd_tensor_read(tensor, first * sizeof(float), buffer, count * sizeof(float), err);
     sd_status status = info->per_byte ? read_packed(tensor, first, count, buffer, err)
                                       : read_numbers(tensor, first, count, buffer, NULL, err);
-    return status == SD_OK && tensor->quantizer ? dequantize(tensor, first, count, buffer, err)
-                                                : status;
+    if (status == SD_OK && tensor->quantizer)
+        status = dequantize(tensor, first, count, buffer, err);
+    return unless_changed(tensor, status, err);
 }

@@ -1,6 +1,7 @@
 #include "model/elements.h"
 
 #include "model/gather.h"
+#include "model/limits.h"
 #include "model/listed.h"
 
 #include <openssl/evp.h>
@@ -111,6 +112,8 @@ sd_status sd_elements_next(sd_elements *elements, void *buffer, size_t size, sd_
     const sd_tensor *tensor = elements->tensor;
     if (!tensor->storage)
         return sd_fail(err, SD_ERR_UNSUPPORTED, "a tensor on the meta device has no data");
+    if (tensor->overexpanded)
+        return sd_check_expansion(tensor, err);
     sd_status status = is_one_run(tensor) ? sd_cursor_read(&elements->cursor,
                                                            run_start(tensor) + elements->position,
                                                            buffer, size, err)

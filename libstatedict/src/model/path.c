@@ -7,8 +7,11 @@
 
 static const sd_path *extend(sd_arena *arena, const sd_path *parent, const sd_node *key)
 {
-    sd_path path = {parent, key, sd_path_length(parent) + 1};
-    return key ? sd_arena_copy(arena, &path, sizeof path) : NULL;
+    if (!key)
+        return NULL;
+    uint64_t step = sd_has_text(key) ? key->text.size + 1 : key->kind == SD_NODE_INT ? 4 : 128;
+    sd_path path = {parent, key, sd_path_length(parent) + 1, (parent ? parent->size : 0) + step};
+    return sd_arena_copy(arena, &path, sizeof path);
 }
 
 const sd_path *sd_path_to_member(sd_arena *arena, const sd_path *parent, const sd_node *container,

@@ -8,6 +8,7 @@ struct sd_path {
     const sd_path *parent;
     const sd_node *key;
     size_t length;
+    uint64_t size; /* roughly that of its text */
 };
 
 /* The path of a container's member. NULL if memory ran out. */

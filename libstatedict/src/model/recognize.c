@@ -1,6 +1,7 @@
 #include "model/recognize.h"
 
 #include "model/composite.h"
+#include "model/limits.h"
 #include "model/view.h"
 
 static const char MALFORMED[] = "its description is malformed";
@@ -141,7 +142,8 @@ static bool has_one_per_channel(const sd_node *node, size_t channels)
 {
     const sd_tensor *tensor = sd_node_tensor(node);
     if (tensor)
-        return !tensor->fault && tensor->count == channels && tensor->storage && !tensor->quantizer;
+        return !tensor->fault && tensor->count == channels && tensor->storage &&
+               channels <= tensor->storage->size && !tensor->quantizer;
     if (!sd_is_sequence(node) || node->count != channels)
         return false;
     for (size_t i = 0; i < channels; i++) {
@@ -315,21 +317,45 @@ static bool recognize_node(sd_checkpoint *checkpoint, sd_node *node, bool second
     if (!r.tensor.fault && r.tensor.storage && quantized != (r.tensor.quantizer != NULL))
         r.tensor.fault = "its dtype and its quantization disagree";
     r.tensor.node = node;
+    if (!second_pass || sd_is_sparse(&r.tensor))
+        sd_count_expansion(checkpoint, &r.tensor);
     object->tensor = sd_arena_copy(&checkpoint->graph.arena, &r.tensor, sizeof r.tensor);
     return object->tensor && !r.out_of_memory;
+}
+
+/* The lists that recognising a node goes through. Many nodes may share them. */
+static uint64_t weight_of_lists(const sd_node *node)
+{
+    if (sd_is_object_of(node, "collections", "OrderedDict"))
+        return sd_weight(sd_argument(node, 0));
+    bool quantized = sd_is_object_of(node, "torch._utils", "_rebuild_qtensor");
+    return quantized ? sd_weight(sd_item(sd_argument(node, 4), 1)) : 0;
+}
+
+/* A tensor that was saved as a numpy array gets a copy of its data. */
+static uint64_t weight_of_copy(const sd_tensor *tensor)
+{
+    return tensor && tensor->composite && tensor->composite->part_count == 0
+               ? sd_tensor_size(tensor)
+               : 0;
 }
 
 sd_status sd_recognize(sd_checkpoint *checkpoint, const sd_tensor **faulty, sd_error *err)
 {
     sd_nodes *pending = &checkpoint->graph.pending;
     const sd_tensor *first_faulty = NULL;
+    sd_budget budget = sd_budget_start(checkpoint);
     for (int pass = 0; pass < 2; pass++) {
         for (size_t i = 0; i < pending->count; i++) {
             sd_node *node = pending->items[i];
             if (node->kind != SD_NODE_OBJECT || node->object->tensor)
                 continue;
+            if (pass == 0 && sd_spend(&budget, weight_of_lists(node), err) != SD_OK)
+                return SD_ERR_LIMIT;
             if (!recognize_node(checkpoint, node, pass == 1))
                 return sd_fail_memory(err);
+            if (sd_spend(&budget, weight_of_copy(node->object->tensor), err) != SD_OK)
+                return SD_ERR_LIMIT;
             if (!first_faulty && node->object->tensor && node->object->tensor->fault)
                 first_faulty = node->object->tensor;
         }

@@ -39,9 +39,10 @@ struct sd_tensor {
     sd_dtype dtype;
     uint8_t rank;
     bool requires_grad;
-    bool conj;  /* the values are the stored ones with the imaginary part negated */
-    bool neg;   /* the values are the stored ones negated */
-    bool plain; /* this struct says all there is to say, so its call can be made anew */
+    bool conj;         /* the values are the stored ones with the imaginary part negated */
+    bool neg;          /* the values are the stored ones negated */
+    bool plain;        /* this struct says all there is to say, so its call can be made anew */
+    bool overexpanded; /* see model/limits.h */
     int64_t *shape;
     int64_t *strides;
     int64_t offset;

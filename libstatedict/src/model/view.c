@@ -1,5 +1,6 @@
 #include "model/view.h"
 
+#include "model/limits.h"
 #include "model/module.h"
 #include "model/recognize.h"
 
@@ -90,7 +91,7 @@ typedef struct viewer {
     uint32_t first_id;
     SD_VECTOR(bool) seen;
     sd_nodes stack;
-    uint64_t paths_left;
+    sd_budget budget;
 } viewer;
 
 /* The bytes that identify a string among strings, or an integer among integers. Other keys give
@@ -194,7 +195,8 @@ static sd_status view_object(viewer *v, sd_node *node, sd_error *err)
     node->object->view = NULL;
     if (sd_is_module(node)) {
         node->role = SD_ROLE_MODULE;
-        return sd_module_state_dict(&node->object->view, v->checkpoint, node, &v->paths_left, err);
+        return sd_module_state_dict(&node->object->view, v->checkpoint, node, &v->budget.paths,
+                                    err);
     }
     bool ok = sd_view_python_value(v->graph, node) &&
               (node->object->view || view_content(v->graph, node));
@@ -255,15 +257,29 @@ static sd_status visit(viewer *v, sd_node *node, sd_error *err)
     return ok ? SD_OK : sd_fail_memory(err);
 }
 
+/* What a visit reads, and other nodes may share. */
+static uint64_t weight_of_visit(const sd_node *node)
+{
+    if (node->kind != SD_NODE_OBJECT)
+        return node->kind == SD_NODE_DICT ? sd_weight(node) : 0;
+    const sd_node *text = sd_argument(node, 0);
+    return sd_weight(sd_entries(node->object->state)) + (sd_has_text(text) ? sd_weight(text) : 0);
+}
+
 sd_status sd_make_views(sd_checkpoint *checkpoint, sd_node *node, uint32_t first_id, sd_error *err)
 {
     viewer v = {.checkpoint = checkpoint,
                 .graph = &checkpoint->graph,
                 .first_id = first_id,
-                .paths_left = checkpoint->options.max_paths};
+                .budget = sd_budget_start(checkpoint)};
     sd_status status = visit_later(&v, node) ? SD_OK : sd_fail_memory(err);
-    while (status == SD_OK && v.stack.count > 0)
-        status = visit(&v, v.stack.items[--v.stack.count], err);
+    while (status == SD_OK && v.stack.count > 0) {
+        sd_node *next = v.stack.items[--v.stack.count];
+        uint64_t used = v.graph->arena.used;
+        status = visit(&v, next, err);
+        if (status == SD_OK)
+            status = sd_spend(&v.budget, weight_of_visit(next) + v.graph->arena.used - used, err);
+    }
     free(v.seen.items);
     free(v.stack.items);
     return status;

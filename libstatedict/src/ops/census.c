@@ -67,8 +67,9 @@ static bool add_step(adder *a, const sd_print_item *item)
     sd_graph *graph = &a->census->graph;
     if (a->census->selection)
         return true;
-    sd_path path = {a->selection, sd_print_read_key(graph, item->key),
-                    sd_path_length(a->selection) + 1};
+    sd_path path = {.parent = a->selection,
+                    .key = sd_print_read_key(graph, item->key),
+                    .length = sd_path_length(a->selection) + 1};
     a->selection = path.key ? sd_arena_copy(&graph->arena, &path, sizeof path) : NULL;
     return a->selection != NULL;
 }

@@ -183,7 +183,8 @@ static bool prepare_rows(sd_census *census, bool *holds_tensors)
     rows[0].path = census->selection;
     for (size_t i = 1; i < census->rows.count; i++) {
         const sd_row *parent = &rows[rows[i].parent];
-        sd_path path = {parent->path, rows[i].key, sd_path_length(parent->path) + 1};
+        sd_path path = {
+            .parent = parent->path, .key = rows[i].key, .length = sd_path_length(parent->path) + 1};
         rows[i].path = sd_arena_copy(&census->graph.arena, &path, sizeof path);
         if (!rows[i].path)
             return false;

@@ -52,13 +52,14 @@ static void clear(sd_diff *diff)
     free(diff->pairs.items);
 }
 
-sd_status sd_same_values(bool *same, const sd_survey *survey, const sd_node *a, const sd_node *b,
-                         sd_error *err)
+sd_status sd_same_values(bool *same, const sd_survey *survey, sd_budget *budget, const sd_node *a,
+                         const sd_node *b, sd_error *err)
 {
-    sd_diff diff = {.surveys = {survey, survey}};
+    sd_diff diff = {.surveys = {survey, survey}, .budgets = {*budget, *budget}};
     sd_status status = a == b ? SD_OK : sd_diff_walk(&diff, a, b, NULL, err);
     if (status == SD_OK && diff.differences.count == 0)
         status = sd_diff_tensors(&diff, err);
+    *budget = diff.budgets[0];
     *same = diff.differences.count == 0;
     clear(&diff);
     return status;
@@ -104,6 +105,8 @@ static sd_status compare(sd_diff *diff, const sd_checkpoint *a, const sd_checkpo
         status = start_side(diff, 1, b, options->selection_b, err);
     if (status == SD_OK) {
         const sd_path *path = surveys[0].start.path ? surveys[0].start.path : surveys[1].start.path;
+        diff->budgets[0] = sd_budget_start(a);
+        diff->budgets[1] = sd_budget_start(b);
         status = sd_diff_walk(diff, surveys[0].start.node, surveys[1].start.node, path, err);
     }
     if (status == SD_OK)

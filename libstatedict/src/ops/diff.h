@@ -3,6 +3,7 @@
 #ifndef SD_OPS_DIFF_H
 #define SD_OPS_DIFF_H
 
+#include "model/limits.h"
 #include "model/survey.h"
 #include "ops/tally.h"
 
@@ -30,6 +31,7 @@ struct sd_diff {
     sd_outline outlines[2]; /* compared instead of the checkpoints if either is a listing */
     sd_survey own_surveys[2];
     const sd_survey *surveys[2];
+    sd_budget budgets[2];
     sd_arena arena;
     SD_VECTOR(sd_difference) differences;
     SD_VECTOR(sd_tensor_pair) pairs;
@@ -77,7 +79,7 @@ bool sd_holds_parameter_names(const sd_path *path);
 bool sd_counts_as_whole(const sd_node *members);
 
 /* Whether two values of one surveyed checkpoint are equal, bit for bit. */
-sd_status sd_same_values(bool *same, const sd_survey *survey, const sd_node *a, const sd_node *b,
-                         sd_error *err);
+sd_status sd_same_values(bool *same, const sd_survey *survey, sd_budget *budget, const sd_node *a,
+                         const sd_node *b, sd_error *err);
 
 #endif

@@ -24,7 +24,6 @@ typedef struct level {
 typedef struct walker {
     sd_diff *diff;
     SD_VECTOR(level) levels;
-    uint64_t paths;
     sd_arena keys;
     /* By the ids of two containers. On the way to a named value it says whether they are open, and
      * so would make a cycle; within a whole, which whole last compared them. */
@@ -104,6 +103,9 @@ static sd_status compare_data(walker *w, pair values, sd_error *err)
     sd_status status = compare_sparse(&settled, w, values, err);
     if (status != SD_OK || settled)
         return status;
+    if (sd_spend_on_data(&w->diff->budgets[0], sd_comparable_tensor(values.a), err) != SD_OK ||
+        sd_spend_on_data(&w->diff->budgets[1], sd_comparable_tensor(values.b), err) != SD_OK)
+        return SD_ERR_LIMIT;
     sd_tensor_pair tensors = {values.path, values.a, values.b, SD_EMPTY_TALLY, false};
     return SD_PUSH(&w->diff->pairs, tensors) ? SD_OK : sd_fail_memory(err);
 }
@@ -172,11 +174,6 @@ static bool same_class(const sd_node *a, const sd_node *b)
         return true;
     const sd_node *x = sd_class_of(a);
     const sd_node *y = sd_class_of(b);
-    if (sd_is(x, SD_NODE_OBJECT) && sd_is(y, SD_NODE_OBJECT)) {
-        char texts[2][1024];
-        return strcmp(sd_value_describe(x, texts[0], sizeof texts[0]),
-                      sd_value_describe(y, texts[1], sizeof texts[1])) == 0;
-    }
     sd_tally unused = SD_EMPTY_TALLY;
     return x && y && sd_same_leaves(x, y, &(sd_tolerance){0}, &unused);
 }
@@ -203,6 +200,9 @@ static sd_status enter_level(walker *w, pair values, sd_error *err)
     if (*state == OPEN || *state == mark)
         return SD_OK;
     *state = mark;
+    if (sd_spend(&w->diff->budgets[0], sd_weight(next.members[0]), err) != SD_OK ||
+        sd_spend(&w->diff->budgets[1], sd_weight(next.members[1]), err) != SD_OK)
+        return SD_ERR_LIMIT;
     if (w->levels.count >= checkpoint_of(w)->options.max_depth)
         return sd_fail_depth(err, checkpoint_of(w));
     if (!sd_is_sequence(next.members[0])) {
@@ -223,8 +223,10 @@ static sd_status enter_level(walker *w, pair values, sd_error *err)
 static sd_status compare(walker *w, pair values, sd_error *err)
 {
     bool containers = sd_has_items(sd_view(values.a)) && sd_has_items(sd_view(values.b));
-    if ((containers || !w->whole.a) && w->paths++ >= checkpoint_of(w)->options.max_paths)
-        return sd_fail_paths(err, checkpoint_of(w));
+    if ((!w->whole.a && sd_spend_on_path(&w->diff->budgets[0], values.path, err) != SD_OK) ||
+        (!containers &&
+         sd_spend(&w->diff->budgets[0], sd_weight(sd_plain(values.a)), err) != SD_OK))
+        return SD_ERR_LIMIT;
     if (sd_comparable_tensor(values.a) && sd_comparable_tensor(values.b))
         return compare_tensors(w, values, err);
     if (!containers)
@@ -264,6 +266,8 @@ static sd_status finish_level(walker *w, sd_error *err)
         if (!paired[i])
             status = member_path(&lone.path, w, at, 1, i, err);
         if (status == SD_OK && lone.path)
+            status = sd_spend_on_path(&w->diff->budgets[1], lone.path, err);
+        if (status == SD_OK && lone.path)
             status = differ(w, SD_ONLY_IN_B, lone, NULL, err);
     }
     free(paired);
@@ -299,6 +303,8 @@ static sd_status step(walker *w, sd_error *err)
         if (status != SD_OK || !values.path)
             return status;
     }
+    if (!values.b && sd_spend_on_path(&w->diff->budgets[0], values.path, err) != SD_OK)
+        return SD_ERR_LIMIT;
     if (!values.b)
         return differ(w, SD_ONLY_IN_A, values, NULL, err);
     sd_status status = note_renamed_key(w, at, index, partner, err);

@@ -38,6 +38,7 @@ sd_status sd_edit_start(sd_edit *edit, sd_checkpoint *checkpoint, const sd_edit_
                         sd_error *err)
 {
     *edit = (sd_edit){.checkpoint = checkpoint, .node_count = checkpoint->graph.node_count};
+    edit->budget = sd_budget_start(checkpoint);
     sd_options_copy(&edit->options, sizeof edit->options, options);
     edit->changes_before = sd_changes_count(edit->options.changes);
     sd_status status = sd_survey_start(&edit->survey, checkpoint, edit->options.selection, err);
@@ -136,6 +137,11 @@ sd_status sd_edit_finish(sd_edit *edit, sd_status status, sd_error *err)
 sd_status sd_edit_log(sd_edit *edit, sd_change_kind kind, const sd_path *path, sd_text from,
                       sd_text to, sd_error *err)
 {
+    /* The log keeps a copy of each new path. */
+    bool is_new = edit->options.changes && edit->options.changes->last_path != path;
+    uint64_t weight = path ? path->size + (is_new ? path->length * sizeof *path : 0) : 0;
+    if (sd_spend(&edit->budget, weight, err) != SD_OK)
+        return SD_ERR_LIMIT;
     sd_change change = {.kind = kind, .path = path};
     return sd_changes_add(edit->options.changes, change, from, to) ? SD_OK : sd_fail_memory(err);
 }

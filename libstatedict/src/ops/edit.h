@@ -3,6 +3,7 @@
 #ifndef SD_OPS_EDIT_H
 #define SD_OPS_EDIT_H
 
+#include "model/limits.h"
 #include "model/survey.h"
 #include "ops/changes.h"
 
@@ -15,6 +16,7 @@ typedef struct sd_edit {
     sd_checkpoint *checkpoint;
     sd_edit_options options;
     sd_survey survey; /* of the selection, as it was before the edit */
+    sd_budget budget;
     sd_arena scratch;
     size_t changes_before;
     uint32_t node_count;

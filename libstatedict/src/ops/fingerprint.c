@@ -4,6 +4,7 @@
 #include "ops/fingerprint.h"
 
 #include "model/elements.h"
+#include "model/limits.h"
 #include "model/listed.h"
 #include "model/recognize.h"
 #include "model/view.h"
@@ -38,7 +39,7 @@ typedef struct maker {
     sd_graph keys;
     SD_VECTOR(level) levels;
     bool *is_open; /* by place: it lies on the current path, so meeting it again is a cycle */
-    uint64_t paths;
+    sd_budget budget;
     SD_VECTOR(waiting_tensor) tensors;
     sd_work work;
 } maker;
@@ -95,6 +96,8 @@ static sd_status enter(maker *m, const sd_place *place, const sd_path *path, sd_
 {
     if (m->levels.count >= m->survey.checkpoint->options.max_depth)
         return sd_fail_depth(err, m->survey.checkpoint);
+    if (sd_spend(&m->budget, sd_weight(sd_view(place->node)), err) != SD_OK)
+        return SD_ERR_LIMIT;
     size_t count = sd_value_count(place->node);
     sd_print_item *members = calloc(count + 1, sizeof *members);
     bool ok = members != NULL;
@@ -139,10 +142,10 @@ static sd_status add_tensor(maker *m, sd_print_item item, const sd_tensor *tenso
 static sd_status add_value(maker *m, sd_print_item item, const sd_node *value, const sd_path *path,
                            sd_error *err)
 {
-    const sd_checkpoint *checkpoint = m->survey.checkpoint;
-    if (m->paths++ >= checkpoint->options.max_paths)
-        return sd_fail_paths(err, checkpoint);
     const sd_tensor *tensor = sd_node_tensor(value);
+    if (sd_spend_on_path(&m->budget, path, err) != SD_OK ||
+        (tensor && sd_spend_on_data(&m->budget, tensor, err) != SD_OK))
+        return SD_ERR_LIMIT;
     char text[TENSOR_DESCRIPTION_SIZE];
     item.description =
         sd_text_of(sd_value_describe(value, text, tensor ? sizeof text : VALUE_DESCRIPTION_SIZE));
@@ -155,7 +158,7 @@ static sd_status add_value(maker *m, sd_print_item item, const sd_node *value, c
     bool bare_names = m->options.ignore_prefix && sd_holds_parameter_names(path);
     sd_status status = has_paths
                            ? sd_digest_type(&item.digest, value, err)
-                           : sd_digest_value(&item.digest, checkpoint, value, bare_names, err);
+                           : sd_digest_value(&item.digest, &m->budget, value, bare_names, err);
     item.flags = expands ? SD_ITEM_CONTAINER : 0;
     sd_print_add(m->bytes, &item);
     return status == SD_OK && expands ? enter(m, place, path, err) : status;
@@ -233,7 +236,7 @@ sd_status sd_fingerprint_new(sd_fingerprint **out, const sd_checkpoint *checkpoi
                              const sd_diff_options *options, sd_error *err)
 {
     *out = NULL;
-    maker m = {0};
+    maker m = {.budget = sd_budget_start(checkpoint)};
     sd_options_copy(&m.options, sizeof m.options, options);
     if (m.options.tolerate) {
         sd_error_fill(

@@ -40,6 +40,14 @@ static const sd_node *without_source(const sd_node *node)
     return is_class ? sd_item(node->persistent_id, 1) : sd_plain(node);
 }
 
+/* For what stands in a class's place without being a global, such as a class that dill saved. */
+static bool look_alike(const sd_node *a, const sd_node *b)
+{
+    char texts[2][1024];
+    return strcmp(sd_value_describe(a, texts[0], sizeof texts[0]),
+                  sd_value_describe(b, texts[1], sizeof texts[1])) == 0;
+}
+
 bool sd_same_leaves(const sd_node *a, const sd_node *b, const sd_tolerance *tolerance,
                     sd_tally *tally)
 {
@@ -64,7 +72,7 @@ bool sd_same_leaves(const sd_node *a, const sd_node *b, const sd_tolerance *tole
     case SD_NODE_GLOBAL:
         return same_globals(a, b);
     default:
-        return false;
+        return look_alike(a, b);
     }
 }
 

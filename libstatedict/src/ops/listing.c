@@ -1,6 +1,8 @@
 #include "model/elements.h"
+#include "model/limits.h"
 #include "model/recognize.h"
 #include "model/survey.h"
+#include "model/view.h"
 
 #include <statedict/listing.h>
 
@@ -18,6 +20,7 @@ typedef struct level {
 
 typedef struct lister {
     sd_listing *listing;
+    sd_budget budget;
     SD_VECTOR(level) levels;
     bool *is_open; /* by place: it lies on the current path, so meeting it again is a cycle */
 } lister;
@@ -36,8 +39,10 @@ static sd_status add_entry(lister *l, const sd_node *value, const sd_path *path,
         entry.expanded = !*is_open && (place->holds_tensors || l->levels.count == 0);
         *is_open |= entry.expanded;
     }
-    if (l->listing->entries.count >= survey->checkpoint->options.max_paths)
-        return sd_fail_paths(err, survey->checkpoint);
+    uint64_t text = sd_value_kind(value) == SD_KIND_STRING ? sd_weight(sd_plain(value)) : 0;
+    if (sd_spend_on_path(&l->budget, path, err) != SD_OK ||
+        sd_spend(&l->budget, text, err) != SD_OK)
+        return SD_ERR_LIMIT;
     if (entry.expanded && l->levels.count >= survey->checkpoint->options.max_depth)
         return sd_fail_depth(err, survey->checkpoint);
     bool ok = SD_PUSH(&l->listing->entries, entry) &&
@@ -63,7 +68,9 @@ static sd_status list_next_member(lister *l, sd_error *err)
 static sd_status list_all(sd_listing *listing, sd_error *err)
 {
     sd_survey *survey = &listing->survey;
-    lister l = {.listing = listing, .is_open = calloc(survey->places.count + 1, sizeof(bool))};
+    lister l = {.listing = listing,
+                .budget = sd_budget_start(survey->checkpoint),
+                .is_open = calloc(survey->places.count + 1, sizeof(bool))};
     sd_status status = l.is_open && sd_find_state_dicts(survey) != SD_ABSENT
                            ? add_entry(&l, survey->start.node, survey->start.path, err)
                            : sd_fail_memory(err);
@@ -138,8 +145,11 @@ sd_status sd_listing_hash(sd_listing *listing, const sd_work_options *work, sd_e
     if (!listing->digests)
         return sd_fail_memory(err);
     hasher h = {listing, sd_work_start(work)};
+    sd_budget budget = sd_budget_start(listing->survey.checkpoint);
     for (size_t i = 0; i < count; i++) {
         if (has_data(&entries[i])) {
+            if (sd_spend_on_data(&budget, entries[i].tensor, err) != SD_OK)
+                return SD_ERR_LIMIT;
             h.work.total += sd_tensor_size(entries[i].tensor);
             h.work.task_memory = sd_max(h.work.task_memory, sd_elements_memory(entries[i].tensor));
         }

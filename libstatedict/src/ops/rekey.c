@@ -36,6 +36,8 @@ static sd_status rename_module_path(const sd_renamer *renamer, sd_arena *arena, 
 static sd_status find_names(rekeying *r, const sd_renamer *renamer, bool module_paths,
                             sd_error *err)
 {
+    if (sd_spend(&r->edit->budget, sd_weight(r->old), err) != SD_OK)
+        return SD_ERR_LIMIT;
     size_t count = r->old->count / 2;
     r->names = calloc(count + 1, sizeof *r->names);
     sd_status status =
@@ -64,7 +66,7 @@ static sd_status merge(rekeying *r, size_t first, size_t second, sd_error *err)
     sd_node *const *a = &r->old->items[2 * first];
     sd_node *const *b = &r->old->items[2 * second];
     bool same;
-    sd_status status = sd_same_values(&same, &r->edit->survey, a[1], b[1], err);
+    sd_status status = sd_same_values(&same, &r->edit->survey, &r->edit->budget, a[1], b[1], err);
     if (status != SD_OK)
         return status;
     if (same)
@@ -227,7 +229,8 @@ static sd_status rename_names(sd_edit *edit, sd_node **names, const sd_path *pat
     const sd_node *old = *names;
     sd_status status = SD_OK;
     for (size_t i = 0; i < old->count && status == SD_OK; i++) {
-        if (!sd_is_string(old->items[i]))
+        status = sd_spend(&edit->budget, sd_weight(old->items[i]), err);
+        if (status != SD_OK || !sd_is_string(old->items[i]))
             continue;
         sd_text name = old->items[i]->text;
         status = renamer->rename(renamer->context, &edit->scratch, &name, err);

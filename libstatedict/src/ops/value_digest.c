@@ -83,7 +83,7 @@ typedef struct level {
 } level;
 
 typedef struct digester {
-    const sd_checkpoint *checkpoint;
+    sd_budget *budget;
     bool bare_names;
     SD_VECTOR(level) levels;
     SD_VECTOR(sd_digest) stack;
@@ -100,7 +100,11 @@ static sd_text identity_of(const sd_node *node)
 
 static sd_status digest_leaf(sd_digest *out, digester *d, const sd_node *leaf, sd_error *err)
 {
+    if (sd_spend(d->budget, sd_weight(sd_plain(leaf)), err) != SD_OK)
+        return SD_ERR_LIMIT;
     if (sd_comparable_tensor(leaf)) {
+        if (sd_spend_on_data(d->budget, sd_comparable_tensor(leaf), err) != SD_OK)
+            return SD_ERR_LIMIT;
         sd_work work = sd_work_start(&(sd_work_options){sizeof(sd_work_options), .threads = 1});
         d->block = d->block ? d->block : malloc(SD_BLOCK_SIZE);
         return d->block ? sd_digest_tensor(out, sd_comparable_tensor(leaf), d->block, &work, err)
@@ -131,8 +135,10 @@ static sd_status enter(digester *d, const sd_node *value, sd_error *err)
         *own = d->known.items[*index];
         return SD_OK;
     }
-    if (d->levels.count >= d->checkpoint->options.max_depth)
-        return sd_fail_depth(err, d->checkpoint);
+    if (d->levels.count >= d->budget->checkpoint->options.max_depth)
+        return sd_fail_depth(err, d->budget->checkpoint);
+    if (sd_spend(d->budget, sd_weight(sd_view(value)), err) != SD_OK)
+        return SD_ERR_LIMIT;
     if (!index || !SD_PUSH(&d->known, (sd_digest){0}) ||
         !SD_PUSH(&d->levels, (level){value, 0, d->stack.count - 1}))
         return sd_fail_memory(err);
@@ -167,10 +173,10 @@ static sd_status leave(digester *d, sd_error *err)
     return status;
 }
 
-sd_status sd_digest_value(sd_digest *out, const sd_checkpoint *checkpoint, const sd_node *value,
-                          bool bare_names, sd_error *err)
+sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *value, bool bare_names,
+                          sd_error *err)
 {
-    digester d = {.checkpoint = checkpoint, .bare_names = bare_names};
+    digester d = {.budget = budget, .bare_names = bare_names};
     sd_status status = enter(&d, value, err);
     while (status == SD_OK && d.levels.count > 0) {
         level *at = &d.levels.items[d.levels.count - 1];

@@ -5,6 +5,7 @@
 
 #include "base/work.h"
 #include "model/checkpoint.h"
+#include "model/limits.h"
 
 typedef struct sd_digest {
     uint8_t bytes[SD_SHA256_SIZE];
@@ -22,7 +23,7 @@ sd_status sd_digest_tensor(sd_digest *out, const sd_tensor *tensor, void *block,
 sd_status sd_digest_type(sd_digest *out, const sd_node *container, sd_error *err);
 
 /* Covers a value and all within it. With bare_names, strings count without their wrappers. */
-sd_status sd_digest_value(sd_digest *out, const sd_checkpoint *checkpoint, const sd_node *value,
-                          bool bare_names, sd_error *err);
+sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *value, bool bare_names,
+                          sd_error *err);
 
 #endif

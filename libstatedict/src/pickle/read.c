@@ -129,7 +129,9 @@ static sd_node *make_global(machine *m, const sd_node *module, const sd_node *na
 {
     if (!sd_is_string(module) || !sd_is_string(name))
         return fail(m, "a global's name is not text");
-    /* The texts are shared, not copied: one long name may serve any number of globals. */
+    /* One name may serve any number of globals, and a rewrite spells it out for each. */
+    if (module->text.size + name->text.size > 1024)
+        return fail(m, "a global's name is far too long");
     sd_node *global = sd_make(m->graph, SD_NODE_GLOBAL);
     if (global) {
         global->module = &module->text;

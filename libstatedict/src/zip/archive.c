@@ -128,7 +128,7 @@ bool sd_zip_parse_entry(sd_text *rest, sd_zip_record *record)
 sd_status sd_zip_open(sd_zip *zip, sd_source *source, sd_error *err)
 {
     *zip = (sd_zip){.source = source};
-    directory_place place;
+    directory_place place = {0};
     sd_status status = find_directory(zip, &place, err);
     if (status != SD_OK)
         return status;

@@ -1,6 +1,7 @@
 /* Reads each shard as a checkpoint of its own, and joins them in the order of the index. */
 #include "formats/json.h"
 #include "formats/shards/shards.h"
+#include "model/limits.h"
 #include "model/salvage.h"
 #include "model/survey.h"
 #include "model/synthesize.h"
@@ -53,6 +54,7 @@ static sd_status open_shard(sd_checkpoint **out, const reader *r, sd_text name, 
         (*out)->source = sd_source_retain(source);
         (*out)->format = format->format;
         (*out)->salvage = r->checkpoint->salvage;
+        sd_limits_set_file_size(*out, source->size);
         status = format->read(&(*out)->root, *out, source, err);
     }
     sd_source_release(source);

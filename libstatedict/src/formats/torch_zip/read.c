@@ -3,7 +3,9 @@
 #include "formats/torch_zip/salvage.h"
 #include "formats/torch_zip/torch_zip.h"
 #include "formats/torchscript/torchscript.h"
+#include "model/limits.h"
 #include "pickle/pickle.h"
+#include "zip/layout.h"
 #include "zip/writer.h"
 
 #include <inttypes.h>
@@ -225,12 +227,26 @@ static sd_status keep_container(reader *r, sd_error *err)
     return status;
 }
 
+/* Of the compressed records. The others are no larger than the file. */
+static uint64_t unpacked_size(const sd_zip *zip)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < zip->count; i++) {
+        if (zip->records[i].method != SD_ZIP_STORED &&
+            __builtin_add_overflow(size, zip->records[i].size, &size))
+            return UINT64_MAX;
+    }
+    return size;
+}
+
 static sd_status read_zip(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,
                           sd_error *err)
 {
     reader r = {.checkpoint = checkpoint, .name = source->name};
     sd_status status = checkpoint->salvage ? sd_records_salvage(&r.records, checkpoint, source, err)
                                            : sd_records_open(&r.records, source, err);
+    if (status == SD_OK)
+        status = sd_check_inflation(checkpoint, source, unpacked_size(&r.records.zip), err);
     if (status == SD_OK)
         status = refuse_other_kinds(&r, err);
     if (status == SD_OK)

@@ -1,6 +1,7 @@
 #include "base/pieces.h"
 #include "model/composite.h"
 #include "model/elements.h"
+#include "model/limits.h"
 #include "model/numbers.h"
 #include "ops/diagnosis/diagnosis.h"
 
@@ -137,11 +138,14 @@ static bool add_findings(sd_salvage *salvage, const searcher *s)
 
 static sd_status search(sd_diagnosis *d, searcher *s, const sd_listing *listing, sd_error *err)
 {
+    sd_budget budget = sd_budget_start(d->checkpoint);
     for (size_t i = 0; i < sd_listing_count(listing); i++) {
         sd_entry entry = *sd_listing_at(listing, i);
         entry.tensor = numbers_of(d, entry.tensor);
         if (!entry.tensor)
             continue;
+        if (sd_spend_on_data(&budget, entry.tensor, err) != SD_OK)
+            return SD_ERR_LIMIT;
         if (!SD_PUSH(&s->entries, entry) || !sd_pieces_add(&s->pieces, sd_tensor_size(entry.tensor),
                                                            sd_elements_divisible(entry.tensor)))
             return sd_fail_memory(err);

@@ -17,11 +17,19 @@ foreach(source ${suites})
   add_test(NAME ${suite} COMMAND ${suite})
 endforeach()
 
+add_subdirectory(fuzz)
 add_subdirectory(gpu)
 
 # The Python tests preload this to interrupt a tool at each of its writes.
 add_library(statedict_faults MODULE shim/faults.c)
 set_target_properties(statedict_faults PROPERTIES C_VISIBILITY_PRESET default)
+
+# This one fails each allocation in turn. A sanitizer has an allocator of its own.
+if(NOT STATEDICT_SANITIZE)
+  add_library(statedict_allocations MODULE shim/allocations.c)
+  set_target_properties(statedict_allocations PROPERTIES C_VISIBILITY_PRESET default)
+  target_link_libraries(statedict_allocations PRIVATE ${CMAKE_DL_LIBS})
+endif()
 
 # The programs that the benchmark runs.
 foreach(program timed read_all)

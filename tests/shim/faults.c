@@ -8,6 +8,7 @@
  *                  fail   the call fails with ENOSPC
  *                  full   so does every later one
  *     FAULT_LOG    a file that receives a line for each such call
+ *     FAULT_READS  if set, the calls that count are those that read a file instead
  *     FAULT_NO_LOCKS   if set, flock() fails as on a file system without locks */
 #include <errno.h>
 #include <fcntl.h>
@@ -45,6 +46,8 @@ static void record(const char *call, off64_t offset, size_t size)
 /* Whether the call should go ahead. data is NULL unless it is a plain write. */
 static bool step(const char *call, int fd, const void *data, size_t size, off64_t offset)
 {
+    if (strcmp(call, "copy") != 0 && (strcmp(call, "read") == 0) != !!getenv("FAULT_READS"))
+        return true;
     static atomic_long calls;
     const char *chosen = getenv("FAULT_STEP");
     long target = chosen ? strtol(chosen, NULL, 10) : 0;
@@ -67,6 +70,12 @@ ssize_t pwrite64(int fd, const void *data, size_t size, off64_t offset)
 {
     return step("write", fd, data, size, offset) ? syscall(SYS_pwrite64, fd, data, size, offset)
                                                  : -1;
+}
+
+ssize_t pread64(int fd, void *buffer, size_t size, off64_t offset)
+{
+    return step("read", fd, NULL, size, offset) ? syscall(SYS_pread64, fd, buffer, size, offset)
+                                                : -1;
 }
 
 ssize_t copy_file_range(int from, off64_t *from_offset, int to, off64_t *to_offset, size_t size,

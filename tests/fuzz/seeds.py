@@ -1,0 +1,114 @@
+"""Makes each fuzz target's first inputs from the fixtures: seeds.py BUILD_DIR OUT_DIR."""
+
+import gzip
+import io
+import pickle
+import subprocess
+import sys
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
+LARGEST = 16 << 10
+TEXTS = [
+    b"cuda:1=cuda:0,cpu=mps\nmodule",
+    b"^(?P<n>\\d+)\\.(w)\nlayers.\\g<n>.\\2",
+    b"\\.\n_",
+    b"*.[bw]*\na/b/-",
+    b"\x40\0\1",
+]
+
+
+def files(*patterns: str) -> list[bytes]:
+    return [path.read_bytes() for pattern in patterns for path in sorted(FIXTURES.glob(pattern))]
+
+
+def records(archive: bytes) -> dict[str, bytes]:
+    with zipfile.ZipFile(io.BytesIO(archive)) as source:
+        for info in source.infolist():
+            del info.CRC  # one fixture has none
+        return {info.filename: source.read(info) for info in source.infolist()}
+
+
+def zipped(members: dict[str, bytes], method: int = zipfile.ZIP_STORED) -> bytes:
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", method) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return out.getvalue()
+
+
+def tarred(name: str, data: bytes, style: int) -> bytes:
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w", format=style) as archive:
+        info = tarfile.TarInfo(name)
+        info.size = len(data)
+        archive.addfile(info, io.BytesIO(data))
+    return out.getvalue().rstrip(b"\0") + bytes(1536)
+
+
+def python_pickles() -> Iterator[bytes]:
+    """Every protocol, with sharing and cycles."""
+    cycle: list[object] = []
+    cycle.append((cycle, {"self": cycle}))
+    values = [cycle, 2**70, -1.5, "é\n", b"\xff", bytearray(2), {1}, frozenset("a"), 1j, range(3)]
+    return (pickle.dumps(values, protocol) for protocol in range(6))
+
+
+def plain_pickle(legacy: bytes) -> bytes:
+    """A storage as pickle.dump spells it: a call with a whole legacy file as its argument."""
+    size = len(legacy).to_bytes(4, "little")
+    return b"\x80\x03ctorch.storage\n_load_from_bytes\nB" + size + legacy + b"\x85R."
+
+
+def lone_storage() -> bytes:
+    header = [0x1950A86A20F9469CFC6C, 1001, {"little_endian": True}]
+    storage = b"\x80\x02(U\x07storagectorch\nByteStorage\nU\x010U\x03cpuK\x02NtQ."
+    data = pickle.dumps(["0"], 2) + (2).to_bytes(8, "little") + b"ab"
+    return b"".join(pickle.dumps(part, 2) for part in header) + storage + data
+
+
+def listings(build: Path) -> Iterator[bytes]:
+    for path in sorted(FIXTURES.glob("[rt]*/*.pt")):
+        command = [str(build / "bin/sd-load"), "--json", "--hash", str(path)]
+        yield subprocess.run(command, capture_output=True, check=False).stdout
+
+
+def seeds(build: Path) -> dict[str, list[bytes]]:
+    everything = files("*/*.pt", "*/*.pth", "*/*.pth.tar", "*/*.ckpt", "*/*.pt2")
+    zips = [data for data in everything if data.startswith(b"PK")]
+    streams = [data for data in everything if not data.startswith(b"PK")]
+    members = [records(data) for data in zips]
+    pickles = [data for each in members for name, data in each.items() if name.endswith("data.pkl")]
+    small, *_ = files("constructed/python2_legacy.pth")
+    script, *_ = files("not_checkpoints/torchscript.pt")
+    safetensors = files("safetensors/*.safetensors")
+    streams += [*python_pickles(), plain_pickle(lone_storage())]
+    wrapped = [gzip.compress(small), gzip.compress(small[:99]) + gzip.compress(small[99:])]
+    wrapped += [tarred("n" * 120, small, s) for s in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)]
+    zips += [zipped(records(script)), zipped({"a.pth": small}, zipfile.ZIP_DEFLATED)]
+    return {
+        "pickle": [*pickles, *python_pickles()],
+        "zip": zips,
+        "streams": streams + wrapped,
+        "json": [*safetensors, *listings(build)],
+        "folders": files("sharded/*/*.index.json", "distributed/*/.metadata"),
+        "texts": TEXTS,
+        "rewrite": zips + streams + safetensors,
+        "salvage": zips + streams + safetensors + [data[: len(data) * 2 // 3] for data in zips],
+    }
+
+
+def main() -> None:
+    build, out = map(Path, sys.argv[1:])
+    for target, inputs in seeds(build).items():
+        (out / target).mkdir(parents=True, exist_ok=True)
+        for number, data in enumerate(inputs):
+            if len(data) <= LARGEST:
+                (out / target / f"seed-{number}").write_bytes(data)
+
+
+if __name__ == "__main__":
+    main()

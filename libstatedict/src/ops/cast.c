@@ -24,7 +24,7 @@ typedef struct caster {
 /* bfloat16 cannot count past 256, and PyTorch's optimizers exempt this entry too. */
 static bool is_step_counter(const caster *c, const sd_node *key, const sd_tensor *tensor)
 {
-    return c->edit.survey.start.parent && sd_is_text(key, "step") && tensor->rank == 0;
+    return key && c->edit.survey.start.parent && sd_is_text(key, "step") && tensor->rank == 0;
 }
 
 static bool choose(caster *c, const sd_node *key, sd_node *value)
@@ -86,7 +86,7 @@ static sd_status make_all(caster *c, sd_error *err)
 
 static sd_node *cast_of(const caster *c, const sd_node *node)
 {
-    return node->id < c->edit.node_count ? c->cast[node->id] : NULL;
+    return node && node->id < c->edit.node_count ? c->cast[node->id] : NULL;
 }
 
 static sd_status replace_in(caster *c, sd_node *node, const sd_path *path, sd_error *err)

@@ -27,3 +27,5 @@ foreach(source ${tool_sources})
   target_link_libraries(${tool} PRIVATE statedict_front_end)
   statedict_install_tool(${tool} main)
 endforeach()
+
+add_subdirectory(mpi)

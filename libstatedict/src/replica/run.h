@@ -34,6 +34,7 @@ typedef struct sd_identity {
     char host[256];
     char device[16];
     sd_device_facts facts;
+    uint64_t plan[6]; /* the options that decide which exchanges are made, and their data */
 } sd_identity;
 
 /* What a replica tells the others after a phase. */

@@ -215,6 +215,26 @@ static sd_status start_report(sd_run *run, sd_error *err)
     return ok ? SD_OK : sd_fail_memory(err);
 }
 
+/* Ranks that followed different plans would wait for each other for ever, or blame each other. */
+static sd_status compare_plans(sd_run *run, sd_error *err)
+{
+    const sd_replica_options *options = &run->options;
+    uint64_t extras = (options->weights ? 1U : 0) | (options->dump ? 2U : 0);
+    uint64_t frozen = 0;
+    for (size_t i = 0; i < SD_NETWORK_ENTRIES; i++)
+        frozen |= (uint64_t)run->recipe.frozen[i] << i;
+    uint64_t plan[] = {options->mode, options->steps, options->rounds, options->seed, frozen, extras};
+    SD_FOR_LOCAL (replica, run)
+        memcpy(run->identities[replica->index].plan, plan, sizeof plan);
+    run->exchange->share(run, run->identities, sizeof *run->identities);
+    for (size_t i = 1; i < run->count && run->status == SD_OK; i++) {
+        if (!sd_same_bits(run->identities[i].plan, run->identities[0].plan, sizeof plan))
+            return sd_fail(err, SD_ERR_ARGUMENT, "rank %zu on %s was given other options than rank 0",
+                           i, run->identities[i].host);
+    }
+    return run->status;
+}
+
 static void open_replicas(sd_run *run, device_list *devices)
 {
     sd_error *err = &run->error;
@@ -247,9 +267,8 @@ bool sd_run_start(sd_run *run, const sd_replica_options *options)
     if (ready)
         open_replicas(run, &devices);
     free(devices.items);
-    if (!ready || !sd_agree(run))
+    if (!ready || !sd_agree(run) || !sd_keep(run, compare_plans(run, &run->error)))
         return false;
-    run->exchange->share(run, run->identities, sizeof *run->identities);
     sd_keep(run, start_report(run, sd_run_error(run)));
     return sd_agree(run);
 }

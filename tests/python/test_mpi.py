@@ -114,7 +114,7 @@ def test_one_rank_alone_never_passes(tool, args, mpi):
 
 
 def test_a_usage_error_is_told_once(mpi):
-    assert "no option --what" in mpi(3, DIFF, "--what", "--json", status=2).json["error"]["message"]
+    assert "no option --what" in mpi(3, DIFF, "--json", "--what", status=2).json["error"]["message"]
 
 
 def save_ranks(folder, count, odd=None, name="ckpt_rank{rank}.pt"):

@@ -223,14 +223,16 @@ static sd_status compare_plans(sd_run *run, sd_error *err)
     uint64_t frozen = 0;
     for (size_t i = 0; i < SD_NETWORK_ENTRIES; i++)
         frozen |= (uint64_t)run->recipe.frozen[i] << i;
-    uint64_t plan[] = {options->mode, options->steps, options->rounds, options->seed, frozen, extras};
+    uint64_t plan[] = {options->mode, options->steps, options->rounds,
+                       options->seed, frozen,         extras};
     SD_FOR_LOCAL (replica, run)
         memcpy(run->identities[replica->index].plan, plan, sizeof plan);
     run->exchange->share(run, run->identities, sizeof *run->identities);
     for (size_t i = 1; i < run->count && run->status == SD_OK; i++) {
         if (!sd_same_bits(run->identities[i].plan, run->identities[0].plan, sizeof plan))
-            return sd_fail(err, SD_ERR_ARGUMENT, "rank %zu on %s was given other options than rank 0",
-                           i, run->identities[i].host);
+            return sd_fail(err, SD_ERR_ARGUMENT,
+                           "rank %zu on %s was given other options than rank 0", i,
+                           run->identities[i].host);
     }
     return run->status;
 }

@@ -61,7 +61,9 @@ def blamed(report):
 def test_four_ranks_give_the_bits_of_four_replicas_in_one_process(mode, mpi, tmp_path):
     args = ["--mode", mode, "--weights", FIXTURES / "prefix/plain.pt", "--json", "--dump"]
     across = mpi(4, CHECK, "--devices", "cpu", *args, tmp_path / "across").json
-    within = run("sd-replica-check", "--devices", "cpu,cpu,cpu,cpu", *args, tmp_path / "within").json
+    within = run(
+        "sd-replica-check", "--devices", "cpu,cpu,cpu,cpu", *args, tmp_path / "within"
+    ).json
     assert across["equal"] and across | {"copies": 0} == within | {"copies": 0}
     for file in (tmp_path / "within").iterdir():
         assert (tmp_path / "across" / file.name).read_bytes() == file.read_bytes()

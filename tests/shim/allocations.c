@@ -19,13 +19,27 @@ void *__libc_calloc(size_t count, size_t size);
 void *__libc_realloc(void *old, size_t size);
 void *__libc_memalign(size_t alignment, size_t size);
 
+/* dladdr() is slow, and libcrypto allocates from only a few places. */
+static bool is_in_libcrypto(void *caller)
+{
+    static void *_Atomic known[8];
+    size_t count = 0;
+    for (; count < 7 && known[count]; count++) {
+        if (known[count] == caller)
+            return true;
+    }
+    Dl_info place;
+    if (!dladdr(caller, &place) || !strstr(place.dli_fname, "libcrypto"))
+        return false;
+    known[count] = caller;
+    return true;
+}
+
 static bool fails(void *caller)
 {
     static atomic_long calls;
     const char *chosen = getenv("FAULT_STEP");
-    Dl_info place;
-    if (!chosen || (dladdr(caller, &place) && strstr(place.dli_fname, "libcrypto")) ||
-        ++calls != strtol(chosen, NULL, 10))
+    if (!chosen || is_in_libcrypto(caller) || ++calls != strtol(chosen, NULL, 10))
         return false;
     const char *log = getenv("FAULT_LOG");
     if (log)

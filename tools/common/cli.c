@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
+#include <jansson.h>
 #include <math.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -55,6 +56,15 @@ void *must(void *allocated)
         fprintf(stderr, "%s: out of memory\n", cli.tool->name);
         _Exit(EXIT_TROUBLE);
     }
+    return allocated;
+}
+
+/* When an allocation fails, jansson may drop a letter from a key, leave out a value or crash. */
+static void *allocate_for_json(size_t size)
+{
+    int code = errno;
+    void *allocated = must(malloc(size));
+    errno = code;
     return allocated;
 }
 
@@ -175,6 +185,7 @@ void cli_start(const cli_tool *tool, int argc, char **argv)
     /* Going past `ulimit -f` is then an ordinary failed write. */
     signal(SIGXFSZ, SIG_IGN);
     cli.tool = tool;
+    json_set_alloc_funcs(allocate_for_json, free);
     parser p = {.letters = ":"};
     for (size_t i = 0; i < COUNT_OF(tool->options); i++)
         add_options(&p, tool->options[i]);

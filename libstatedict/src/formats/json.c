@@ -1,5 +1,6 @@
 #include "formats/json.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 typedef struct feed {
@@ -39,8 +40,12 @@ sd_status sd_json_read(json_t **out, const sd_checkpoint *checkpoint, const sd_s
     }
     feed f = {.source = source, .offset = offset, .end = offset + size, .err = err};
     json_error_t fault;
+    errno = 0;
     json_t *value =
         json_load_callback(feed_parser, &f, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault);
+    /* jansson takes a failed allocation for bad syntax, or drops a letter and goes on. */
+    if (f.status == SD_OK && errno == ENOMEM)
+        f.status = sd_fail_memory(err);
     if (f.status == SD_OK && json_is_object(value)) {
         *out = value;
         return SD_OK;

@@ -2,6 +2,7 @@
 #include "formats/listing/listing.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <iconv.h>
 #include <inttypes.h>
 
@@ -103,7 +104,10 @@ static sd_status parse_text(json_t **document, sd_text text, const char *name, s
     while (sd_text_starts(text, mark))
         text = sd_text_from(text, mark.size);
     json_error_t error;
+    errno = 0;
     *document = json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    if (errno == ENOMEM) /* which jansson does not always report */
+        return sd_fail_memory(err);
     if (json_is_array(json_object_get(*document, "tensors")))
         return SD_OK;
     const char *failure =

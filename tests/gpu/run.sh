@@ -60,7 +60,7 @@ else
 fi
 
 if python_has "import safetensors, torch; assert torch.cuda.is_available()"; then
-    step "benchmark" "$python" "$root/tests/gpu/bench.py" "$build/tests/gpu/bench_gpu_real" "$@"
+    step "benchmark" "$python" "$root/tests/gpu/bench_gpu.py" "$build/tests/gpu/bench_gpu_real" "$@"
 else
     step "benchmark of comparing, in seconds" "$build/tests/gpu/bench_gpu_real" compare 1000000000
     skip "benchmark of loading" "$python lacks safetensors, or a torch that can use the GPU"

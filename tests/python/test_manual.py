@@ -25,7 +25,9 @@ def test_every_public_function_is_in_a_man_page():
 
 def test_cross_references_lead_somewhere():
     for page in ROOT.glob("man/*"):
-        for name, section in re.findall(r"^\.Xr (sd-\S+|\S*statedict\S*) (\d)", page.read_text(), re.MULTILINE):
+        for name, section in re.findall(
+            r"^\.Xr (sd-\S+|\S*statedict\S*) (\d)", page.read_text(), re.MULTILINE
+        ):
             assert (ROOT / f"man/{name}.{section}").exists(), page
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
@@ -37,12 +39,16 @@ def check_session(session, shell):
     for step in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
         command, _, shown = step.replace("\\\n", "").partition("\n")
         printed = shell("bash", "-c", command.replace("./run sd-", "sd-")).stdout
-        pattern = ".*".join(re.escape(part) for part in re.split(r"^\.\.\.\n|\.\.\.", shown, flags=re.MULTILINE))
+        pattern = ".*".join(
+            re.escape(part) for part in re.split(r"^\.\.\.\n|\.\.\.", shown, flags=re.MULTILINE)
+        )
         assert re.fullmatch(pattern, printed, re.DOTALL), f"$ {command}\n{printed}"
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if RUNNABLE.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if RUNNABLE.search(page.read_text())],
+    ids=lambda page: page.name,
 )
 def test_the_examples(page, tmp_path):
     (tmp_path / "fixtures").symlink_to(FIXTURES)
@@ -54,7 +60,9 @@ def test_the_examples(page, tmp_path):
 
     # A page's Python runs first, as one program, since it makes the files that the commands use.
     blocks = RUNNABLE.findall(page.read_text())
-    program = shell(sys.executable, "-c", "\n".join(code for kind, code in blocks if kind == "python"))
+    program = shell(
+        sys.executable, "-c", "\n".join(code for kind, code in blocks if kind == "python")
+    )
     assert program.returncode == 0, program.stdout
     for kind, session in blocks:
         if kind == "console":

@@ -1,0 +1,89 @@
+"""Records what a release promises: its ABI, and the results of the commands that have none yet.
+
+Usage: record.py [BUILD_DIR]
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+COMMANDS = HERE / "commands.json"
+ABI = HERE / "libstatedict.abi"
+
+# Sentences for people, which may be reworded.
+PROSE = {"advice", "message", "reason", "remark", "verdict", "summary", "detail", "cause"}
+
+Record = dict[str, Any]
+
+
+def promised(value: Any, field: str = "") -> Any:
+    """A JSON value with only the type left of sentences, and of numbers that rounding may change."""
+    if isinstance(value, dict):
+        return {name: promised(member, name) for name, member in value.items()}
+    if isinstance(value, list):
+        return [promised(member, field) for member in value]
+    if isinstance(value, float):
+        return "<number>"
+    return "<text>" if isinstance(value, str) and field in PROSE else value
+
+
+def observe(command: str, build: Path, folder: str) -> Record:
+    tool, *arguments = shlex.split(command)
+    done = subprocess.run(
+        [build / "bin" / tool, *arguments], cwd=folder, capture_output=True, text=True
+    )
+    record: Record = {"command": command, "status": done.returncode}
+    if "--json" in arguments:
+        record["json"] = promised(json.loads(done.stdout))
+    if "--help" in arguments:
+        options = re.findall(r"^  (?:(-\w),|   ) (--[\w-]+)", done.stdout, re.MULTILINE)
+        record["options"] = {name: True for pair in options for name in pair if name}
+    return record
+
+
+def replay(build: Path) -> Iterator[tuple[Record, Record]]:
+    """Runs the commands in order, in one folder. Yields what was recorded and what happened."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "fixtures").symlink_to(ROOT / "fixtures")
+        whole = (ROOT / "fixtures/prefix/dataparallel.pt").read_bytes()
+        Path(folder, "cut.pt").write_bytes(whole[: len(whole) * 6 // 10])
+        for recorded in json.loads(COMMANDS.read_text()):
+            yield recorded, observe(recorded["command"], build, folder)
+
+
+def dump_abi(output: Path) -> None:
+    """Builds the library with debug information, and describes what its headers declare."""
+    with tempfile.TemporaryDirectory() as build:
+        settings = ["-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_C_COMPILER=gcc", "-DSTATEDICT_CUDA=OFF"]
+        steps: list[list[str | Path]] = [
+            ["cmake", "-S", ROOT, "-B", build, "-DSTATEDICT_TOOLS=OFF", *settings],
+            ["cmake", "--build", build, "--target", "statedict", "-j", str(os.cpu_count())],
+            [
+                *("abidw", "--headers-dir", ROOT / "libstatedict/include", "--drop-private-types"),
+                *("--exported-interfaces-only", "--no-architecture", "--no-elf-needed"),
+                *("--no-corpus-path", "--no-comp-dir-path", "--short-locs", "--no-show-locs"),
+                *("--out-file", output, f"{build}/lib/libstatedict.so"),
+            ],
+        ]
+        for step in steps:
+            subprocess.run(step, check=True, stdout=subprocess.DEVNULL)
+
+
+def main() -> None:
+    build = Path(sys.argv[1]).resolve() if sys.argv[1:] else ROOT / "build"
+    records = [old if "status" in old else new for old, new in replay(build)]
+    COMMANDS.write_text("[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n")
+    dump_abi(ABI)
+
+
+if __name__ == "__main__":
+    main()

@@ -100,7 +100,7 @@ static sd_status give_up(const rewrite *job, sd_error *err)
         fit_as_json(outcome);
     if (prints_text())
         print_fit(outcome);
-    if (sd_fit_get_totals(outcome)->flat_parameters > 0)
+    if (sd_fit_summarize(outcome)->flat_parameters > 0)
         return refuse(err, SD_ERR_NOT_FOUND, job->input,
                       "no rename can fix FSDP flat parameters, so nothing was written",
                       "Save the model again with StateDictType.FULL_STATE_DICT.");
@@ -151,7 +151,7 @@ static void remark(const rewrite *job, const overview *result)
     if (!like)
         return;
     bool fits = sd_fit_count(outcome) == 0;
-    const sd_fit_totals *totals = sd_fit_get_totals(outcome);
+    const sd_fit_summary *totals = sd_fit_summarize(outcome);
     if (cli.json) {
         json_field("rules", rules_as_json(sd_readings_at(readings, 0)));
         json_field("fits", json_boolean(fits));

@@ -87,7 +87,7 @@ START_TEST(a_loader_applies_the_reading)
     OK(sd_dict_apply_rules(dict, rules, NULL, &err));
     sd_fit *fit = fit_of(dict, needs);
     ck_assert_uint_eq(sd_fit_count(fit), 0);
-    ck_assert_uint_eq(sd_fit_get_totals(fit)->loaded_elements, 12);
+    ck_assert_uint_eq(sd_fit_summarize(fit)->loaded_elements, 12);
     float first;
     OK(sd_tensor_read_float32(sd_dict_find(dict, "layers.0.weight"), 0, &first, 1, &err));
     ck_assert_float_eq(first, 2);

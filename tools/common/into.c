@@ -95,7 +95,7 @@ static void complete_command(command *line, const command *end, const inquiry *q
 
 static void print_fix(const inquiry *q, const char *line)
 {
-    const sd_fit_totals *after = sd_fit_get_totals(q->after);
+    const sd_fit_summary *after = sd_fit_summarize(q->after);
     bool whole = sd_fit_count(q->after) == 0;
     if (whole)
         printf("\nThese rules make it fit:\n");
@@ -111,9 +111,9 @@ static void print_fix(const inquiry *q, const char *line)
 /* Dropping unexpected keys alone gains nothing while others stay missing. */
 static bool helps(const inquiry *q)
 {
-    const sd_fit_totals *now = sd_fit_get_totals(q->fit);
+    const sd_fit_summary *now = sd_fit_summarize(q->fit);
     return q->after && (sd_fit_count(q->after) == 0 || now->mismatched > 0 ||
-                        sd_fit_get_totals(q->after)->loaded_tensors > now->loaded_tensors);
+                        sd_fit_summarize(q->after)->loaded_tensors > now->loaded_tensors);
 }
 
 static void report_fix(const inquiry *q)
@@ -138,7 +138,7 @@ static void report_fix(const inquiry *q)
         print_fix(q, line.text);
     } else if (!ambiguous && q->obstacle.status != SD_OK) {
         warning(NULL, "renaming would fail: %s", q->obstacle.message);
-    } else if (!ambiguous && prints_text() && sd_fit_get_totals(q->fit)->flat_parameters == 0) {
+    } else if (!ambiguous && prints_text() && sd_fit_summarize(q->fit)->flat_parameters == 0) {
         printf("\nNo rename that the names support would load more of it.\n");
     }
     free(line.text);

@@ -35,7 +35,7 @@ void misfits_as_json(const char *name, const sd_fit *fit, sd_misfit_kind kind)
 
 void fit_as_json(const sd_fit *fit)
 {
-    const sd_fit_totals *totals = sd_fit_get_totals(fit);
+    const sd_fit_summary *totals = sd_fit_summarize(fit);
     json_field("fits", json_boolean(sd_fit_count(fit) == 0));
     misfits_as_json("missing", fit, SD_MISFIT_MISSING);
     misfits_as_json("unexpected", fit, SD_MISFIT_UNEXPECTED);

@@ -23,7 +23,7 @@ typedef enum sd_format {
     SD_FORMAT_TAR = 7,         /* torch.save until early 2017; read only */
     SD_FORMAT_PICKLE = 8,      /* pickle.dump of tensors; read only */
     SD_FORMAT_TORCHSCRIPT = 9, /* the state dict of a torch.jit.save archive; read only */
-    SD_FORMAT_LISTING = 11     /* the JSON of sd-load: tensors have a hash at most, and no data */
+    SD_FORMAT_LISTING = 10     /* the JSON of sd-load: tensors have a hash at most, and no data */
 } sd_format;
 
 /* "zip" and so on; NULL for SD_FORMAT_NONE. */

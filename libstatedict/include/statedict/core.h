@@ -6,7 +6,9 @@
  * - Any number of threads may use a handle through const pointers at once. A call that takes it
  *   without const needs it alone.
  * - The library keeps no global state, prints nothing and never ends the process.
- * - Later versions may add values to an enum and fields to the end of a struct. */
+ * - Later versions may add values to an enum, and fields to the end of a struct that is lent or has
+ *   a struct_size. The others, which callers allocate, never change: sd_error, sd_check_totals
+ *   and sd_injection. */
 #ifndef STATEDICT_CORE_H
 #define STATEDICT_CORE_H
 
@@ -28,7 +30,8 @@
  *
  *     sd_save_options options = SD_OPTIONS(sd_save_options);
  *
- * It records the struct's size, so a program keeps working when the struct grows. */
+ * It records the struct's size, so a program keeps working when the struct grows. Options whose
+ * struct_size is 0 give SD_ERR_ARGUMENT; only sd_work_options then count as the defaults. */
 /* clang-format off */
 #ifdef __cplusplus
 #define SD_OPTIONS(type) ([] { type o = type(); o.struct_size = sizeof o; return o; }())

@@ -19,7 +19,9 @@ SD_API sd_status sd_gpu_count(size_t *count, sd_error *err);
 /* As sd_checkpoint_check(), and moves each storage that is tagged "cuda:N" into that GPU's memory,
  * once, however many tensors share it. "cuda" is the calling thread's current GPU, and gets its
  * number. Choose the tags first, with sd_checkpoint_map_location(). A storage with any other tag,
- * or on its GPU already, stays where it is. After a failure the checkpoint is as it was. */
+ * or on its GPU already, stays where it is. After a failure the checkpoint is as it was.
+ *
+ * An address that sd_tensor_data() or sd_tensor_device_data() gave ends when its storage moves. */
 SD_API sd_status sd_checkpoint_load(sd_checkpoint *checkpoint, const char *selection,
                                     const sd_work_options *work, sd_check_totals *totals,
                                     sd_error *err);

@@ -36,7 +36,7 @@ typedef struct sd_misfit {
 } sd_misfit;
 
 /* Tensors are counted by key, so tied ones count once for each. */
-typedef struct sd_fit_totals {
+typedef struct sd_fit_summary {
     uint64_t missing;
     uint64_t unexpected;
     uint64_t mismatched;
@@ -45,7 +45,7 @@ typedef struct sd_fit_totals {
     uint64_t loaded_tensors; /* those that strict=False would copy from the checkpoint */
     uint64_t loaded_elements;
     uint64_t flat_parameters; /* unexpected keys in which FSDP joined many tensors */
-} sd_fit_totals;
+} sd_fit_summary;
 
 typedef struct sd_fit sd_fit;
 
@@ -58,7 +58,7 @@ SD_API void sd_fit_free(sd_fit *fit);
 /* The checkpoint fits if the count is 0. Past the end, NULL. */
 SD_API size_t sd_fit_count(const sd_fit *fit);
 SD_API const sd_misfit *sd_fit_at(const sd_fit *fit, size_t index);
-SD_API const sd_fit_totals *sd_fit_get_totals(const sd_fit *fit);
+SD_API const sd_fit_summary *sd_fit_summarize(const sd_fit *fit);
 
 /* Lends, until the next call, lines that are safe to print: the misfits, grouped as in
  * "layers.{0..31}.attn.bias", and what strict=False would load. Each kind of misfit gets at most

@@ -18,7 +18,7 @@ typedef void sd_release_fn(void *context);
 typedef struct sd_storage_options {
     size_t struct_size;
     const char *device;     /* the tag to save, such as "cuda:0"; NULL: "cpu" */
-    sd_release_fn *release; /* for sd_storage_wrap(): called once nothing uses the memory */
+    sd_release_fn *release; /* for wrapped memory: called once nothing uses it */
     void *context;
 } sd_storage_options;
 

@@ -145,3 +145,13 @@ void sd_options_copy(void *options, size_t size, const void *given)
         memcpy(options, given, sd_min(size, *(const size_t *)given));
     *(size_t *)options = size;
 }
+
+sd_status sd_options_take(void *options, size_t size, const void *given, sd_error *err)
+{
+    sd_options_copy(options, size, given);
+    if (!given || *(const size_t *)given >= sizeof(size_t))
+        return SD_OK;
+    sd_error_fill(err, SD_ERR_ARGUMENT, "the options have no struct_size");
+    sd_advise(err, "Initialise them with SD_OPTIONS().");
+    return SD_ERR_ARGUMENT;
+}

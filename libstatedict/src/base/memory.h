@@ -2,6 +2,7 @@
 #ifndef SD_BASE_MEMORY_H
 #define SD_BASE_MEMORY_H
 
+#include "base/error.h"
 #include "base/text.h"
 
 #include <stdlib.h>
@@ -98,7 +99,11 @@ static inline uint64_t sd_load_le(const void *data, size_t width)
     return value;
 }
 
-/* Copies a caller's options over zeroed ones. Its struct may be older and so shorter. */
+/* Copies a caller's options over zeroed ones. Its struct may be older and so shorter. Its padding
+ * may hold anything, so a new field must start at or after the former sizeof. */
 void sd_options_copy(void *options, size_t size, const void *given);
+
+/* The same, but refuses options without a size, whose every field would go unheeded. */
+sd_status sd_options_take(void *options, size_t size, const void *given, sd_error *err);
 
 #endif

@@ -120,7 +120,6 @@ static bool forward_progress(void *context, uint64_t done, uint64_t total)
 static sd_status check_staying(loader *l, const sd_storage **bad, sd_error *err)
 {
     sd_work_options options = l->work.options;
-    options.struct_size = sizeof options;
     options.progress = options.progress ? forward_progress : NULL;
     options.context = &l->work;
     bool *damaged = calloc(l->staying.count + 1, sizeof *damaged);

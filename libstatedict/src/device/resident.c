@@ -94,7 +94,8 @@ sd_status sd_storage_wrap_device(sd_storage **out, const void *data, size_t size
     if (size > 0 && (!data || size > UINTPTR_MAX - (uintptr_t)data))
         return sd_fail(err, SD_ERR_ARGUMENT, "a storage's data is NULL, or its size too large");
     sd_storage_options own;
-    sd_options_copy(&own, sizeof own, options);
+    if (sd_options_take(&own, sizeof own, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     sd_device device;
     sd_status status = locate(&device, data, size, err);
     if (status != SD_OK)

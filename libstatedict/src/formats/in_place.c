@@ -121,12 +121,12 @@ sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
     if (status != SD_OK)
         return status;
     sd_saving saving = {.checkpoint = checkpoint, .path = source->name};
-    sd_options_copy(&saving.options, sizeof saving.options, options);
+    if (sd_options_take(&saving.options, sizeof saving.options, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     if ((saving.options.format && saving.options.format != checkpoint->format) ||
         (saving.options.max_shard_size > 0 && !sd_format_is_sharded(checkpoint->format)))
         return sd_fail(err, SD_ERR_ARGUMENT, "%s: saving in place keeps a file's format",
                        checkpoint->name);
-    saving.options.struct_size = sizeof saving.options;
     saving.options.format = checkpoint->format;
     saving.options.replace = true;
     saving.work = sd_work_start(saving.options.work);

@@ -133,7 +133,8 @@ sd_status sd_checkpoint_save(const sd_checkpoint *checkpoint, const char *path,
     if (checkpoint->format == SD_FORMAT_LISTING)
         return sd_fail_listing(err, checkpoint->name);
     sd_saving saving = {.checkpoint = checkpoint, .output.fd = -1};
-    sd_options_copy(&saving.options, sizeof saving.options, options);
+    if (sd_options_take(&saving.options, sizeof saving.options, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     saving.work = sd_work_start(saving.options.work);
     sd_target target;
     sd_status status = sd_choose_target(&target, checkpoint, path, &saving.options, err);

@@ -7,13 +7,17 @@
 sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name,
                                const sd_open_options *options, sd_error *err)
 {
+    *out = NULL;
+    sd_open_options own;
+    if (sd_options_take(&own, sizeof own, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     size_t name_size = strlen(name) + 1;
     sd_checkpoint *checkpoint = *out = calloc(1, sizeof *checkpoint + name_size);
     if (!checkpoint)
         return sd_fail_memory(err);
     checkpoint->name = memcpy(checkpoint + 1, name, name_size);
     checkpoint->protocol = 2;
-    sd_options_copy(&checkpoint->options, sizeof checkpoint->options, options);
+    checkpoint->options = own;
     sd_limits_complete(&checkpoint->options);
     return SD_OK;
 }

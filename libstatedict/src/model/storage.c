@@ -54,7 +54,8 @@ sd_status sd_storage_wrap(sd_storage **out, const void *data, size_t size,
     if (!data && size > 0)
         return sd_fail(err, SD_ERR_ARGUMENT, "a storage's data is NULL");
     sd_storage_options own;
-    sd_options_copy(&own, sizeof own, options);
+    if (sd_options_take(&own, sizeof own, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     sd_source *source;
     sd_status status = sd_source_wrap(&source, "memory", data, size, err);
     if (status == SD_OK)
@@ -70,11 +71,12 @@ sd_status sd_storage_wrap(sd_storage **out, const void *data, size_t size,
 sd_status sd_storage_copy(sd_storage **out, const void *data, size_t size,
                           const sd_storage_options *options, sd_error *err)
 {
+    *out = NULL;
     sd_storage_options own;
-    sd_options_copy(&own, sizeof own, options);
+    if (sd_options_take(&own, sizeof own, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     own.release = free;
     own.context = NULL;
-    *out = NULL;
     if (data && size > 0) {
         own.context = malloc(size);
         if (!own.context)

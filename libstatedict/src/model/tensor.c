@@ -110,8 +110,10 @@ static const char *check_request(const sd_storage *storage, sd_dtype dtype, size
 sd_status sd_tensor_new(sd_tensor **out, const sd_storage *storage, sd_dtype dtype, size_t rank,
                         const int64_t *shape, const sd_tensor_options *options, sd_error *err)
 {
+    *out = NULL;
     sd_tensor_options own;
-    sd_options_copy(&own, sizeof own, options);
+    if (sd_options_take(&own, sizeof own, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     int64_t sizes[SD_MAX_RANK];
     int64_t strides[SD_MAX_RANK];
     sd_tensor view = {.dtype = dtype,
@@ -121,7 +123,6 @@ sd_status sd_tensor_new(sd_tensor **out, const sd_storage *storage, sd_dtype dty
                       .strides = strides,
                       .offset = own.offset,
                       .storage = (sd_storage *)storage};
-    *out = NULL;
     const char *fault = check_request(storage, dtype, rank, shape, own.requires_grad);
     for (size_t d = 0; !fault && d < rank; d++) {
         sizes[d] = shape[d];

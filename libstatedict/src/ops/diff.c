@@ -124,8 +124,9 @@ sd_status sd_diff_new(sd_diff **out, const sd_checkpoint *a, const sd_checkpoint
     sd_diff *diff = *out = calloc(1, sizeof *diff);
     if (!diff)
         return sd_fail_memory(err);
-    sd_options_copy(&diff->options, sizeof diff->options, options);
-    sd_status status = compare(diff, a, b, err);
+    sd_status status = sd_options_take(&diff->options, sizeof diff->options, options, err);
+    if (status == SD_OK)
+        status = compare(diff, a, b, err);
     if (status != SD_OK) {
         sd_diff_free(diff);
         *out = NULL;

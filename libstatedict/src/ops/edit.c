@@ -39,7 +39,8 @@ sd_status sd_edit_start(sd_edit *edit, sd_checkpoint *checkpoint, const sd_edit_
 {
     *edit = (sd_edit){.checkpoint = checkpoint, .node_count = checkpoint->graph.node_count};
     edit->budget = sd_budget_start(checkpoint);
-    sd_options_copy(&edit->options, sizeof edit->options, options);
+    if (sd_options_take(&edit->options, sizeof edit->options, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     edit->changes_before = sd_changes_count(edit->options.changes);
     sd_status status = sd_survey_start(&edit->survey, checkpoint, edit->options.selection, err);
     if (status != SD_OK)

@@ -237,7 +237,8 @@ sd_status sd_fingerprint_new(sd_fingerprint **out, const sd_checkpoint *checkpoi
 {
     *out = NULL;
     maker m = {.budget = sd_budget_start(checkpoint)};
-    sd_options_copy(&m.options, sizeof m.options, options);
+    if (sd_options_take(&m.options, sizeof m.options, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     if (m.options.tolerate) {
         sd_error_fill(
             err, SD_ERR_UNSUPPORTED,

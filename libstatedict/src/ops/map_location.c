@@ -158,7 +158,8 @@ sd_status sd_checkpoint_map_location(sd_checkpoint *checkpoint, const char *spec
                                      const sd_edit_options *options, sd_error *err)
 {
     sd_edit_options own;
-    sd_options_copy(&own, sizeof own, options);
+    if (sd_options_take(&own, sizeof own, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     mapper m = {.checkpoint = checkpoint};
     sd_selected selected;
     uint32_t node_count = checkpoint->graph.node_count;

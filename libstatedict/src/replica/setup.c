@@ -254,7 +254,8 @@ static void open_replicas(sd_run *run, device_list *devices)
 bool sd_run_start(sd_run *run, const sd_replica_options *options)
 {
     *run = (sd_run){.exchange = &sd_exchange_in_process};
-    sd_options_copy(&run->options, sizeof run->options, options);
+    if (!sd_keep(run, sd_options_take(&run->options, sizeof run->options, options, &run->error)))
+        return false;
     run->options.steps = run->options.steps ? run->options.steps : DEFAULT_STEPS;
     run->options.rounds = sd_max(run->options.rounds, 1);
     run->work = sd_work_start(run->options.work);

@@ -172,15 +172,16 @@ sd_status sd_diagnosis_new(sd_diagnosis **out, const char *path,
     *out = NULL;
     if (!path)
         return sd_fail(err, SD_ERR_ARGUMENT, "the path is NULL");
+    sd_diagnosis_options own;
+    sd_open_options limits;
+    if (sd_options_take(&own, sizeof own, options, err) != SD_OK ||
+        sd_options_take(&limits, sizeof limits, own.open, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     sd_diagnosis *d = calloc(1, sizeof *d);
     if (!d)
         return sd_fail_memory(err);
-    sd_diagnosis_options own;
-    sd_options_copy(&own, sizeof own, options);
-    sd_options_copy(&d->open, sizeof d->open, own.open);
+    d->open = limits;
     sd_options_copy(&d->work, sizeof d->work, own.work);
-    d->open.struct_size = sizeof d->open;
-    d->work.struct_size = sizeof d->work;
     sd_status status = sd_open_to_salvage(&d->checkpoint, &d->summary.format, path, &d->open,
                                           &d->salvage, &d->failure);
     status = status == SD_OK ? examine(d, &own, err) : give_up(d, path, err);

@@ -217,7 +217,8 @@ sd_status sd_diagnosis_repair(sd_checkpoint **out, sd_diagnosis *diagnosis,
     if (!diagnosis->checkpoint)
         return sd_fail(err, SD_ERR_ARGUMENT, "the diagnosis has been repaired already");
     sd_repair_options own;
-    sd_options_copy(&own, sizeof own, options);
+    if (sd_options_take(&own, sizeof own, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
     repairer r = {.diagnosis = diagnosis};
     sd_status status = repair(&r, &own, err);
     sd_casualties_free(&r.doomed);

@@ -57,7 +57,7 @@ static void count_tensor(uint64_t *tensors, uint64_t *elements, const sd_slot *s
 
 static bool judge_need(sd_fit *fit, const sd_slot *needed, const sd_needs *values, size_t source)
 {
-    sd_fit_totals *totals = &fit->totals;
+    sd_fit_summary *totals = &fit->totals;
     count_tensor(&totals->needed_tensors, &totals->needed_elements, needed);
     if (source == SD_ABSENT && may_be_absent(needed->key, values)) {
         fit->untracked++;
@@ -132,7 +132,7 @@ const sd_misfit *sd_fit_at(const sd_fit *fit, size_t index)
     return index < fit->misfits.count ? &fit->misfits.items[index] : NULL;
 }
 
-const sd_fit_totals *sd_fit_get_totals(const sd_fit *fit)
+const sd_fit_summary *sd_fit_summarize(const sd_fit *fit)
 {
     return &fit->totals;
 }

@@ -6,7 +6,7 @@
 
 struct sd_fit {
     SD_VECTOR(sd_misfit) misfits;
-    sd_fit_totals totals;
+    sd_fit_summary totals;
     uint64_t untracked; /* absent num_batches_tracked that PyTorch lets pass */
     sd_arena arena;
     sd_buffer report;

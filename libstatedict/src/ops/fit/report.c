@@ -81,7 +81,7 @@ static bool say_misfits(sd_fit *fit, sd_misfit_kind kind, const char *title, siz
 
 static void say_totals(sd_fit *fit)
 {
-    const sd_fit_totals *t = &fit->totals;
+    const sd_fit_summary *t = &fit->totals;
     bool fits = fit->misfits.count == 0;
     if (t->mismatched > 0)
         say(&fit->report, "Even strict=False raises an error on mismatched keys. Without them,\n");

@@ -28,7 +28,6 @@ set_target_properties(statedict_faults PROPERTIES C_VISIBILITY_PRESET default)
 if(NOT STATEDICT_SANITIZE)
   add_library(statedict_allocations MODULE shim/allocations.c)
   set_target_properties(statedict_allocations PROPERTIES C_VISIBILITY_PRESET default)
-  target_link_libraries(statedict_allocations PRIVATE ${CMAKE_DL_LIBS})
 endif()
 
 # The programs that the benchmark runs.

@@ -3,11 +3,12 @@
  *
  *     FAULT_STEP   N, counted from 1
  *     FAULT_LOG    a file that is created when that allocation is reached */
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -19,27 +20,22 @@ void *__libc_calloc(size_t count, size_t size);
 void *__libc_realloc(void *old, size_t size);
 void *__libc_memalign(size_t alignment, size_t size);
 
-/* dladdr() is slow, and libcrypto allocates from only a few places. */
-static bool is_in_libcrypto(void *caller)
+static int is_in_libcrypto(struct dl_phdr_info *library, size_t size, void *caller)
 {
-    static void *_Atomic known[8];
-    size_t count = 0;
-    for (; count < 7 && known[count]; count++) {
-        if (known[count] == caller)
+    (void)size;
+    for (size_t i = 0; strstr(library->dlpi_name, "libcrypto") && i < library->dlpi_phnum; i++) {
+        const ElfW(Phdr) *part = &library->dlpi_phdr[i];
+        if ((uintptr_t)caller - (library->dlpi_addr + part->p_vaddr) < part->p_memsz)
             return true;
     }
-    Dl_info place;
-    if (!dladdr(caller, &place) || !strstr(place.dli_fname, "libcrypto"))
-        return false;
-    known[count] = caller;
-    return true;
+    return false;
 }
 
 static bool fails(void *caller)
 {
     static atomic_long calls;
     const char *chosen = getenv("FAULT_STEP");
-    if (!chosen || is_in_libcrypto(caller) || ++calls != strtol(chosen, NULL, 10))
+    if (!chosen || dl_iterate_phdr(is_in_libcrypto, caller) || ++calls != strtol(chosen, NULL, 10))
         return false;
     const char *log = getenv("FAULT_LOG");
     if (log)

@@ -35,7 +35,10 @@ static sd_status inquire(inquiry *q, sd_error *err)
     const sd_rules *rules = status == SD_OK ? sd_readings_at(q->readings, 0) : NULL;
     if (sd_rules_count(rules) > 0)
         try_reading(&q->after, q->checkpoint, q->needs, rules, &q->obstacle);
-    return status;
+    if (q->obstacle.status != SD_ERR_MEMORY)
+        return status;
+    *err = q->obstacle;
+    return SD_ERR_MEMORY;
 }
 
 static bool is_whole_model(const inquiry *q)

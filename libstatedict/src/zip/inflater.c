@@ -2,10 +2,12 @@
 
 #include "base/memory.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
 #include <zip.h>
+#include <zlib.h>
 
 /* A libzip handle serves one thread at a time and is slow to open, so idle ones are kept. */
 typedef struct handle {
@@ -74,9 +76,26 @@ static zip_int64_t serve_libzip(void *context, void *data, zip_uint64_t size,
     }
 }
 
+/* libzip reports some failed allocations as damage, which would make a repair drop sound data. */
+static bool is_out_of_memory(const zip_error_t *error)
+{
+    int code = zip_error_code_zip(error);
+    return code == ZIP_ER_MEMORY ||
+           (code == ZIP_ER_ZLIB && zip_error_code_system(error) == Z_MEM_ERROR);
+}
+
+static zip_t *open_archive(zip_source_t *input, int flags, zip_error_t *error)
+{
+    errno = 0;
+    zip_t *archive = input ? zip_open_from_source(input, flags, error) : NULL;
+    if (!archive && errno == ENOMEM)
+        zip_error_set(error, ZIP_ER_MEMORY, 0);
+    return archive;
+}
+
 static sd_status fail_libzip(const sd_source *source, zip_error_t *error, sd_error *err)
 {
-    if (zip_error_code_zip(error) == ZIP_ER_MEMORY)
+    if (is_out_of_memory(error))
         return sd_fail_memory(err);
     if (zip_error_code_zip(error) == ZIP_ER_CRC || zip_error_code_zip(error) == ZIP_ER_ZLIB)
         return sd_fail_checksum(err, source->name, "a compressed record");
@@ -93,7 +112,7 @@ static sd_status open_handle(handle **out, const sd_source *source, sd_error *er
     zip_error_t error;
     zip_error_init(&error);
     zip_source_t *input = zip_source_function_create(serve_libzip, h, &error);
-    h->archive = input ? zip_open_from_source(input, ZIP_RDONLY, &error) : NULL;
+    h->archive = open_archive(input, ZIP_RDONLY, &error);
     sd_status status = SD_OK;
     if (h->archive) {
         *out = h;
@@ -113,8 +132,8 @@ sd_status sd_libzip_opinion(char *complaint, size_t capacity, const sd_source *s
     zip_error_t error;
     zip_error_init(&error);
     zip_source_t *input = zip_source_function_create(serve_libzip, &h, &error);
-    zip_t *archive = input ? zip_open_from_source(input, ZIP_RDONLY | ZIP_CHECKCONS, &error) : NULL;
-    bool out_of_memory = zip_error_code_zip(&error) == ZIP_ER_MEMORY;
+    zip_t *archive = open_archive(input, ZIP_RDONLY | ZIP_CHECKCONS, &error);
+    bool out_of_memory = is_out_of_memory(&error);
     if (archive) {
         bool agrees = (uint64_t)zip_get_num_entries(archive, 0) == count;
         snprintf(complaint, capacity, "%s", agrees ? "" : "another number of records");

@@ -189,6 +189,12 @@ def test_looking_for_a_selection_does_not_use_up_a_pipe(tmp_path):
     run("sd-diff", WRAPPED, "-", training, "--select", "model", input=training.read_bytes())
 
 
+def test_a_pipe_does_not_hide_an_archive_from_sd_verify():
+    assert run("sd-verify", "-", "--json", input=DATA).json["torch_load"]["opens"]
+    verdict = run("sd-verify", "-", "--json", input=gzip.compress(DATA)).json["torch_load"]
+    assert not verdict["opens"] and "gzip" in verdict["container_obstacles"][0]
+
+
 def test_pipe_troubles(tmp_path):
     assert "only one input" in run("sd-diff", "-", "-", input=DATA, status=2).err
     assert "empty" in run("sd-load", "-", input=b"", status=2).err

@@ -194,6 +194,8 @@ sd_status sd_unwrap(sd_checkpoint *checkpoint, sd_error *err)
         checkpoint->source = inner;
         if (!checkpoint->wrapping)
             checkpoint->wrapping = kind;
+        if (!checkpoint->archive)
+            checkpoint->archive = kind;
         if (status != SD_OK)
             return status;
     }

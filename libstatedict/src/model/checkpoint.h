@@ -29,6 +29,7 @@ struct sd_checkpoint {
     sd_source *source;       /* NULL if it was built in memory */
     const char *wrapping;    /* both as the public functions of these names give them */
     const char *caveat;
+    const char *archive; /* the outermost wrapping other than a pipe */
 
     struct sd_salvage *salvage; /* lent while it is being diagnosed; else NULL */
     bool repaired;              /* its file is damaged, so saving in place must replace it */

@@ -177,8 +177,10 @@ static sd_status keep_attachment(reader *r, size_t index, sd_error *err)
     bool outside = !sd_text_starts(name, r->records.folder);
     if (!outside)
         name = sd_text_from(name, r->records.folder.size);
-    else if (!r->checkpoint->wrapping)
-        r->checkpoint->wrapping = "zip"; /* an archive with more in it than the checkpoint */
+    else if (!r->checkpoint->archive)
+        r->checkpoint->archive = "zip"; /* with more in it than the checkpoint */
+    if (!r->checkpoint->wrapping)
+        r->checkpoint->wrapping = r->checkpoint->archive;
     sd_attachment attachment = {
         {sd_arena_text(&r->checkpoint->graph.arena, name), name.size}, NULL, outside};
     sd_status status = sd_zip_bytes(&attachment.bytes, &r->records.zip, index, err);

@@ -161,10 +161,10 @@ static void check_container(lister *l)
     struct stat info;
     if (stat(checkpoint->name, &info) == 0 && S_ISDIR(info.st_mode))
         object_to_container(l, "it does not open folders");
-    else if (checkpoint->wrapping && strcmp(checkpoint->wrapping, "pipe") != 0)
+    else if (checkpoint->archive)
         object_to_container(l, sd_salvage_text(&l->diagnosis->salvage,
                                                "it does not unpack a %s archive",
-                                               checkpoint->wrapping));
+                                               checkpoint->archive));
     else if (!safetensors && checkpoint->format != SD_FORMAT_ZIP &&
              checkpoint->format != SD_FORMAT_LEGACY)
         object_to_container(l, sd_salvage_text(&l->diagnosis->salvage,

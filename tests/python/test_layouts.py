@@ -3,7 +3,7 @@
 import numpy
 import pytest
 import torch
-from support import described, hashed, listing, load_trusted, run, save, snapshot
+from support import FIXTURES, described, hashed, listing, load_trusted, run, save, snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -129,6 +129,30 @@ def test_nested_tensors_differ_by_their_borders(layout, tmp_path):
         result = run("sd-diff", path, save(other, tmp_path / "b.pt"), "--json", status=1)
         assert [difference["kind"] for difference in result.json["differences"]] == ["shape"]
     run("sd-diff", path, "-", input=run("sd-load", path, "--json", "--hash").out.encode())
+
+
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+def test_hashes_tell_the_borders_of_nested_tensors(layout, tmp_path):
+    def with_listing(state, name):
+        path = save(state, tmp_path / f"{name}.pt")
+        path.with_suffix(".json").write_text(run("sd-load", path, "--json", "--hash").out)
+        return path, path.with_suffix(".json")
+
+    path, listed = with_listing(nested(2, 4, layout=layout), "a")
+    values = torch.arange(12.0).reshape((6, 2) if layout == torch.jagged else -1)
+    run("sd-diff", path, "-", input=run("sd-load", listed, "--json", "--hash").out.encode())
+    for state in nested(3, 3, layout=layout), {"n": values}:
+        for other in with_listing(state, "b"):
+            result = run("sd-diff", listed, other, "--json", status=1)
+            assert [difference["kind"] for difference in result.json["differences"]] == ["shape"]
+            assert run("sd-diff", path, other, listed, "--json", status=1).json["outliers"] == [1]
+
+
+def test_a_listing_may_give_only_the_shapes_of_a_nested_tensor():
+    path = FIXTURES / "tensors/nested.pt"
+    text = path.with_name("nested.pt.expected.json").read_bytes()
+    run("sd-diff", path, "-", input=text)
+    run("sd-diff", path, "-", input=text.replace(b"[[2,3],[1,3]]", b"[[1,3],[2,3]]"), status=1)
 
 
 def xla(tensor, from_numpy):

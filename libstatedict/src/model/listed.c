@@ -1,5 +1,6 @@
 #include "model/listed.h"
 
+#include "model/composite.h"
 #include "model/view.h"
 
 #include <math.h>
@@ -10,7 +11,7 @@ enum { DESCRIPTION_SIZE = 201 };
 typedef struct listed_bytes {
     sd_bytes bytes;
     bool hashed;
-    uint8_t sha256[SD_SHA256_SIZE];
+    sd_listed_hashes hashes;
 } listed_bytes;
 
 sd_status sd_fail_listing(sd_error *err, const char *name)
@@ -29,12 +30,12 @@ static sd_status refuse_to_read(sd_cursor *cursor, uint64_t offset, void *buffer
 
 static const sd_bytes_ops listed_ops = {.read = refuse_to_read};
 
-sd_bytes *sd_listed_bytes(sd_source *source, uint64_t size, const uint8_t *sha256)
+sd_bytes *sd_listed_bytes(sd_source *source, uint64_t size, const sd_listed_hashes *hashes)
 {
     listed_bytes *listed = (listed_bytes *)sd_bytes_new(sizeof *listed, &listed_ops, source, size);
-    if (listed && sha256) {
+    if (listed && hashes) {
         listed->hashed = true;
-        memcpy(listed->sha256, sha256, SD_SHA256_SIZE);
+        listed->hashes = *hashes;
     }
     return listed ? &listed->bytes : NULL;
 }
@@ -57,8 +58,24 @@ sd_status sd_listed_sha256(const sd_tensor *tensor, uint8_t digest[SD_SHA256_SIZ
         sd_advise(err, "Make it again with: sd-load CHECKPOINT --json --hash");
         return SD_ERR_UNSUPPORTED;
     }
-    memcpy(digest, listed->sha256, SD_SHA256_SIZE);
+    memcpy(digest, listed->hashes.values, SD_SHA256_SIZE);
     return SD_OK;
+}
+
+sd_status sd_tensor_nesting(sd_nesting *out, const sd_tensor *tensor, sd_error *err)
+{
+    *out = (sd_nesting){0};
+    if (sd_tensor_is_listed(tensor)) {
+        uint8_t unused[SD_SHA256_SIZE];
+        *out = ((const listed_bytes *)tensor->storage->bytes)->hashes.nesting;
+        return sd_listed_sha256(tensor, unused, err);
+    }
+    if (!sd_is_nested(tensor) || !sd_tensor_has_data(tensor))
+        return SD_OK;
+    sd_status status = SD_OK;
+    for (size_t i = 1; i < tensor->composite->part_count && status == SD_OK; i++)
+        status = sd_tensor_sha256(tensor->composite->parts[i], out->tables[i - 1], err);
+    return status;
 }
 
 /* Unlike a pickle, JSON has no place for surrogates. */

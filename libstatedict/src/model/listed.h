@@ -5,8 +5,24 @@
 
 #include "model/checkpoint.h"
 
-/* sha256 may be NULL. NULL if memory ran out. */
-sd_bytes *sd_listed_bytes(sd_source *source, uint64_t size, const uint8_t *sha256);
+enum { SD_NESTING_TABLES = 3 };
+
+/* A nested tensor's hash covers only its flat buffer. These are the hashes of the other parts,
+ * which divide that buffer. They are zero for any other tensor. */
+typedef struct sd_nesting {
+    uint8_t tables[SD_NESTING_TABLES][SD_SHA256_SIZE];
+} sd_nesting;
+
+typedef struct sd_listed_hashes {
+    uint8_t values[SD_SHA256_SIZE];
+    sd_nesting nesting;
+} sd_listed_hashes;
+
+/* hashes may be NULL. NULL if memory ran out. */
+sd_bytes *sd_listed_bytes(sd_source *source, uint64_t size, const sd_listed_hashes *hashes);
+
+/* For a tensor that is listed or real. It fails if a listing has no hashes. */
+sd_status sd_tensor_nesting(sd_nesting *out, const sd_tensor *tensor, sd_error *err);
 
 bool sd_tensor_is_listed(const sd_tensor *tensor);
 

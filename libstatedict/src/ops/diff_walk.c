@@ -110,6 +110,19 @@ static sd_status compare_data(walker *w, pair values, sd_error *err)
     return SD_PUSH(&w->diff->pairs, tensors) ? SD_OK : sd_fail_memory(err);
 }
 
+static sd_status same_nesting(bool *same, const sd_tensor *a, const sd_tensor *b, sd_error *err)
+{
+    if (!sd_tensor_is_listed(a) && !sd_tensor_is_listed(b))
+        return sd_is_nested(a) || sd_is_nested(b) ? sd_same_parts(same, a, b, true, err) : SD_OK;
+    sd_nesting x;
+    sd_nesting y;
+    sd_status status = sd_tensor_nesting(&x, a, err);
+    if (status == SD_OK)
+        status = sd_tensor_nesting(&y, b, err);
+    *same = status == SD_OK && memcmp(&x, &y, sizeof x) == 0;
+    return status;
+}
+
 static sd_status compare_tensors(walker *w, pair values, sd_error *err)
 {
     sd_diff *diff = w->diff;
@@ -119,10 +132,8 @@ static sd_status compare_tensors(walker *w, pair values, sd_error *err)
     diff->summary.tensors++;
     diff->parameter_paired |=
         sd_path_ends_in(values.path, "weight") || sd_path_ends_in(values.path, "bias");
-    /* A listing has only the flat buffer of a nested tensor. */
-    bool nested =
-        (sd_is_nested(a) || sd_is_nested(b)) && !sd_tensor_is_listed(a) && !sd_tensor_is_listed(b);
-    sd_status status = same_shape && nested ? sd_same_parts(&same_shape, a, b, true, err) : SD_OK;
+    bool nested = same_shape || sd_is_nested(a) || sd_is_nested(b);
+    sd_status status = same_shape ? same_nesting(&same_shape, a, b, err) : SD_OK;
     if (status != SD_OK)
         return status;
     if (same_shape && a->dtype == b->dtype && sd_tensor_has_data(a) == sd_tensor_has_data(b))

@@ -1,6 +1,7 @@
 #include "ops/value_digest.h"
 
 #include "model/elements.h"
+#include "model/listed.h"
 #include "model/view.h"
 #include "ops/leaves.h"
 #include "ops/wrappers.h"
@@ -50,6 +51,10 @@ sd_status sd_digest_tensor(sd_digest *out, const sd_tensor *tensor, void *block,
         sd_buffer_add(&facts, &values, sizeof values);
         if (status == SD_OK)
             status = add_scales(&facts, tensor, err);
+        sd_nesting nesting = {0};
+        if (status == SD_OK)
+            status = sd_tensor_nesting(&nesting, tensor, err);
+        sd_buffer_add(&facts, &nesting, sizeof nesting);
     }
     if (status == SD_OK)
         status = sd_digest_buffer(out, &facts, err);

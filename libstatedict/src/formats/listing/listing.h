@@ -10,6 +10,7 @@
 #define SD_FORMATS_LISTING_H
 
 #include "formats/format.h"
+#include "model/listed.h"
 
 #include <jansson.h>
 
@@ -23,5 +24,12 @@ sd_status sd_listing_parse(json_t **document, const sd_checkpoint *checkpoint,
  * NULL, memory ran out. */
 sd_node *sd_listing_tensor(sd_checkpoint *checkpoint, sd_source *source, const json_t *item,
                            const char **fault);
+
+/* False unless the text is 64 hexadecimal digits. */
+bool sd_listing_digest(const json_t *text, uint8_t digest[SD_SHA256_SIZE]);
+
+/* Fills a zeroed nesting from an item whose shape is sound. False, with *fault unless memory ran
+ * out, if it cannot. */
+bool sd_listing_nesting(sd_nesting *nesting, const json_t *item, const char **fault);
 
 #endif

@@ -1,5 +1,6 @@
 /* From an item of a listing's "tensors" to a tensor without data. */
 #include "formats/listing/listing.h"
+#include "model/composite.h"
 #include "model/listed.h"
 #include "model/synthesize.h"
 
@@ -53,7 +54,7 @@ static const char *read_shape(const json_t *item, sd_tensor *tensor)
     return sd_tensor_check(tensor, 0);
 }
 
-static bool read_digest(const json_t *text, uint8_t digest[SD_SHA256_SIZE])
+bool sd_listing_digest(const json_t *text, uint8_t digest[SD_SHA256_SIZE])
 {
     const char *digits = json_string_value(text);
     if (json_string_length(text) != (size_t)2 * SD_SHA256_SIZE)
@@ -134,7 +135,7 @@ static bool add_quantizer(sd_graph *graph, sd_tensor *tensor, const json_t *item
 }
 
 static bool add_storage(sd_checkpoint *checkpoint, sd_source *source, sd_tensor *tensor,
-                        const char *device, const uint8_t *digest)
+                        const char *device, const sd_listed_hashes *hashes)
 {
     const sd_dtype_info *info = sd_dtype_describe(tensor->dtype);
     uint64_t size = info->per_byte ? (tensor->count + info->per_byte - 1) / info->per_byte
@@ -143,12 +144,12 @@ static bool add_storage(sd_checkpoint *checkpoint, sd_source *source, sd_tensor 
     tensor->storage = sd_checkpoint_add_storage(checkpoint, size, tag,
                                                 info->class_stem ? tensor->dtype : SD_DTYPE_NONE);
     if (tensor->storage)
-        tensor->storage->bytes = sd_listed_bytes(source, size, digest);
+        tensor->storage->bytes = sd_listed_bytes(source, size, hashes);
     return tensor->storage && tensor->storage->bytes;
 }
 
-sd_node *sd_listing_tensor(sd_checkpoint *checkpoint, sd_source *source, const json_t *item,
-                           const char **fault)
+static sd_node *read_strided(sd_checkpoint *checkpoint, sd_source *source, const json_t *item,
+                             const char **fault)
 {
     int64_t shape[SD_MAX_RANK];
     int64_t strides[SD_MAX_RANK];
@@ -159,21 +160,50 @@ sd_node *sd_listing_tensor(sd_checkpoint *checkpoint, sd_source *source, const j
     const char *device = json_string_value(json_object_get(item, "device"));
     const json_t *sha256 = json_object_get(item, "sha256");
     bool hashed = sha256 && !json_is_null(sha256);
-    uint8_t digest[SD_SHA256_SIZE] = {0};
+    sd_listed_hashes hashes = {0};
     sd_quantization how = {0};
 
     tensor.dtype = dtype ? sd_dtype_from_name(dtype) : SD_DTYPE_NONE;
     *fault = tensor.dtype ? read_shape(item, &tensor) : "its \"dtype\" is missing or unknown";
-    if (!*fault && hashed && !read_digest(sha256, digest))
+    if (!*fault && hashed && !sd_listing_digest(sha256, hashes.values))
         *fault = "its \"sha256\" is not 64 hexadecimal digits";
+    if (!*fault && hashed && !sd_listing_nesting(&hashes.nesting, item, fault))
+        return NULL;
     bool meta = !hashed && device && strcmp(device, "meta") == 0;
     if (!*fault && !meta && sd_dtype_describe(tensor.dtype)->family == SD_FAMILY_QUANTIZED)
         *fault = read_quantization(item, &tensor, hashed, &how);
     if (*fault || (!meta && !add_storage(checkpoint, source, &tensor, device ? device : "cpu",
-                                         hashed ? digest : NULL)))
+                                         hashed ? &hashes : NULL)))
         return NULL;
     sd_node *node = sd_make_tensor(checkpoint, &tensor);
     if (node && how.scheme && !add_quantizer(&checkpoint->graph, node->object->tensor, item, how))
         return NULL;
     return node;
+}
+
+sd_node *sd_listing_tensor(sd_checkpoint *checkpoint, sd_source *source, const json_t *item,
+                           const char **fault)
+{
+    sd_node *node = read_strided(checkpoint, source, item, fault);
+    const json_t *parts = json_object_get(item, "parts");
+    size_t count = json_array_size(parts);
+    if (!node || !json_is_null(json_object_get(item, "shape")) || count == 0)
+        return node;
+    const char *layout = json_string_value(json_object_get(item, "layout"));
+    bool jagged = layout && strcmp(layout, sd_layout_name(SD_JAGGED)) == 0;
+    if (jagged ? count < 2 || count > 3 : count != 4) {
+        *fault = "its \"parts\" do not fit its \"layout\"";
+        return NULL;
+    }
+    sd_composite nested = {
+        .layout = jagged ? SD_JAGGED : SD_NESTED, .part_count = count, .call = node};
+    for (size_t i = 0; i < count; i++) {
+        const sd_node *part = read_strided(checkpoint, source, json_array_get(parts, i), fault);
+        if (!part)
+            return NULL;
+        nested.parts[i] = part->object->tensor;
+    }
+    sd_tensor *tensor = node->object->tensor;
+    tensor->composite = sd_arena_copy(&checkpoint->graph.arena, &nested, sizeof nested);
+    return tensor->composite ? node : NULL;
 }

@@ -49,7 +49,7 @@ message(STATUS "CUDA module: toolkit ${CUDAToolkit_VERSION}, for ${CMAKE_CUDA_AR
 file(GLOB sources CONFIGURE_DEPENDS *.c *.cu)
 add_library(statedict_cuda MODULE ${sources})
 target_include_directories(statedict_cuda PRIVATE ../libstatedict/include ../libstatedict/src)
-target_link_libraries(statedict_cuda PRIVATE CUDA::cublas Threads::Threads)
+target_link_libraries(statedict_cuda PRIVATE CUDA::cublas Threads::Threads ${CMAKE_DL_LIBS})
 
 # The runtime is linked statically and hidden, so a caller's own copy of it shares no state with us.
 target_link_options(statedict_cuda PRIVATE LINKER:--exclude-libs,ALL)

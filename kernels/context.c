@@ -4,14 +4,16 @@
  * itself. */
 #include "context.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
-enum { ENTRY_POINT_VERSION = 12000 };
+#ifndef SD_DRIVER_LIBRARY
+#define SD_DRIVER_LIBRARY "libcuda.so.1"
+#endif
 
 /* Looked up at run time, so that the module loads on a machine without a driver. */
 static struct {
     pthread_once_t once;
-    cudaError_t error;
     int (*get_context)(struct CUctx_st **context);
     int (*set_context)(struct CUctx_st *context);
 } driver = {.once = PTHREAD_ONCE_INIT};
@@ -47,25 +49,18 @@ sd_outcome sd_cuda_outcome(cudaError_t error, const char *call)
     return (sd_outcome){trouble_of(error), call, cudaGetErrorString(error)};
 }
 
-static cudaError_t find_entry_point(const char *name, void *function)
-{
-    void *address = NULL;
-    enum cudaDriverEntryPointQueryResult found;
-#if CUDART_VERSION >= 13000
-    cudaError_t error = cudaGetDriverEntryPointByVersion(name, &address, ENTRY_POINT_VERSION,
-                                                         cudaEnableDefault, &found);
-#else
-    cudaError_t error = cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, &found);
-#endif
-    memcpy(function, &address, sizeof address);
-    return error == cudaSuccess && !address ? cudaErrorInsufficientDriver : error;
-}
-
+/* The runtime has loaded the driver by now. Its own cudaGetDriverEntryPoint() is of no use: that
+ * fails if the driver is of an earlier minor version, with which all else works. */
 static void find_entry_points(void)
 {
-    driver.error = find_entry_point("cuCtxGetCurrent", &driver.get_context);
-    if (driver.error == cudaSuccess)
-        driver.error = find_entry_point("cuCtxSetCurrent", &driver.set_context);
+    void *library = dlopen(SD_DRIVER_LIBRARY, RTLD_LAZY | RTLD_NODELETE);
+    if (!library)
+        return;
+    void *get = dlsym(library, "cuCtxGetCurrent");
+    void *set = dlsym(library, "cuCtxSetCurrent");
+    memcpy((void *)&driver.get_context, (void *)&get, sizeof get);
+    memcpy((void *)&driver.set_context, (void *)&set, sizeof set);
+    dlclose(library);
 }
 
 sd_outcome sd_cuda_count(int *count)
@@ -75,7 +70,9 @@ sd_outcome sd_cuda_count(int *count)
         return sd_cuda_outcome(error != cudaSuccess ? error : cudaErrorNoDevice,
                                "cudaGetDeviceCount");
     pthread_once(&driver.once, find_entry_points);
-    return sd_cuda_outcome(driver.error, "cudaGetDriverEntryPoint");
+    if (driver.get_context && driver.set_context)
+        return (sd_outcome){0};
+    return (sd_outcome){SD_TROUBLE_OTHER, "dlsym", "no context functions in " SD_DRIVER_LIBRARY};
 }
 
 static sd_outcome get_context(struct CUctx_st **context)

@@ -18,7 +18,9 @@ file(GLOB module_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/*.c)
 add_library(statedict_cuda_double MODULE ${module_sources} double/kernels.cpp)
 target_include_directories(statedict_cuda_double PRIVATE
   ../../kernels ../../libstatedict/include ../../libstatedict/src)
-target_link_libraries(statedict_cuda_double PRIVATE cuda_double Threads::Threads m)
+target_link_libraries(statedict_cuda_double PRIVATE cuda_double Threads::Threads m ${CMAKE_DL_LIBS})
+target_compile_definitions(statedict_cuda_double PRIVATE
+  SD_DRIVER_LIBRARY="$<TARGET_SONAME_FILE_NAME:cuda_double>")
 list(FILTER c_options EXCLUDE REGEX "prototypes$")
 if(STATEDICT_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # These need a part of the sanitizer's runtime that C programs lack.

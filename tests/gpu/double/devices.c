@@ -136,29 +136,16 @@ cudaError_t cudaGetDeviceCount(int *count)
     return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
 
-static int get_context(struct CUctx_st **context)
+int cuCtxGetCurrent(struct CUctx_st **context)
 {
     *context = current;
     return 0;
 }
 
-static int set_context(struct CUctx_st *context)
+int cuCtxSetCurrent(struct CUctx_st *context)
 {
     current = context;
     return 0;
-}
-
-cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function, unsigned version,
-                                             unsigned long long flags,
-                                             enum cudaDriverEntryPointQueryResult *found)
-{
-    if (version > CUDART_VERSION || flags != cudaEnableDefault)
-        return cudaErrorInvalidValue;
-    *found = cudaDriverEntryPointSuccess;
-    *function = strcmp(symbol, "cuCtxGetCurrent") == 0   ? (void *)get_context
-                : strcmp(symbol, "cuCtxSetCurrent") == 0 ? (void *)set_context
-                                                         : NULL;
-    return cudaSuccess;
 }
 
 cudaError_t cudaGetLastError(void)

@@ -39,9 +39,7 @@ enum cudaMemoryType {
     cudaMemoryTypeManaged = 3,
 };
 
-enum cudaDriverEntryPointQueryResult { cudaDriverEntryPointSuccess = 0 };
-
-enum { cudaStreamNonBlocking = 1, cudaHostAllocDefault = 0, cudaEnableDefault = 0 };
+enum { cudaStreamNonBlocking = 1, cudaHostAllocDefault = 0 };
 
 typedef struct CUstream_st *cudaStream_t;
 
@@ -60,10 +58,12 @@ struct cudaPointerAttributes {
     int device;
 };
 
+/* The double is its own driver. */
+struct CUctx_st;
+int cuCtxGetCurrent(struct CUctx_st **context);
+int cuCtxSetCurrent(struct CUctx_st *context);
+
 cudaError_t cudaDriverGetVersion(int *version);
-cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function, unsigned version,
-                                             unsigned long long flags,
-                                             enum cudaDriverEntryPointQueryResult *found);
 cudaError_t cudaGetLastError(void);
 const char *cudaGetErrorString(cudaError_t error);
 

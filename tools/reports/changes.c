@@ -38,6 +38,27 @@ bool changes_alter(const sd_changes *changes)
     return false;
 }
 
+static bool loses(const sd_change *change)
+{
+    if (change->kind == SD_CHANGE_CAST)
+        return sd_dtype_size(sd_dtype_from_name(change->to)) <=
+               sd_dtype_size(sd_dtype_from_name(change->from));
+    /* Of a whole model, all but the state dict goes. */
+    if (change->kind == SD_CHANGE_EXTRACTED)
+        return change->from[0] != '\0';
+    return change->kind == SD_CHANGE_PARTIAL || change->kind == SD_CHANGE_DROPPED ||
+           change->kind == SD_CHANGE_LEFT_OUT || change->kind == SD_CHANGE_MADE_PLAIN;
+}
+
+bool changes_lose(const sd_changes *changes)
+{
+    for (size_t i = 0; i < sd_changes_count(changes); i++) {
+        if (loses(sd_changes_at(changes, i)))
+            return true;
+    }
+    return false;
+}
+
 /* The changes from first on that are about the keys of one dict. */
 static size_t end_of_keys(const sd_changes *changes, size_t first)
 {

@@ -125,6 +125,21 @@ def test_module_versions_survive_shards(tmp_path):
     assert torch.load(tmp_path / "out.pt")._metadata == state._metadata
 
 
+def test_replacing_a_copy_of_the_index_spares_the_input(folder):
+    index, before = index_in(folder), contents(folder)
+    copy = shutil.copyfile(index, folder / f"copy_{index.name}")
+    run("sd-strip-prefix", index, "-o", copy, "--force")
+    assert before.items() < contents(folder).items()
+
+
+def test_another_index_cannot_take_the_names_of_the_inputs_shards(folder):
+    index, before = index_in(folder), contents(folder)
+    other = folder / (index.name.split(".")[0] + ".index.json")
+    kind = "zip" if folder.name == "bin" else "safetensors"
+    result = run("sd-strip-prefix", index, "-o", other, "--format", kind, "--force", status=2)
+    assert "is a shard of the input" in result.err and contents(folder) == before
+
+
 def test_a_new_division_leaves_no_old_shard(folder):
     before = load(folder)
     for shard in folder.iterdir():

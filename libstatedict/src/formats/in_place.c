@@ -39,11 +39,6 @@ static sd_status lock(held_file *file, const char *path, sd_error *err)
     return SD_ERR_CONFLICT;
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 /* Another editor may have come and gone since the checkpoint was read. Its work must not be lost.
  * Inode numbers are taken afresh, since overlayfs may change them on opening a file to write. */
 static sd_status check_current(held_file *file, sd_source *source, sd_error *err)
@@ -53,14 +48,14 @@ static sd_status check_current(held_file *file, sd_source *source, sd_error *err
     struct stat own;
     if (fstat(file->fd, &held) != 0 || stat(source->name, &named) != 0)
         return sd_fail_system(err, source->name, "read", errno);
-    bool is_own = fstat(source->fd, &own) == 0 && is_same_file(&held, &own);
+    bool is_own = fstat(source->fd, &own) == 0 && sd_same_file(&held, &own);
     file->may_patch &= is_own;
     pthread_mutex_lock(&source->stamp_lock);
     bool unchanged =
         is_own ? sd_stamp_equal(sd_stamp_of(&held), source->stamp)
                : source->replaced && sd_stamp_equal(sd_stamp_of(&held), source->replacement_stamp);
     pthread_mutex_unlock(&source->stamp_lock);
-    return unchanged && is_same_file(&held, &named) ? SD_OK : sd_fail_changed(source, err);
+    return unchanged && sd_same_file(&held, &named) ? SD_OK : sd_fail_changed(source, err);
 }
 
 /* A patch moves no storage, so the checkpoint stays usable once it knows the change as its own. */

@@ -14,7 +14,7 @@ bool sd_path_is_source(const char *path, const sd_source *source)
     struct stat a;
     struct stat b;
     return source && source->fd >= 0 && stat(path, &a) == 0 && fstat(source->fd, &b) == 0 &&
-           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+           sd_same_file(&a, &b);
 }
 
 static place place_of(const sd_checkpoint *checkpoint, const char *path,
@@ -87,6 +87,24 @@ static sd_status refuse(const char *path, const char *cause, const char *advice,
     return SD_ERR_UNSUPPORTED;
 }
 
+sd_status sd_spare_input_shard(const char *path, const sd_checkpoint *checkpoint, sd_error *err)
+{
+    struct stat own;
+    if (lstat(path, &own) != 0)
+        return SD_OK;
+    /* A link to a shard may be replaced, as that leaves the shard alone. */
+    bool is_link = S_ISREG(own.st_mode) && own.st_nlink > 1;
+    for (size_t i = 0; i < checkpoint->shards.count; i++) {
+        const char *name = checkpoint->shards.items[i].source->name;
+        struct stat info;
+        if (strcmp(path, name) == 0 ||
+            (!is_link && ((lstat(name, &info) == 0 && sd_same_file(&own, &info)) ||
+                          (stat(name, &info) == 0 && sd_same_file(&own, &info)))))
+            return refuse(path, "is a shard of the input", "Choose another name.", err);
+    }
+    return SD_OK;
+}
+
 static sd_status check(const sd_target *target, const sd_checkpoint *checkpoint, bool wants_shards,
                        sd_error *err)
 {
@@ -104,15 +122,7 @@ static sd_status check(const sd_target *target, const sd_checkpoint *checkpoint,
          sd_text_ends(name, SD_SAFETENSORS_SUFFIX SD_INDEX_SUFFIX)))
         return refuse(path, "torch.load would take a file of this name for safetensors",
                       "Choose a name that ends in .pt.", err);
-    /* A link to a shard may be replaced, as that leaves the shard alone. */
-    struct stat info;
-    bool own_name = lstat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_nlink == 1;
-    for (size_t i = 0; i < checkpoint->shards.count; i++) {
-        const sd_source *shard = checkpoint->shards.items[i].source;
-        if (strcmp(path, shard->name) == 0 || (own_name && sd_path_is_source(path, shard)))
-            return refuse(path, "is a shard of the input", "Choose another name.", err);
-    }
-    return SD_OK;
+    return sd_spare_input_shard(path, checkpoint, err);
 }
 
 sd_status sd_choose_target(sd_target *target, const sd_checkpoint *checkpoint, const char *path,

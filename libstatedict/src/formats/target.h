@@ -4,6 +4,8 @@
 
 #include "formats/format.h"
 
+#include <sys/stat.h>
+
 typedef struct sd_target {
     sd_format format;
     char *path;   /* of the file or the index; the caller frees it */
@@ -23,6 +25,14 @@ static inline bool sd_format_is_safetensors(sd_format format)
 {
     return format == SD_FORMAT_SAFETENSORS || format == SD_FORMAT_SHARDED_SAFETENSORS;
 }
+
+static inline bool sd_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* Fails if replacing or removing path would take a shard from the checkpoint's own set. */
+sd_status sd_spare_input_shard(const char *path, const sd_checkpoint *checkpoint, sd_error *err);
 
 /* Whether path leads to the open file. source may be NULL. */
 bool sd_path_is_source(const char *path, const sd_source *source);

@@ -15,6 +15,7 @@ typedef struct writer {
     sd_saving *saving;
     sd_shard_plan plan;
     sd_output_set set;
+    bool in_place;     /* the index replaces the checkpoint's own */
     json_t *old_index; /* the one that is being replaced, if it can be read */
 } writer;
 
@@ -177,6 +178,8 @@ static sd_status prepare_members(writer *w, sd_error *err)
             status = sd_fail(err, SD_ERR_ARGUMENT, "%s: a shard's name must be UTF-8", path);
         else if (!saving->lacks_folder)
             status = sd_output_check(path, saving->options.replace, err);
+        if (status == SD_OK && !w->in_place)
+            status = sd_spare_input_shard(path, saving->checkpoint, err);
     }
     return status;
 }
@@ -190,17 +193,18 @@ static void read_old_index(writer *w)
 }
 
 /* A foreign index could name any file, so only what looks like a shard beside it goes. */
-static bool may_remove(const writer *w, const char *name, bool in_place)
+static bool may_remove(const writer *w, const char *name, const char *path)
 {
     const sd_checkpoint *checkpoint = w->saving->checkpoint;
-    for (size_t i = 0; in_place && i < checkpoint->shards.count; i++) {
+    for (size_t i = 0; w->in_place && i < checkpoint->shards.count; i++) {
         if (strcmp(checkpoint->shards.items[i].name, name) == 0)
             return true;
     }
-    return sd_is_shard_name(name) && !strchr(name, '/');
+    return sd_is_shard_name(name) && !strchr(name, '/') &&
+           sd_spare_input_shard(path, checkpoint, NULL) == SD_OK;
 }
 
-static void remove_old_shards(writer *w, bool in_place)
+static void remove_old_shards(writer *w)
 {
     json_t *map = json_object_get(w->old_index, "weight_map");
     sd_map settled = {0};
@@ -213,7 +217,7 @@ static void remove_old_shards(writer *w, bool in_place)
             continue;
         const char *path = sd_shard_path(&w->plan, name);
         ok = path && sd_map_put(&settled, sd_text_of(name), 0);
-        if (ok && may_remove(w, name, in_place))
+        if (ok && may_remove(w, name, path))
             unlink(path);
     }
     sd_map_free(&settled);
@@ -236,7 +240,6 @@ static void tell_of_files(const writer *w)
 static sd_status commit(writer *w, sd_error *err)
 {
     sd_saving *saving = w->saving;
-    bool in_place = sd_path_is_source(saving->path, saving->checkpoint->source);
     sd_status status = write_index(w, false, err);
     if (status == SD_OK && sd_output_set_needs_interim(&w->set))
         status = write_index(w, true, err);
@@ -248,7 +251,7 @@ static sd_status commit(writer *w, sd_error *err)
     if (status == SD_OK)
         status = sd_output_set_commit(&w->set, err);
     if (status == SD_OK) {
-        remove_old_shards(w, in_place);
+        remove_old_shards(w);
         tell_of_files(w);
     }
     return status;
@@ -257,6 +260,7 @@ static sd_status commit(writer *w, sd_error *err)
 sd_status sd_shards_write(sd_saving *saving, sd_error *err)
 {
     writer w = {.saving = saving, .set = {.index.fd = -1, .interim_index.fd = -1}};
+    w.in_place = sd_path_is_source(saving->path, saving->checkpoint->source);
     sd_status status = review(saving, err);
     if (status == SD_OK)
         status = sd_plan_shards(&w.plan, saving, err);

@@ -269,3 +269,10 @@ def test_every_tool_points_from_a_cut_file_to_repair(tmp_path, kind):
         goes_on = tool[0] in ("sd-verify", "sd-repair")
         result = run(*tool, tmp_path / "model.pt", status=1 if goes_on else 2)
         assert "cut off" in result.out + result.err and "sd-repair" in result.out + result.err
+
+
+def test_verdict_and_remedy_keep_to_the_selection(tmp_path):
+    parts = {name: torch.nn.Linear(2, 2).state_dict() for name in ("model", "ema")}
+    path = save({**parts, "refused": range(3)}, tmp_path / "a.pt")
+    text = run("sd-verify", path, "--select", "ema").out
+    assert "a.pt, only 'ema': intact" in text and "--weights-only --select ema " in text

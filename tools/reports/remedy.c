@@ -56,7 +56,7 @@ static char *first_state_dict(const sd_checkpoint *checkpoint)
 {
     sd_listing *listing;
     char *path = NULL;
-    if (sd_listing_new(&listing, checkpoint, NULL, NULL) != SD_OK)
+    if (sd_listing_new(&listing, checkpoint, cli.selection, NULL) != SD_OK)
         return NULL;
     for (size_t i = 0; i < sd_listing_count(listing) && !path; i++) {
         if (sd_listing_at(listing, i)->is_state_dict)
@@ -72,10 +72,13 @@ static bool can_keep_weights(const char *file, char **selection)
 {
     sd_checkpoint *checkpoint;
     sd_edit_options edit = SD_OPTIONS(sd_edit_options);
+    if (cli.selection && cli.selection[0])
+        edit.selection = *selection = must(strdup(cli.selection));
     sd_status status = sd_checkpoint_open(&checkpoint, file, &cli.open, NULL);
     if (status == SD_OK)
         status = sd_checkpoint_keep_weights(checkpoint, &edit, NULL);
     if (checkpoint && status == SD_ERR_AMBIGUOUS) {
+        free(*selection);
         edit.selection = *selection = first_state_dict(checkpoint);
         status = sd_checkpoint_keep_weights(checkpoint, &edit, NULL);
     }

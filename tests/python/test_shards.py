@@ -279,3 +279,11 @@ def test_without_hard_links_the_interim_names_stay(folder):
     assert load(folder) == stripped(old) and len(contents(folder)) == len(names)
     run("sd-add-prefix", folder, "-i")
     assert load(folder) == old and set(contents(folder)) == names
+
+
+def test_a_folder_with_one_safetensors_file_keeps_its_format(tmp_path):
+    source = FIXTURES / "prefix/dataparallel.pt"
+    run("sd-convert", source, "--format", "safetensors", "-o", f"{tmp_path}/in/")
+    run("sd-strip-prefix", tmp_path / "in", "-o", f"{tmp_path}/out/")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["model.safetensors"]
+    run("sd-diff", source, tmp_path / "out", "--ignore-prefix")

@@ -39,10 +39,13 @@ static sd_format choose_format(const sd_checkpoint *checkpoint, const char *path
                                const sd_save_options *options)
 {
     sd_text name = sd_text_of(path);
+    struct stat info;
+    bool folder_to_folder = where == FOLDER_PLACE && checkpoint->format == SD_FORMAT_SAFETENSORS &&
+                            stat(checkpoint->name, &info) == 0 && S_ISDIR(info.st_mode);
     bool stays_sharded = where == FOLDER_PLACE && sd_format_is_sharded(checkpoint->format);
     sd_format format = options->format;
-    if (!format &&
-        (stays_sharded || (where == INDEX_PLACE && sd_path_is_source(path, checkpoint->source))))
+    if (!format && (stays_sharded || folder_to_folder ||
+                    (where == INDEX_PLACE && sd_path_is_source(path, checkpoint->source))))
         format = checkpoint->format;
     if (!format && (sd_text_ends(name, SD_SAFETENSORS_SUFFIX) ||
                     sd_text_ends(name, SD_SAFETENSORS_SUFFIX SD_INDEX_SUFFIX)))

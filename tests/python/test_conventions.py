@@ -100,3 +100,12 @@ def test_text_from_a_file_stays_text(tmp_path):
         result = run(*arguments, status=None)
         assert result.out + result.err
         assert not re.search("[\x00\x1b\r\x9b\u202e]", result.out + result.err), arguments
+
+
+def test_outputs_that_would_not_be_what_their_names_say(tmp_path):
+    result = run("sd-convert", WRAPPED, "-o", "-", cwd=tmp_path, status=2)
+    assert "standard output" in result.err and not list(tmp_path.iterdir())
+    assert "with /" in run("sd-convert", WRAPPED, "-o", tmp_path, status=2).err
+    for name in "a.onnx", "a.pt.gz":
+        assert "in the zip format" in run("sd-convert", WRAPPED, "-qo", tmp_path / name).err
+    assert run("sd-convert", WRAPPED, "-qo", tmp_path / "a.pth.tar").err == ""

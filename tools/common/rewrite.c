@@ -71,6 +71,8 @@ static sd_status check_request(const rewrite *job, sd_error *err)
 {
     if (rewriting.output && rewriting.in_place)
         cli_usage_error("give either -o or -i, not both");
+    if (rewriting.output && strcmp(rewriting.output, "-") == 0)
+        cli_usage_error("a checkpoint cannot go to the standard output; give -o a file's name");
     if (rewriting.format && !sd_format_from_name(rewriting.format))
         cli_usage_error("there is no format '%s'", rewriting.format);
     if (!rewrite_requested())
@@ -187,6 +189,20 @@ static const char *link_remark(const char *path)
                                                       : NULL;
 }
 
+/* Such a name asks for something that no tool writes. */
+static void warn_of_misleading_name(const rewrite *job)
+{
+    static const char *const endings[] = {".gz",  ".xz",  ".bz2", ".zst", ".onnx", ".gguf",
+                                          ".npz", ".npy", ".h5",  ".pt2", ".jit"};
+    const char *ending = rewriting.output ? strrchr(rewriting.output, '.') : NULL;
+    for (size_t i = 0; ending && i < sizeof endings / sizeof *endings; i++) {
+        if (strcmp(ending, endings[i]) == 0)
+            warning(rewriting.output,
+                    "despite the ending %s, this is a checkpoint in the %s format", ending,
+                    sd_format_name(job->save.format));
+    }
+}
+
 static sd_status save(rewrite *job, sd_error *err)
 {
     const char *target = target_of(job);
@@ -206,6 +222,11 @@ static sd_status save(rewrite *job, sd_error *err)
         advise(err, "Give --force to replace it, or choose another name.");
     if (status == SD_ERR_CONFLICT && strstr(err->advice, "unsupported"))
         advise(err, "Write a .pt file instead, or give --skip-unsupported to leave that out.");
+    if (status == SD_ERR_IO && rewriting.output && is_folder(target) &&
+        strstr(err->message, "it is a folder"))
+        advise(err, "End its name with / to write into it, or name a file.");
+    if (status == SD_OK)
+        warn_of_misleading_name(job);
     if (status == SD_OK && remark && !rewriting.dry_run)
         note(target, "%s", remark);
     return status;

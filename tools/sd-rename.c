@@ -148,6 +148,9 @@ static sd_status edit(rewrite *job, sd_error *err)
 static void remark(const rewrite *job, const overview *result)
 {
     (void)result;
+    if (rewrite_count(job, SD_CHANGE_UNUSED_RULE) > 0)
+        note(job->input, "rules see the keys of a model's state dict, without the path to it; "
+                         "sd-convert --weights-only drops what lies around that");
     if (!like)
         return;
     bool fits = sd_fit_count(outcome) == 0;

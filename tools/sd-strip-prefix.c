@@ -40,7 +40,9 @@ static void remark(const rewrite *job, const overview *result)
     size_t found = rewrite_count(job, SD_CHANGE_RENAMED) +
                    rewrite_count(job, SD_CHANGE_RENAMED_NAME) +
                    rewrite_count(job, SD_CHANGE_MERGED) + rewrite_count(job, SD_CHANGE_UNWRAPPED);
-    if (found == 0 && !kept)
+    if (found == 0 && result->all.tensors == 0)
+        note(job->input, "it holds no tensors, so no key was renamed");
+    else if (found == 0 && !kept)
         note(job->input, "no key has %s",
              all ? "a known wrapper"
                  : formatted("the prefix '%s'", escaped(prefix ? prefix : "module.")));

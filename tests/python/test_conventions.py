@@ -109,3 +109,10 @@ def test_outputs_that_would_not_be_what_their_names_say(tmp_path):
     for name in "a.onnx", "a.pt.gz":
         assert "in the zip format" in run("sd-convert", WRAPPED, "-qo", tmp_path / name).err
     assert run("sd-convert", WRAPPED, "-qo", tmp_path / "a.pth.tar").err == ""
+
+
+def test_notes_say_why_a_key_that_is_there_was_not_found(tmp_path):
+    path = save({"module.w": [1.0]}, tmp_path / "a.pt")
+    assert "holds no tensors" in run("sd-strip-prefix", path, "-n").err
+    path = save({"model": torch.load(WRAPPED), "optimizer": {}}, tmp_path / "a.pt")
+    assert "--weights-only" in run("sd-rename", path, "--drop", "optimizer", "-n").err

@@ -166,13 +166,6 @@ sd_status sd_queue_read(const sd_queue *queue, void *host, const void *from, siz
     return sd_queue_wait(queue, err);
 }
 
-sd_status sd_queue_write(const sd_queue *queue, void *to, const void *host, size_t size,
-                         sd_error *err)
-{
-    queue->ops->upload(queue->stream, to, host, size);
-    return sd_queue_wait(queue, err);
-}
-
 void sd_queue_copy(const sd_queue *receiver, void *to, const sd_queue *sender, const void *from,
                    size_t size)
 {

@@ -57,11 +57,9 @@ sd_status sd_queue_open(sd_queue *queue, const sd_device *device, sd_error *err)
 void sd_queue_close(sd_queue *queue); /* accepts a zeroed one */
 sd_status sd_queue_wait(const sd_queue *queue, sd_error *err);
 
-/* Both wait for the transfer, and for all that was queued before it. */
+/* Waits for the transfer, and for all that was queued before it. */
 sd_status sd_queue_read(const sd_queue *queue, void *host, const void *from, size_t size,
                         sd_error *err);
-sd_status sd_queue_write(const sd_queue *queue, void *to, const void *host, size_t size,
-                         sd_error *err);
 
 /* Starts a copy between any two devices, whose queues are idle. Wait for both afterwards. */
 void sd_queue_copy(const sd_queue *receiver, void *to, const sd_queue *sender, const void *from,

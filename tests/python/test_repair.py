@@ -363,6 +363,18 @@ def test_in_place_discards_nothing_unasked(tmp_path):
     run("sd-verify", path)
 
 
+@pytest.mark.parametrize("same_folder", [True, False])
+def test_an_appended_save_is_not_discarded_unasked(tmp_path, same_folder):
+    later = serialize(weights(2)) if same_folder else save({}, tmp_path / "b.pt").read_bytes()
+    path = tmp_path / "a.pt"
+    path.write_bytes(data := serialize(MODEL) + later)
+    assert "--force" in run("sd-repair", path, "-i", status=2).err
+    assert path.read_bytes() == data
+    report, loaded = repair(tmp_path, data, status=1)
+    assert snapshot(loaded) == snapshot(MODEL)
+    assert "one save after another" in report["structure"][0]["reason"]
+
+
 def test_a_cut_and_a_missing_shard(tmp_path):
     homes = {key: f"part{i // 3}.safetensors" for i, key in enumerate(KEYS)}
     for name in set(homes.values()):

@@ -183,6 +183,7 @@ static uint64_t visit_appended(walk *w, sd_zip_local *local)
     sd_claims *claims = w->claims;
     if (claims->pickle == SD_ABSENT ||
         !sd_text_equal(local->record.name, claims->list.items[claims->pickle].name)) {
+        claims->save_follows = w->edit.closed || sd_is_pickle_name(local->record.name);
         w->edit.closed = claims->edit_lost = false;
         return w->scan->source->size;
     }

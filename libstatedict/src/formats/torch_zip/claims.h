@@ -27,6 +27,7 @@ typedef struct sd_claims {
     sd_map storage_by_key;
     bool directory_ends; /* a directory is whole, though maybe not at the end of the file */
     bool edit_lost;      /* an edit in place appended a pickle, which is not whole */
+    bool save_follows;   /* a second save starts, with its pickle, after the first one's end */
     bool compressed;
 } sd_claims;
 

@@ -155,6 +155,9 @@ static void note_damage(const sd_claims *claims, const sd_checkpoint *checkpoint
     if (two_saves)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
                         "it holds parts of two saves, as when two ranks write to one path");
+    else if (claims->save_follows)
+        sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
+                        "it holds one save after another, as when a file is opened to append");
     else if (listed)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
                         "its zip directory and its records disagree");
@@ -165,6 +168,8 @@ static void note_damage(const sd_claims *claims, const sd_checkpoint *checkpoint
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
                         "cut off: it has no whole zip directory (%" PRIu64 " bytes are there)",
                         source->size);
+    if (claims->save_follows)
+        sd_salvage_note(checkpoint, source, SD_DAMAGE_LOST, "all that follows the first save");
     if (claims->edit_lost)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_LOST,
                         "an edit in place is lost; keys and devices are as before it");

@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import select
 import subprocess
 
 import pytest
@@ -116,3 +117,18 @@ def test_notes_say_why_a_key_that_is_there_was_not_found(tmp_path):
     assert "holds no tensors" in run("sd-strip-prefix", path, "-n").err
     path = save({"model": torch.load(WRAPPED), "optimizer": {}}, tmp_path / "a.pt")
     assert "--weights-only" in run("sd-rename", path, "--drop", "optimizer", "-n").err
+
+
+@pytest.mark.parametrize("tool", ["sd-load", "sd-verify"])
+def test_a_terminal_shows_that_a_slow_input_is_being_read(tool):
+    ours, theirs = pty.openpty()
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": theirs}
+    with subprocess.Popen(
+        command(tool, "-"), env={**os.environ, "TERM": "xterm"}, **streams
+    ) as job:
+        shown = os.read(ours, 100) if select.select([ours], [], [], 60)[0] else b""
+        job.communicate(WRAPPED.read_bytes())
+    assert b"Reading" in shown and job.returncode == 0
+    assert os.read(ours, 100).startswith(b"\r\x1b[K")
+    os.close(ours)
+    os.close(theirs)

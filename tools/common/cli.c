@@ -3,6 +3,7 @@
 #include "common/completion.h"
 #include "common/help.h"
 #include "common/messages.h"
+#include "common/progress.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -221,7 +222,9 @@ sd_status cli_open(sd_checkpoint **out, const char *path, sd_error *err)
     if (strcmp(path, "-") == 0 && read_standard_input)
         cli_usage_error("only one input can be -");
     read_standard_input |= strcmp(path, "-") == 0;
+    waiting_start();
     sd_status status = sd_checkpoint_open(out, path, &cli.open, err);
+    waiting_end();
     if (status == SD_OK && sd_checkpoint_caveat(*out))
         warning(path, "%s", sd_checkpoint_caveat(*out));
     return status;

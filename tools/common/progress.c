@@ -2,9 +2,12 @@
 
 #include "common/terminal.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/time.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { BAR_WIDTH = 24 };
 
@@ -12,6 +15,8 @@ static const double FIRST_DRAW_SECONDS = 0.4;
 static const double REDRAW_SECONDS = 0.1;
 static const int ending_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
 
+static bool is_waiting;
+static volatile sig_atomic_t told_of_waiting;
 static atomic_int caught_signal;
 static struct sigaction old_actions[COUNT_OF(ending_signals)];
 
@@ -42,6 +47,11 @@ static void draw(double done, double total, double seconds)
 static bool advance(void *context, uint64_t done, uint64_t total)
 {
     (void)context;
+    if (is_waiting) {
+        waiting_end();
+        bar.started = now();
+        bar.next_draw = bar.started + FIRST_DRAW_SECONDS;
+    }
     double time = bar.wanted ? now() : 0;
     if (done > 0 && time >= bar.next_draw) {
         draw((double)done, (double)total, time - bar.started);
@@ -67,6 +77,37 @@ void progress_clear(void)
     if (bar.on_screen)
         fputs("\r\033[K", stderr);
     bar.on_screen = false;
+}
+
+static void tell_of_waiting(int number)
+{
+    static const char text[] = "\rReading...\033[K";
+    (void)number;
+    int code = errno;
+    told_of_waiting = write(STDERR_FILENO, text, sizeof text - 1) > 0;
+    errno = code;
+}
+
+void waiting_start(void)
+{
+    if (cli.quiet || !is_terminal(stderr))
+        return;
+    struct sigaction action = {.sa_handler = tell_of_waiting, .sa_flags = SA_RESTART};
+    struct itimerval delay = {.it_value.tv_usec = (suseconds_t)(FIRST_DRAW_SECONDS * 1e6)};
+    sigaction(SIGALRM, &action, NULL);
+    setitimer(ITIMER_REAL, &delay, NULL);
+    is_waiting = true;
+}
+
+void waiting_end(void)
+{
+    if (is_waiting)
+        setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    bar.on_screen |= told_of_waiting;
+    if (told_of_waiting)
+        progress_clear();
+    is_waiting = false;
+    told_of_waiting = 0;
 }
 
 static void catch_signal(int number)

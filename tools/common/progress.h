@@ -11,6 +11,11 @@ const sd_work_options *progress_start(const char *verb);
 /* Takes the bar off the screen. */
 void progress_clear(void);
 
+/* Between these, a terminal shows a word if work of unknown size takes long, as when a pipe is
+ * drained or gzip is unpacked. A bar's first step ends the wait too. */
+void waiting_start(void);
+void waiting_end(void);
+
 /* Between these two, Ctrl-C and its kin cancel the work, so that it can clean up. The second then
  * ends the process by that signal. */
 void defer_signals(void);

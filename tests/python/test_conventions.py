@@ -132,3 +132,12 @@ def test_a_terminal_shows_that_a_slow_input_is_being_read(tool):
     assert os.read(ours, 100).startswith(b"\r\x1b[K")
     os.close(ours)
     os.close(theirs)
+
+
+def test_a_dry_run_without_an_output_still_tries_the_format(tmp_path):
+    options = "-n", "--format", "safetensors"
+    result = run("sd-convert", FIXTURES / "tensors/meta.pt", *options, cwd=tmp_path, status=2)
+    assert "cannot hold" in result.err
+    for more in [], ["--max-shard-size", "100"]:
+        report = run("sd-convert", WRAPPED, *options, *more, "--json", cwd=tmp_path).json
+        assert not report["written"] and not report["files"] and not list(tmp_path.iterdir())

@@ -12,6 +12,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+/* Stands for the name in a dry run that was given none. */
+static const char ANY_OUTPUT[] = "OUT";
+
 rewrite_settings rewriting;
 
 const cli_option rewrite_options[] = {
@@ -205,9 +208,9 @@ static void warn_of_misleading_name(const rewrite *job)
 
 static sd_status save(rewrite *job, sd_error *err)
 {
-    const char *target = target_of(job);
+    const char *target = target_of(job) ? target_of(job) : ANY_OUTPUT;
     const char *remark = link_remark(target);
-    job->save.replace = rewriting.in_place || rewriting.force;
+    job->save.replace = rewriting.in_place || rewriting.force || !rewriting.output;
     job->save.dry_run = rewriting.dry_run;
     job->save.work = progress_start("Writing");
     job->save.notice = tell_notice;
@@ -318,7 +321,10 @@ int rewrite_run(const rewrite_steps *steps)
     sd_status status = prepare(&job, steps, &err);
     bool alters = status == SD_OK &&
                   (job.altered || changes_alter(job.edit.changes) || rewriting.max_shard_size);
-    bool saves = status == SD_OK && (rewriting.output || (rewriting.in_place && alters));
+    /* Even without a name, a dry run can tell what the format that was asked for cannot hold. */
+    bool tries_format = !target_of(&job) && rewriting.format && !is_folder(ANY_OUTPUT);
+    bool saves =
+        status == SD_OK && (rewriting.output || tries_format || (rewriting.in_place && alters));
     if (saves)
         status = save(&job, &err);
     if (status == SD_OK) {

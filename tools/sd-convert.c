@@ -118,11 +118,7 @@ int main(int argc, char **argv)
         cli_usage_error("--dtype takes float16, bfloat16 or float32, not '%s'", dtype_name);
     strips |= prefix != NULL;
     /* With no edit to narrow, a selection can only say what to write. */
-    if (cli.selection && cli.selection[0] && !strips && !dtype && !rewriting.map_location) {
-        if (rewriting.in_place && !rewriting.weights_only && !rewriting.force && !rewriting.dry_run)
-            cli_usage_error("-i would discard all but the selected part; if you mean that, add "
-                            "--weights-only");
+    if (cli.selection && cli.selection[0] && !strips && !dtype && !rewriting.map_location)
         rewriting.weights_only = true;
-    }
     return cli_finish(rewrite_run(&(rewrite_steps){.edit = edit, .remark = remark}));
 }

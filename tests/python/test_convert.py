@@ -243,12 +243,3 @@ def test_memory_does_not_grow_with_a_tensor(tmp_path):
     assert safe_open(back, "pt").get_slice("w")[-1, -2:].tolist() == [0, 2.5]
     for path in [source, copy, cast, back, *shards.iterdir()]:
         path.unlink()
-
-
-def test_a_selection_alone_discards_nothing_in_place(tmp_path):
-    state = torch.nn.Linear(3, 3).state_dict()
-    path = save({"model": state, "epoch": 7}, tmp_path / "in.pt")
-    assert "--weights-only" in run("sd-convert", path, "--select", "model", "-i", status=2).err
-    assert torch.load(path)["epoch"] == 7
-    run("sd-convert", path, "--select", "model", "--weights-only", "-i")
-    assert snapshot(torch.load(path)) == snapshot(state)

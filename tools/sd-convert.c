@@ -86,6 +86,28 @@ static void tell_of_overflows(const rewrite *job)
         warning(job->input, "could not look for overflows: %s", err.message);
 }
 
+/* A pickled optimizer holds the model's very parameters, and keeps them as they were. */
+static void tell_of_detached_optimizer(const rewrite *job)
+{
+    sd_listing *listing;
+    const sd_entry *optimizer = NULL;
+    bool has_module = false;
+    sd_status status = sd_listing_new(&listing, job->checkpoint, NULL, NULL);
+    for (size_t i = 0; status == SD_OK && i < sd_listing_count(listing); i++) {
+        const sd_entry *entry = sd_listing_at(listing, i);
+        sd_kind kind = sd_value_kind(entry->value);
+        has_module |= kind == SD_KIND_MODULE;
+        if (kind == SD_KIND_OBJECT && sd_value_find(entry->value, "param_groups"))
+            optimizer = entry;
+    }
+    if (optimizer && has_module)
+        warning(job->input,
+                "the optimizer object%s no longer shares the model's parameters, so its steps "
+                "would not train the model; make a new one after loading",
+                in_path(optimizer->path));
+    sd_listing_free(listing);
+}
+
 static void remark(const rewrite *job, const overview *result)
 {
     bool stripped = rewrite_count(job, SD_CHANGE_RENAMED) + rewrite_count(job, SD_CHANGE_MERGED) +
@@ -101,6 +123,8 @@ static void remark(const rewrite *job, const overview *result)
                  : "sd-strip-prefix --all");
     if (dtype && rewrite_count(job, SD_CHANGE_CAST) == 0)
         note(job->input, "no tensor needed a cast to %s", dtype_name);
+    if (rewrite_count(job, SD_CHANGE_CAST) > 0)
+        tell_of_detached_optimizer(job);
     if (dtype)
         tell_of_overflows(job);
 }

@@ -243,3 +243,12 @@ def test_memory_does_not_grow_with_a_tensor(tmp_path):
     assert safe_open(back, "pt").get_slice("w")[-1, -2:].tolist() == [0, 2.5]
     for path in [source, copy, cast, back, *shards.iterdir()]:
         path.unlink()
+
+
+def test_a_cast_tells_that_it_parts_a_model_from_its_optimizer(tmp_path):
+    model = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.SGD(model.parameters())
+    for saved, parted in (optimizer, True), (optimizer.state_dict(), False):
+        path = save({"model": model, "optimizer": saved}, tmp_path / "in.pt")
+        result = run("sd-convert", path, "--dtype", "float16", "-fo", tmp_path / "out.pt")
+        assert ("no longer shares" in result.err) == parted

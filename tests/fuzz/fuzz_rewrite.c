@@ -13,19 +13,29 @@ static void require_saved(const sd_checkpoint *checkpoint, const char *path)
     sd_checkpoint *again;
     sd_status status = sd_checkpoint_open(&again, path, &fuzz_limits, &error);
     REQUIRE(status == SD_OK || status == SD_ERR_LIMIT);
-    if (again)
+    if (again && checkpoint)
         require_equal(checkpoint, again);
     sd_checkpoint_free(again);
+}
+
+static void note_loss(void *lost, const char *text)
+{
+    (void)text;
+    *(bool *)lost = true;
 }
 
 static void save_as(const sd_checkpoint *checkpoint, sd_format format)
 {
     sd_save_options options = replacing;
+    bool lost = false;
     options.format = format;
+    /* Safetensors leaves out values that are no tensors, and says so. */
+    options.notice = format == SD_FORMAT_SAFETENSORS ? note_loss : NULL;
+    options.context = &lost;
     options.replace = false; /* which would wait for the disk */
     const char *path = scratch_path("out");
     if (succeeded(sd_checkpoint_save(checkpoint, path, &options, &error)))
-        require_saved(checkpoint, path);
+        require_saved(lost ? NULL : checkpoint, path);
     remove(path);
 }
 

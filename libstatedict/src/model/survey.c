@@ -1,5 +1,6 @@
 #include "model/survey.h"
 
+#include "model/limits.h"
 #include "model/recognize.h"
 #include "model/view.h"
 
@@ -17,6 +18,7 @@ typedef struct progress {
 
 typedef struct surveyor {
     sd_survey *survey;
+    sd_budget budget;
     SD_VECTOR(progress) progress; /* by place */
     SD_VECTOR(containment) containments;
     SD_VECTOR(size_t) holders; /* places whose parents have yet to learn of their tensors */
@@ -74,6 +76,9 @@ static sd_status step(surveyor *s, size_t *at, sd_error *err)
     if (!sd_place_of(survey, member)) {
         if (sd_path_length(place->path) >= survey->checkpoint->options.max_depth)
             return sd_fail_depth(err, survey->checkpoint);
+        /* Many objects may have one list of members. */
+        if (sd_spend(&s->budget, sd_value_count(member) * sizeof member, err) != SD_OK)
+            return SD_ERR_LIMIT;
         const sd_path *path = sd_path_to_member(&survey->arena, place->path, place->node, index);
         if (!path || !add_place(s, member, path, parent))
             return sd_fail_memory(err);
@@ -105,7 +110,7 @@ sd_status sd_survey_start(sd_survey *survey, const sd_checkpoint *checkpoint, co
     sd_status status = sd_select(&survey->start, checkpoint, selection, &survey->arena, err);
     if (status != SD_OK || !sd_members(survey->start.node))
         return status;
-    surveyor s = {.survey = survey};
+    surveyor s = {.survey = survey, .budget = sd_budget_start(checkpoint)};
     survey->place_of = calloc(checkpoint->graph.node_count, sizeof *survey->place_of);
     if (survey->place_of && add_place(&s, survey->start.node, survey->start.path, SD_ABSENT))
         survey->node_count = checkpoint->graph.node_count;

@@ -47,7 +47,7 @@ static const cli_tool tool = {
 static bool is_bare_state_dict(const sd_checkpoint *checkpoint)
 {
     sd_listing *listing;
-    bool bare = sd_listing_new(&listing, checkpoint, NULL, NULL) == SD_OK &&
+    bool bare = is_ok(sd_listing_new(&listing, checkpoint, NULL, NULL)) &&
                 sd_listing_at(listing, 0)->is_state_dict;
     sd_listing_free(listing);
     return bare;

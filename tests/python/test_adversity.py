@@ -207,7 +207,7 @@ def test_the_input_changes_before_each_read(line, change, folder):
         "sd-diff prefix/dataparallel.pt distributed/ddp_rank1.pt",
         "sd-diff distributed/ddp_rank0.pt distributed/ddp_rank1.pt prefix/plain.pt",
         "sd-strip-prefix whole_model/dataparallel_cuda0.pt --map-location cpu -o OUT/a.pt",
-        "sd-add-prefix constructed/ancient_tar.pth --format legacy -o OUT/a.pt",
+        "sd-add-prefix constructed/ancient_tar.pth --again --format legacy -o OUT/a.pt",
         "sd-rename prefix/dataparallel.pt --like prefix/plain.pt -o OUT/a.pt",
         "sd-verify training/gan_one_prefixed.pt --finite",
         "sd-repair prefix/plain.pt -o OUT/a.pt",

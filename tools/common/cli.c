@@ -60,6 +60,13 @@ void *must(void *allocated)
     return allocated;
 }
 
+bool is_ok(sd_status status)
+{
+    if (status == SD_ERR_MEMORY)
+        must(NULL);
+    return status == SD_OK;
+}
+
 /* When an allocation fails, jansson may drop a letter from a key, leave out a value or crash. */
 static void *allocate_for_json(size_t size)
 {

@@ -71,4 +71,7 @@ sd_status cli_open(sd_checkpoint **out, const char *path, sd_error *err);
 /* Ends the process if an allocation gave NULL. No tool allocates while a file is half written. */
 void *must(void *allocated);
 
+/* For a call that a report can do without. A lack of memory still ends the program. */
+bool is_ok(sd_status status);
+
 #endif

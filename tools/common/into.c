@@ -45,7 +45,7 @@ static bool is_whole_model(const inquiry *q)
 {
     sd_listing *listing;
     bool whole = false;
-    if (sd_listing_new(&listing, q->checkpoint, cli.selection, NULL) != SD_OK)
+    if (!is_ok(sd_listing_new(&listing, q->checkpoint, cli.selection, NULL)))
         return false;
     for (size_t i = 0; i < sd_listing_count(listing); i++) {
         const sd_entry *entry = sd_listing_at(listing, i);

@@ -299,7 +299,7 @@ static void remark(const rewrite *job, const rewrite_steps *steps)
 {
     static overview result;
     sd_listing *listing;
-    if (sd_listing_new(&listing, job->checkpoint, job->edit.selection, NULL) == SD_OK)
+    if (is_ok(sd_listing_new(&listing, job->checkpoint, job->edit.selection, NULL)))
         overview_of(&result, listing);
     sd_listing_free(listing);
     if (steps->remark)

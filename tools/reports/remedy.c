@@ -56,7 +56,7 @@ static char *first_state_dict(const sd_checkpoint *checkpoint)
 {
     sd_listing *listing;
     char *path = NULL;
-    if (sd_listing_new(&listing, checkpoint, cli.selection, NULL) != SD_OK)
+    if (!is_ok(sd_listing_new(&listing, checkpoint, cli.selection, NULL)))
         return NULL;
     for (size_t i = 0; i < sd_listing_count(listing) && !path; i++) {
         if (sd_listing_at(listing, i)->is_state_dict)

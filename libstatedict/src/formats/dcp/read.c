@@ -7,6 +7,7 @@
 #include "pickle/pickle.h"
 
 #include <dirent.h>
+#include <errno.h>
 
 static const char METADATA[] = ".metadata";
 static const char CLASSES[] = "torch.distributed.checkpoint.metadata";
@@ -227,16 +228,17 @@ static sd_status fail_without_metadata(const char *folder, sd_error *err)
 static sd_status claim_folder(char entry[SD_NAME_SIZE], const char *folder, sd_error *err)
 {
     DIR *files = opendir(folder);
+    if (!files)
+        return sd_fail_system(err, folder, "read", errno);
     bool has_data = false;
     bool has_metadata = false;
     bool by_rank = false;
-    for (const struct dirent *file; files && (file = readdir(files));) {
+    for (const struct dirent *file; (file = readdir(files));) {
         has_data |= sd_text_ends(sd_text_of(file->d_name), ".distcp");
         has_metadata |= strcmp(file->d_name, METADATA) == 0;
         by_rank |= sd_text_ends(sd_text_of(file->d_name), METADATA);
     }
-    if (files)
-        closedir(files);
+    closedir(files);
     if (has_metadata)
         memcpy(entry, METADATA, sizeof METADATA);
     if (has_metadata || !has_data)

@@ -6,6 +6,7 @@ import os
 import pathlib
 import subprocess
 import sys
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -164,7 +165,7 @@ def snapshot(root, layout=True):
         attributes = describe(vars(value)) if hasattr(value, "__dict__") else None
         if isinstance(value, dict):
             return type(value), [(describe(k), describe(v)) for k, v in value.items()], attributes
-        if isinstance(value, (list, tuple)):
+        if isinstance(value, (list, tuple, deque)):
             return type(value), [describe(item) for item in value], attributes
         return type(value), repr(value) if attributes is None else attributes
 

@@ -42,8 +42,11 @@ static const cli_tool tool = {
     .most_inputs = 1,
 };
 
+static bool extraction_implied;
+
 static sd_status edit(rewrite *job, sd_error *err)
 {
+    job->loss_wanted = !extraction_implied;
     sd_status status =
         strips ? sd_checkpoint_strip_prefix(job->checkpoint, prefix, &job->edit, err) : SD_OK;
     if (status == SD_OK && dtype)
@@ -142,7 +145,8 @@ int main(int argc, char **argv)
         cli_usage_error("--dtype takes float16, bfloat16 or float32, not '%s'", dtype_name);
     strips |= prefix != NULL;
     /* With no edit to narrow, a selection can only say what to write. */
-    if (cli.selection && cli.selection[0] && !strips && !dtype && !rewriting.map_location)
-        rewriting.weights_only = true;
+    extraction_implied = cli.selection && cli.selection[0] && !rewriting.weights_only && !strips &&
+                         !dtype && !rewriting.map_location;
+    rewriting.weights_only |= extraction_implied;
     return cli_finish(rewrite_run(&(rewrite_steps){.edit = edit, .remark = remark}));
 }

@@ -142,6 +142,8 @@ static sd_status edit(rewrite *job, sd_error *err)
     sd_status status = sd_rules_count(given)
                            ? sd_checkpoint_apply_rules(job->checkpoint, given, &job->edit, err)
                            : SD_OK;
+    /* A --keep that matches nothing is a slip, and drops everything. */
+    job->loss_wanted = !like && rewrite_count(job, SD_CHANGE_UNUSED_RULE) == 0;
     return status == SD_OK && like ? rename_like(job, err) : status;
 }
 

@@ -150,22 +150,13 @@ def test_in_place(tmp_path):
     state = torch.nn.Linear(3, 3).state_dict()
     for extra in (argparse.Namespace(), torch.ones(10**5)):
         path = save({"model": state, "extra": extra}, tmp_path / "in.pt", pickle_protocol=4)
-        run("sd-convert", path, "--weights-only", "-i", "--force")
+        run("sd-convert", path, "--weights-only", "-i")
         assert snapshot(torch.load(path)) == snapshot(state) and path.stat().st_size < 10**4
 
 
-@pytest.mark.parametrize(
-    "name, arguments",
-    [
-        ("training/weights_only_safe.pt", ["--dtype", "float16"]),
-        ("training/gan_one_prefixed.pt", ["--select", "generator"]),
-        ("training/lightning_style.ckpt", ["--weights-only"]),
-        ("whole_model/model.pt", ["--weights-only"]),
-        ("safetensors/dataparallel.safetensors", ["--dtype", "bfloat16"]),
-    ],
-)
-def test_in_place_loses_nothing_without_force(name, arguments, tmp_path):
-    path, before = tmp_path / name.split("/")[1], (FIXTURES / name).read_bytes()
+def test_a_lone_select_in_place_needs_force(tmp_path):
+    path, arguments = tmp_path / "gan.pt", ["--select", "generator"]
+    before = (FIXTURES / "training/gan_one_prefixed.pt").read_bytes()
     path.write_bytes(before)
     assert "could not be undone" in run("sd-convert", path, *arguments, "-i", status=2).err
     assert path.read_bytes() == before
@@ -173,10 +164,10 @@ def test_in_place_loses_nothing_without_force(name, arguments, tmp_path):
     assert path.read_bytes() != before
 
 
-def test_in_place_widens_without_force(tmp_path):
-    path = save(torch.nn.Linear(3, 3).half().state_dict(), tmp_path / "in.pt")
-    run("sd-convert", path, "--dtype", "float32", "-i")
-    assert torch.load(path)["weight"].dtype == torch.float32
+def test_a_cast_in_place(tmp_path):
+    path = save(torch.nn.Linear(3, 3).state_dict(), tmp_path / "in.pt")
+    run("sd-convert", path, "--dtype", "bfloat16", "-i")
+    assert torch.load(path)["weight"].dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize(

@@ -84,9 +84,9 @@ def test_dropped_tensors_leave_the_file(rename, tmp_path):
     rename(state, "--drop", "big.*")
     assert (tmp_path / "out.pt").stat().st_size < 10_000
     path = tmp_path / "in.pt"
-    assert "--force" in run("sd-rename", path, "--drop", "big.*", "-i", status=2).err
+    assert "--force" in run("sd-rename", path, "--keep", "typo.*", "-i", status=2).err
     assert list(load_trusted(path)) == list(state)
-    run("sd-rename", path, "--drop", "big.*", "-i", "--force")
+    run("sd-rename", path, "--drop", "big.*", "-i")
     assert list(load_trusted(path)) == ["small.weight"]
     assert path.stat().st_size < 10_000
 

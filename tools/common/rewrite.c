@@ -160,8 +160,9 @@ static sd_status refuse_lone_shard(const rewrite *job, sd_error *err)
 
 static sd_status refuse_what_cannot_be_undone(const rewrite *job, sd_error *err)
 {
-    if (!rewriting.in_place || rewriting.force || rewriting.dry_run ||
-        !changes_lose(job->edit.changes))
+    bool unasked = job->loss_wanted ? rewrite_count(job, SD_CHANGE_PARTIAL) > 0
+                                    : changes_lose(job->edit.changes);
+    if (!rewriting.in_place || rewriting.force || rewriting.dry_run || !unasked)
         return SD_OK;
     return refuse(err, SD_ERR_CONFLICT, job->input,
                   "left unchanged, since this could not be undone",

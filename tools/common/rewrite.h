@@ -29,6 +29,7 @@ typedef struct rewrite {
     sd_save_options save;
     cli_list written; /* the files, with any index last */
     bool altered;     /* by the tool, in a way that the log does not show */
+    bool loss_wanted; /* the user's own options say what is to go, so -i needs no --force */
     int exit_status;  /* if all goes well */
 } rewrite;
 

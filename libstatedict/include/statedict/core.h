@@ -71,7 +71,8 @@ typedef struct sd_error {
 } sd_error;
 
 /* Told how many of the total bytes are done; returns false to cancel. It may be called from any
- * of the operation's threads, but never from two at once. */
+ * of the operation's threads, but never from two at once. It must not use the operation's handles.
+ */
 typedef bool sd_progress_fn(void *context, uint64_t done, uint64_t total);
 
 /* How an operation that reads tensor data goes about it. */

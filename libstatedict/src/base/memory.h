@@ -77,7 +77,7 @@ static inline void sd_buffer_add(sd_buffer *buffer, const void *data, size_t siz
 {
     if (size > buffer->capacity - buffer->size)
         sd_buffer_grow(buffer, size);
-    if (buffer->failed || size == 0)
+    if (buffer->failed || !buffer->data || size == 0)
         return;
     memcpy(buffer->data + buffer->size, data, size);
     buffer->size += size;

@@ -130,7 +130,7 @@ static sd_status unpack(sd_source **out, sd_bytes *bytes, bool map, sd_error *er
 static sd_status open_only_file(sd_source **out, search *s, const char *name, bool map,
                                 sd_error *err)
 {
-    if (s->count == 0) {
+    if (!s->first) {
         sd_error_fill(err, SD_ERR_FORMAT, "%s: is a tar archive without a checkpoint in it", name);
         sd_advise(err, "See what it holds with: tar -tf");
         return SD_ERR_FORMAT;

@@ -118,8 +118,10 @@ static sd_status replace_within(caster *c, const sd_place *place, sd_error *err)
         /* The old tensors' own calls stay as they are, for any use elsewhere. */
         bool old = part[node->id] || (i > 0 && sd_numbers_of(node));
         sd_uses uses = {.node = node};
-        for (sd_node **use; old && (use = sd_next_use(&uses));)
-            part[(*use)->id] = sd_is_sequence(*use);
+        for (sd_node **use; old && (use = sd_next_use(&uses));) {
+            uint32_t id = (*use)->id;
+            part[id] = sd_is_sequence(*use);
+        }
         if (!old && node->id < c->edit.node_count)
             status = replace_in(c, node, place->path, err);
     }

@@ -149,7 +149,7 @@ static inline bool sd_is_string(const sd_node *node)
 
 static inline bool sd_is_text(const sd_node *node, const char *string)
 {
-    return sd_is_string(node) && sd_text_is(node->text, string);
+    return node && sd_is_string(node) && sd_text_is(node->text, string);
 }
 
 static inline bool sd_is_sequence(const sd_node *node)

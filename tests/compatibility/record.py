@@ -26,7 +26,7 @@ Record = dict[str, Any]
 
 
 def promised(value: Any, field: str = "") -> Any:
-    """A JSON value with only the type left of sentences, and of numbers that rounding may change."""
+    """A JSON value that keeps only the type of sentences, and of numbers that may round."""
     if isinstance(value, dict):
         return {name: promised(member, name) for name, member in value.items()}
     if isinstance(value, list):

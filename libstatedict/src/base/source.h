@@ -26,8 +26,8 @@ typedef struct sd_source {
     atomic_size_t references;
     char *name;
     uint64_t size;
-    int fd;                /* -1 for memory, a slice, or a file that is closed between reads */
-    const uint8_t *memory; /* the memory, or the file's mapping if it has one */
+    int fd;                  /* -1 for memory, a slice, or a file that is closed between reads */
+    const uint8_t *memory;   /* the memory, or the file's mapping if it has one */
     bool piped;              /* it came through a descriptor, so its name is no file's */
     struct sd_source *whole; /* of a slice, which starts at its byte `start` */
     uint64_t start;

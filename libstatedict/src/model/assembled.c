@@ -207,9 +207,10 @@ sd_bytes *sd_assemble(const sd_tensor *whole, const sd_chunk *chunks, size_t cou
     int64_t *numbers = calloc((count + 1) * rank + 1, sizeof *numbers);
     for (size_t i = 0; tensors && i < count; i++)
         tensors[i] = chunks[i].tensor;
-    assembled *a = tensors && numbers ? (assembled *)sd_computed_new(sizeof *a + count * sizeof(box),
-                                                                     whole->count, tensors, count)
-                                      : NULL;
+    assembled *a = tensors && numbers
+                       ? (assembled *)sd_computed_new(sizeof *a + count * sizeof(box), whole->count,
+                                                      tensors, count)
+                       : NULL;
     free(tensors);
     if (!a) {
         free(numbers);
@@ -221,8 +222,9 @@ sd_bytes *sd_assemble(const sd_tensor *whole, const sd_chunk *chunks, size_t cou
     a->strides = memcpy(numbers, whole->strides, rank * sizeof *numbers);
     for (size_t i = 0; i < count; i++) {
         const sd_tensor *tensor = chunks[i].tensor;
-        a->boxes[i] = place_box(
-            whole, tensor, memcpy(numbers + (i + 1) * rank, chunks[i].offsets, rank * sizeof *numbers));
+        a->boxes[i] =
+            place_box(whole, tensor,
+                      memcpy(numbers + (i + 1) * rank, chunks[i].offsets, rank * sizeof *numbers));
         a->computed.reads_ahead |= !sd_tensor_is_contiguous(tensor) ||
                                    (a->boxes[i].run < tensor->count && count > FEW_CHUNKS);
     }

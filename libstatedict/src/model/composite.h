@@ -1,8 +1,9 @@
 /* Tensors that PyTorch rebuilds from other tensors: sparse ones, nested ones, and those of devices
  * without storages, such as xla.
  *
- * Each is a strided tensor to whatever reads its elements: a sparse one has a storage with its dense
- * form, and a nested one is its flat buffer. A file gets the original call, with the parts. */
+ * Each is a strided tensor to whatever reads its elements: a sparse one has a storage with its
+ * dense form, and a nested one is its flat buffer. A file gets the original call, with the parts.
+ */
 #ifndef SD_MODEL_COMPOSITE_H
 #define SD_MODEL_COMPOSITE_H
 

@@ -92,7 +92,8 @@ static const sd_node *resolve(const writer *w, const sd_node *node)
 /* The opcodes for sets came with protocol 4, and torch.load refuses them by default. */
 static bool is_set_by_call(const writer *w, const sd_node *node)
 {
-    return w->target->protocol < 4 && (node->kind == SD_NODE_SET || node->kind == SD_NODE_FROZENSET);
+    return w->target->protocol < 4 &&
+           (node->kind == SD_NODE_SET || node->kind == SD_NODE_FROZENSET);
 }
 
 static bool exists_before_its_parts(const writer *w, const sd_node *node)

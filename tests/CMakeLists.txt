@@ -36,3 +36,7 @@ foreach(program timed read_all)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 target_link_libraries(read_all PRIVATE statedict Threads::Threads)
+
+# test_casts.py builds this for several CPUs. Here it gets our warnings and clang-tidy.
+add_library(compare_paths OBJECT casts/compare_paths.c)
+target_include_directories(compare_paths PRIVATE ../libstatedict/include ../libstatedict/src)

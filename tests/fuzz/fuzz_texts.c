@@ -65,8 +65,9 @@ static void take_census(const sd_fingerprint *real, const uint8_t *data, size_t 
     const void *bytes = sd_fingerprint_data(real, &real_size);
     sd_buffer changed = {0};
     sd_buffer_add(&changed, bytes, real_size - SD_SHA256_SIZE);
-    for (size_t i = 0; changed.size > 0 && i + PATCH_AT <= size; i += PATCH_AT)
-        changed.data[sd_load_le(data + i, 2) % changed.size] = data[i + 2];
+    size_t room = changed.size;
+    for (size_t i = 0; room > 0 && i + PATCH_AT <= size; i += PATCH_AT)
+        changed.data[sd_load_le(data + i, 2) % room] = data[i + 2];
     REQUIRE(sd_print_seal(&changed, &error) == SD_OK);
     sd_census *census;
     REQUIRE(sd_census_new(&census, &error) == SD_OK);

@@ -52,7 +52,7 @@ START_TEST(a_built_checkpoint_comes_back)
     const sd_tensor *weight = tensor_at(checkpoint, "model/fc.weight");
     ck_assert_ptr_eq(sd_tensor_storage(weight),
                      sd_tensor_storage(tensor_at(checkpoint, "model/tied.weight")));
-    ck_assert_mem_eq(sd_tensor_data(weight, 1), ((float[]){1.5F, -2}), 8);
+    ck_assert_mem_eq(sd_tensor_data(weight, 1), "\0\0\xc0\x3f\0\0\0\xc0", 8); /* 1.5, -2 */
     sd_checkpoint_free(checkpoint);
 }
 

@@ -26,7 +26,8 @@ static int32_t value_of(const sd_tensor *tensor)
 static const char *contents(const sd_dict *dict)
 {
     static char text[256];
-    int used = text[0] = 0;
+    int used = 0;
+    text[0] = '\0';
     for (size_t i = 0; i < sd_dict_count(dict); i++) {
         ck_assert_ptr_eq(sd_dict_find(dict, sd_dict_key(dict, i)), sd_dict_tensor(dict, i));
         used += snprintf(text + used, sizeof text - (size_t)used, "%s=%d ", sd_dict_key(dict, i),

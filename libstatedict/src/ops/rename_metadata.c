@@ -81,13 +81,12 @@ static sd_status follow(void *context, sd_arena *arena, sd_text *path, sd_error 
         return status;
     if (by_rule.size > 0 && !sd_text_ends(by_rule, "."))
         by_rule = *path;
+    bool is_moved_leaf = m && m->new_home.data && !m->has_children;
     if (!survives(f, *path))
         path->data = NULL;
-    else if (m && m->new_home.data && !m->has_children)
-        *path = m->new_home;
-    else if (!m || holds_new_keys(f, by_rule))
+    else if (!m || (!is_moved_leaf && holds_new_keys(f, by_rule)))
         *path = by_rule;
-    else if (old.size > 0 && !holds_new_keys(f, *path))
+    else if (is_moved_leaf || (old.size > 0 && !holds_new_keys(f, *path)))
         *path = m->new_home;
     f->moved |= path->data && !sd_text_equal(*path, old);
     return SD_OK;

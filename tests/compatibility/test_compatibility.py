@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 import record
-from support import BUILD, ROOT
+from support import BUILD, FIXTURES, ROOT, run
 
 # Callers allocate these without recording a size, so they can never grow.
 CALLER_OWNED = {"sd_error", "sd_check_totals"}
@@ -32,6 +32,15 @@ def test_the_recorded_commands():
     assert [
         found for old, new in pairs for found in broken_promises(old, new, old["command"])
     ] == []
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("written_by_*/*")), ids=lambda path: path.name
+)
+def test_what_a_release_wrote_opens_whole(path):
+    plain = path.name.startswith("plain")
+    origin = FIXTURES / ("prefix/plain.pt" if plain else "training/python_objects.pth.tar")
+    assert run("sd-diff", origin, path, "--ignore-prefix", "--json").json["tensors_compared"] >= 10
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,5 @@
 /* read_all FILE: opens a state dict of float32 tensors and prints the sum of all their values.
- * Like torch.sum, it uses every CPU. */
+ * Like its peers, it maps the file and uses every CPU and its vector instructions. */
 #include <statedict/statedict.h>
 
 #include <pthread.h>
@@ -7,20 +7,24 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-enum { LANES = 32, BLOCK = 1 << 16, MOST_THREADS = 64 };
+enum { LANES = 64, BLOCK = 1 << 22, MOST_THREADS = 64 };
 
 typedef struct reader {
     const sd_dict *dict;
     atomic_size_t *next;
     double sum;
-    sd_status status;
-    sd_error err;
+    bool failed;
     pthread_t thread;
-    float block[BLOCK];
 } reader;
 
-static double sum_of(const float *values, size_t count)
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+static double
+sum_of(const float *values, size_t count)
 {
     float lanes[LANES] = {0};
     size_t i = 0;
@@ -36,17 +40,24 @@ static double sum_of(const float *values, size_t count)
     return sum;
 }
 
+/* Gives the pages back to the file's cache, so that resident memory stays small. */
+static void unmap(const float *values, size_t count)
+{
+    size_t skipped = (uintptr_t)values % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)values - skipped, skipped + count * sizeof *values, MADV_DONTNEED);
+}
+
 static void *read_tensors(void *argument)
 {
     reader *r = argument;
     for (const sd_tensor *tensor; (tensor = sd_dict_tensor(r->dict, (*r->next)++));) {
-        uint64_t size = sd_tensor_size(tensor);
-        for (uint64_t at = 0; at < size; at += sizeof r->block) {
-            size_t part = size - at < sizeof r->block ? size - at : sizeof r->block;
-            r->status = sd_tensor_read(tensor, at, r->block, part, &r->err);
-            if (r->status != SD_OK)
-                return NULL;
-            r->sum += sum_of(r->block, part / sizeof(float));
+        const float *values = sd_tensor_data(tensor, _Alignof(float));
+        uint64_t count = sd_tensor_count(tensor);
+        r->failed |= !values;
+        for (uint64_t at = 0; values && at < count; at += BLOCK) {
+            size_t part = count - at < BLOCK ? count - at : BLOCK;
+            r->sum += sum_of(values + at, part);
+            unmap(values + at, part);
         }
     }
     return NULL;
@@ -76,8 +87,8 @@ int main(int argc, char **argv)
     for (int i = 0; i < count; i++) {
         pthread_join(readers[i].thread, NULL);
         sum += readers[i].sum;
-        if (readers[i].status != SD_OK) {
-            fprintf(stderr, "%s\n", readers[i].err.message);
+        if (readers[i].failed) {
+            fprintf(stderr, "a tensor is not contiguous in the file\n");
             exit_status = 2;
         }
     }

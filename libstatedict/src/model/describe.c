@@ -205,16 +205,11 @@ static void add_value(sd_line *line, const sd_node *value, int depth)
 }
 /* NOLINTEND(misc-no-recursion) */
 
-void sd_line_add_value(sd_line *line, const sd_node *value)
-{
-    if (value)
-        add_value(line, value, 0);
-}
-
 const char *sd_value_describe(const sd_value *value, char *buffer, size_t capacity)
 {
     sd_line line = sd_line_start(buffer, capacity);
-    sd_line_add_value(&line, value);
+    if (value)
+        add_value(&line, value, 0);
     return sd_line_finish(&line);
 }
 

@@ -4,9 +4,6 @@
 
 #include "pickle/graph.h"
 
-/* Stops early once the line is full. */
-void sd_line_add_value(sd_line *line, const sd_node *value);
-
 /* A global's module under its present name, whichever Python or numpy wrote it, in two parts. */
 void sd_module_name(const sd_node *global, sd_text parts[2]);
 

@@ -119,8 +119,9 @@ sd_status sd_rekey_entries(sd_edit *edit, sd_node *dict, const sd_path *path,
     return status;
 }
 
-sd_status sd_draft_metadata(sd_node **entries, sd_edit *edit, sd_node *dict, const sd_path *path,
-                            sd_error *err)
+/* Lends the entries of a new _metadata for dict, which starts as a copy of the latest one. */
+static sd_status draft_metadata(sd_node **entries, sd_edit *edit, sd_node *dict,
+                                const sd_path *path, sd_error *err)
 {
     sd_graph *graph = &edit->checkpoint->graph;
     sd_node *draft;
@@ -161,7 +162,7 @@ sd_status sd_add_wrapper_metadata(sd_edit *edit, sd_node *dict, const sd_path *p
 {
     sd_graph *graph = &edit->checkpoint->graph;
     sd_node *entries;
-    sd_status status = sd_draft_metadata(&entries, edit, dict, path, err);
+    sd_status status = draft_metadata(&entries, edit, dict, path, err);
     if (status != SD_OK)
         return status;
     const sd_node *old = sd_make_copy(graph, entries);
@@ -209,7 +210,7 @@ sd_status sd_rekey_metadata(sd_edit *edit, sd_node *dict, const sd_path *path,
     size_t *depths = calloc(r.old->count / 2 + 1, sizeof *depths);
     sd_status status = depths ? find_names(&r, renamer, true, err) : sd_fail_memory(err);
     if (status == SD_OK && r.changes)
-        status = sd_draft_metadata(&entries, edit, dict, path, err);
+        status = draft_metadata(&entries, edit, dict, path, err);
     if (entries) {
         entries->count = 0;
         status = sd_edit_log(edit, SD_CHANGE_METADATA, path, sd_text_of(""), sd_text_of(""), err);

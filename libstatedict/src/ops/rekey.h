@@ -28,10 +28,6 @@ sd_status sd_rekey_parameter_names(sd_edit *edit, sd_node *dict, const sd_path *
 sd_status sd_rekey_tied_names(sd_edit *edit, const sd_node *dict, const sd_renamer *renamer,
                               sd_error *err);
 
-/* Lends the entries of a new _metadata for dict, which starts as a copy of the latest one. */
-sd_status sd_draft_metadata(sd_node **entries, sd_edit *edit, sd_node *dict, const sd_path *path,
-                            sd_error *err);
-
 /* Adds the modules that new names imply to _metadata, each before what it holds: "" and "a" for
  * "a.b". */
 sd_status sd_add_wrapper_metadata(sd_edit *edit, sd_node *dict, const sd_path *path, sd_error *err);

@@ -36,9 +36,13 @@ const char *formatted(const char *format, ...)
 
 static const char *escaped_bytes(const char *bytes, size_t size)
 {
-    size_t capacity = sd_text_escape(NULL, 0, bytes, size) + 1;
-    char *text = next_buffer(capacity);
-    sd_text_escape(text, capacity, bytes, size);
+    /* Most text needs no escapes, and so no second try. */
+    char *text = next_buffer(size + 1);
+    size_t length = sd_text_escape(text, size + 1, bytes, size);
+    if (length > size) {
+        text = next_buffer(length + 1);
+        sd_text_escape(text, length + 1, bytes, size);
+    }
     return text;
 }
 
@@ -124,9 +128,13 @@ const char *shape_text(const sd_tensor *tensor)
 
 const char *path_text(const sd_path *path)
 {
-    size_t capacity = sd_path_text(path, NULL, 0) + 1;
-    char *text = next_buffer(capacity);
-    sd_path_text(path, text, capacity);
+    enum { USUAL_CAPACITY = 256 };
+    char *text = next_buffer(USUAL_CAPACITY);
+    size_t length = sd_path_text(path, text, USUAL_CAPACITY);
+    if (length >= USUAL_CAPACITY) {
+        text = next_buffer(length + 1);
+        sd_path_text(path, text, length + 1);
+    }
     return text;
 }
 

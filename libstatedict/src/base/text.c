@@ -45,10 +45,23 @@ size_t sd_utf8_encode(char bytes[4], uint32_t code)
     return size;
 }
 
-/* How many bytes of printable ASCII the text starts with. Most keys are nothing else. */
-static size_t plain_start(sd_text text)
+/* A byte's top bit ends up set if it is above '~', in the sum, or below ' ' or 0xFF, in the
+ * difference. Only such a byte carries into its neighbour. */
+static bool are_eight_plain(const char *bytes)
+{
+    const uint64_t each = 0x0101010101010101;
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    return (((word + each) | (word - ' ' * each)) & 0x80 * each) == 0;
+}
+
+size_t sd_text_plain_start(sd_text text)
 {
     size_t size = 0;
+    while (size + 8 <= text.size && are_eight_plain(text.data + size))
+        size += 8;
+    if (size > 0 && size + 8 > text.size && are_eight_plain(text.data + text.size - 8))
+        return text.size;
     while (size < text.size && text.data[size] >= ' ' && text.data[size] <= '~')
         size++;
     return size;
@@ -58,7 +71,7 @@ bool sd_utf8_valid(sd_text text)
 {
     while (text.size > 0) {
         uint32_t code;
-        size_t size = plain_start(text);
+        size_t size = sd_text_plain_start(text);
         if (size == 0)
             size = sd_utf8_decode(text, &code);
         if (size == 0)
@@ -108,7 +121,7 @@ static bool is_unprintable(uint32_t code)
 /* Unlike a piece, plain text may be cut anywhere. Returns what follows it. */
 static sd_text add_plain_start(sd_line *line, sd_text text)
 {
-    size_t size = plain_start(text);
+    size_t size = sd_text_plain_start(text);
     size_t room = line->capacity > line->used ? line->capacity - line->used - 1 : 0;
     size_t fitting = size < room ? size : room;
     if (fitting > 0)

@@ -51,6 +51,9 @@ size_t sd_utf8_decode(sd_text text, uint32_t *code);
 size_t sd_utf8_encode(char bytes[4], uint32_t code);
 bool sd_utf8_valid(sd_text text);
 
+/* How many bytes of printable ASCII the text starts with. Most keys are nothing else. */
+size_t sd_text_plain_start(sd_text text);
+
 typedef struct sd_line {
     char *data;
     size_t capacity;

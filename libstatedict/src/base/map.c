@@ -76,12 +76,25 @@ static void place(sd_map *map, sd_map_slot slot)
     map->slots[i] = slot;
 }
 
-size_t sd_map_get(const sd_map *map, sd_text key)
+const sd_map_entry *sd_map_find(const sd_map *map, sd_text key)
 {
     if (map->count == 0)
-        return SD_ABSENT;
+        return NULL;
     const sd_map_slot *slot = probe(map, key, hash_of(map, key));
-    return slot->entry ? map->entries[slot->entry - 1].value : SD_ABSENT;
+    return slot->entry ? &map->entries[slot->entry - 1] : NULL;
+}
+
+size_t sd_map_get(const sd_map *map, sd_text key)
+{
+    const sd_map_entry *entry = sd_map_find(map, key);
+    return entry ? entry->value : SD_ABSENT;
+}
+
+void sd_map_expect(const sd_map *map, sd_text key)
+{
+    enum { CACHED_SLOTS = 1 << 15 };
+    if (map->capacity > CACHED_SLOTS && key.data)
+        __builtin_prefetch(&map->slots[hash_of(map, key) & (map->capacity - 1)], 1);
 }
 
 static size_t room_in(size_t capacity)

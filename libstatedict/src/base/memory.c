@@ -47,29 +47,33 @@ static void *add_block(sd_arena *arena, size_t size)
     return block + 1;
 }
 
-void *sd_arena_alloc(sd_arena *arena, size_t size)
+void *sd_arena_alloc_in(sd_arena *arena, size_t lane, size_t size)
 {
     if (size > SIZE_MAX / 2)
         return NULL;
     arena->used += size;
+    sd_arena_lane *own = &arena->lanes[lane];
     size_t room = GAP + (size ? (size + 7) & ~(size_t)7 : 8);
-    if (room > arena->left) {
-        size_t block_size = sd_max(FIRST_BLOCK_SIZE, arena->block_size);
+    if (room > own->left) {
+        size_t block_size = sd_max(FIRST_BLOCK_SIZE, own->block_size);
         if (room > block_size / 4)
             return add_block(arena, size);
         char *fresh = add_block(arena, block_size);
         if (!fresh)
             return NULL;
         FORBID(fresh, block_size);
-        arena->next = fresh;
-        arena->left = block_size;
-        arena->block_size = sd_min(2 * block_size, LARGEST_BLOCK_SIZE);
+        *own = (sd_arena_lane){fresh, block_size, sd_min(2 * block_size, LARGEST_BLOCK_SIZE)};
     }
-    void *result = arena->next;
+    void *result = own->next;
     ALLOW(result, size);
-    arena->next += room;
-    arena->left -= room;
+    own->next += room;
+    own->left -= room;
     return result;
+}
+
+void *sd_arena_alloc(sd_arena *arena, size_t size)
+{
+    return sd_arena_alloc_in(arena, 0, size);
 }
 
 void *sd_arena_copy(sd_arena *arena, const void *data, size_t size)
@@ -97,6 +101,8 @@ char *sd_arena_text(sd_arena *arena, sd_text text)
 
 char *sd_arena_escaped(sd_arena *arena, sd_text text)
 {
+    if (text.size > 0 && sd_text_plain_start(text) == text.size)
+        return sd_arena_text(arena, text);
     size_t capacity = sd_text_escape(NULL, 0, text.data, text.size) + 1;
     char *copy = sd_arena_alloc(arena, capacity);
     if (copy)

@@ -19,17 +19,28 @@ static inline uint64_t sd_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
-/* Many small objects that die together. */
-typedef struct sd_arena {
-    struct sd_arena_block *blocks;
+enum { SD_ARENA_LANES = 3 };
+
+typedef struct sd_arena_lane {
     char *next;
     size_t left;
     size_t block_size;
+} sd_arena_lane;
+
+/* Many small objects that die together. */
+typedef struct sd_arena {
+    struct sd_arena_block *blocks;
+    sd_arena_lane lanes[SD_ARENA_LANES];
     uint64_t used; /* the sum of all requests */
 } sd_arena;
 
 /* Zeroed and aligned to 8; NULL if memory ran out. */
 void *sd_arena_alloc(sd_arena *arena, size_t size);
+
+/* Objects of one lane lie side by side, so that a pass over only those reads little memory, and in
+ * order. The other functions use lane 0. */
+void *sd_arena_alloc_in(sd_arena *arena, size_t lane, size_t size);
+
 void *sd_arena_copy(sd_arena *arena, const void *data, size_t size);
 
 /* Both add a NUL. */

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 enum {
-    BUFFER_SIZE = 1 << 20,
     SMALL_SIZE = 128 << 10, /* below this, a system call of its own costs more than a copy */
     STREAM_PIECE_SIZE = 1 << 20,
     PIECES_PER_ROUND = 256,
@@ -16,7 +15,7 @@ enum {
 sd_sink sd_sink_start(int fd, const char *name, sd_work *work, sd_error *err)
 {
     sd_sink sink = {.fd = fd, .name = name, .work = work, .err = err};
-    sink.buffer = malloc(BUFFER_SIZE);
+    sink.buffer = malloc(SD_SINK_BUFFER);
     if (!sink.buffer)
         sink.status = sd_fail_memory(err);
     return sink;
@@ -46,7 +45,7 @@ static void flush(sd_sink *sink)
 /* Room in the buffer for the next size bytes; NULL after a failure. */
 static uint8_t *claim(sd_sink *sink, size_t size)
 {
-    if (size > BUFFER_SIZE - sink->buffered)
+    if (size > SD_SINK_BUFFER - sink->buffered)
         flush(sink);
     if (sink->status != SD_OK)
         return NULL;
@@ -55,20 +54,15 @@ static uint8_t *claim(sd_sink *sink, size_t size)
     return sink->buffer + sink->buffered - size;
 }
 
-void sd_sink_add(sd_sink *sink, const void *data, size_t size)
+void sd_sink_add_in_parts(sd_sink *sink, const void *data, size_t size)
 {
-    for (size_t done = 0; done < size; done += BUFFER_SIZE) {
-        size_t part = sd_min(size - done, BUFFER_SIZE);
+    for (size_t done = 0; done < size; done += SD_SINK_BUFFER) {
+        size_t part = sd_min(size - done, SD_SINK_BUFFER);
         uint8_t *room = claim(sink, part);
         if (!room)
             return;
         memcpy(room, (const char *)data + done, part);
     }
-}
-
-void sd_sink_add_le(sd_sink *sink, uint64_t value, size_t width)
-{
-    sd_sink_add(sink, &value, width);
 }
 
 void sd_sink_add_buffer(sd_sink *sink, const sd_buffer *buffer)

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "base/work.h"
 
-enum { SD_FILE_BLOCK = 4096 };
+enum { SD_FILE_BLOCK = 4096, SD_SINK_BUFFER = 1 << 20 };
 
 typedef struct sd_sink {
     int fd;
@@ -26,8 +26,25 @@ typedef struct sd_sink {
 sd_sink sd_sink_start(int fd, const char *name, sd_work *work, sd_error *err);
 
 void sd_sink_fail(sd_sink *sink, sd_status status);
-void sd_sink_add(sd_sink *sink, const void *data, size_t size);
-void sd_sink_add_le(sd_sink *sink, uint64_t value, size_t width);
+void sd_sink_add_in_parts(sd_sink *sink, const void *data, size_t size);
+
+/* Inline, since most additions are a few bytes of a constant size. */
+static inline void sd_sink_add(sd_sink *sink, const void *data, size_t size)
+{
+    if (sink->status != SD_OK || size == 0 || size > SD_SINK_BUFFER - sink->buffered) {
+        sd_sink_add_in_parts(sink, data, size);
+        return;
+    }
+    memcpy(sink->buffer + sink->buffered, data, size);
+    sink->buffered += size;
+    sink->position += size;
+}
+
+static inline void sd_sink_add_le(sd_sink *sink, uint64_t value, size_t width)
+{
+    sd_sink_add(sink, &value, width);
+}
+
 void sd_sink_add_buffer(sd_sink *sink, const sd_buffer *buffer);
 
 /* Copies bytes, reversing each group of swap_width if that is above 1.

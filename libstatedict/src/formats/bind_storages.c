@@ -91,12 +91,21 @@ static sd_status bind(sd_checkpoint *checkpoint, sd_node *node, sd_map *by_key, 
     return node->storage_use ? SD_OK : sd_fail_memory(err);
 }
 
+static void expect_key(const sd_map *by_key, const sd_nodes *pending, size_t index)
+{
+    const sd_node *node = index < pending->count ? pending->items[index] : NULL;
+    const sd_node *key = sd_is(node, SD_NODE_PERSISTENT) ? sd_item(node->persistent_id, 2) : NULL;
+    if (sd_is_string(key) && key->text.size <= LONGEST_NAME)
+        sd_map_expect(by_key, key->text);
+}
+
 sd_status sd_bind_storages(sd_checkpoint *checkpoint, size_t first_pending, sd_map *by_key,
                            const char *name, sd_error *err)
 {
     const sd_nodes *pending = &checkpoint->graph.pending;
     sd_status status = SD_OK;
     for (size_t i = first_pending; i < pending->count && status == SD_OK; i++) {
+        expect_key(by_key, pending, i + 3 * (size_t)SD_MAP_LOOKAHEAD);
         if (pending->items[i]->kind == SD_NODE_PERSISTENT)
             status = bind(checkpoint, pending->items[i], by_key, name, err);
     }

@@ -115,6 +115,9 @@ static bool merge_repeated_keys(sd_node *dict)
     for (size_t i = 0; i < dict->count; i += 2) {
         sd_node *key = dict->items[i];
         size_t place = kept;
+        size_t later = i + 2 * (size_t)SD_MAP_LOOKAHEAD;
+        if (later < dict->count && sd_is_string(dict->items[later]))
+            sd_map_expect(&places[1], dict->items[later]->text);
         if (ok && key_identity(key).data) {
             const size_t *known = sd_map_put(&places[sd_is_string(key)], key_identity(key), kept);
             ok = known != NULL;

@@ -91,6 +91,8 @@ static sd_status add_entry(rekeying *r, sd_node *entries, size_t index, sd_error
         if (!name.data)
             return sd_edit_log(r->edit, SD_CHANGE_DROPPED, r->path, old_key->text, sd_text_of(""),
                                err);
+        if (index + SD_MAP_LOOKAHEAD < r->old->count / 2)
+            sd_map_expect(&r->first_with_name, r->names[index + SD_MAP_LOOKAHEAD]);
         const size_t *first = sd_map_put(&r->first_with_name, name, index);
         if (first && *first != index)
             return merge(r, *first, index, err);

@@ -7,10 +7,26 @@ void sd_graph_free(sd_graph *graph)
     *graph = (sd_graph){0};
 }
 
+/* Most passes look only at a dict's keys, or only at its values, and not at their arguments. */
+enum { OTHER_LANE, TEXT_LANE, OBJECT_LANE };
+
+static size_t lane_of(sd_node_kind kind)
+{
+    if (kind == SD_NODE_STRING || kind == SD_NODE_OLD_STRING)
+        return TEXT_LANE;
+    return kind == SD_NODE_OBJECT ? OBJECT_LANE : OTHER_LANE;
+}
+
+char *sd_make_room_for_text(sd_graph *graph, size_t size)
+{
+    return size < SIZE_MAX ? sd_arena_alloc_in(&graph->arena, TEXT_LANE, size + 1) : NULL;
+}
+
 sd_node *sd_make(sd_graph *graph, sd_node_kind kind)
 {
-    sd_node *node =
-        graph->node_count < UINT32_MAX ? sd_arena_alloc(&graph->arena, sizeof *node) : NULL;
+    sd_node *node = graph->node_count < UINT32_MAX
+                        ? sd_arena_alloc_in(&graph->arena, lane_of(kind), sizeof *node)
+                        : NULL;
     if (node) {
         node->kind = (uint8_t)kind;
         node->id = graph->node_count++;
@@ -151,7 +167,8 @@ sd_node *sd_make_global(sd_graph *graph, const char *module, const char *name)
 
 sd_node *sd_make_object(sd_graph *graph, sd_making making, sd_node *callee, sd_node *args)
 {
-    sd_object *object = callee && args ? sd_arena_alloc(&graph->arena, sizeof *object) : NULL;
+    sd_object *object =
+        callee && args ? sd_arena_alloc_in(&graph->arena, OBJECT_LANE, sizeof *object) : NULL;
     sd_node *node = object ? sd_make(graph, SD_NODE_OBJECT) : NULL;
     if (!node)
         return NULL;
@@ -205,30 +222,6 @@ sd_node **sd_node_slots(const sd_node *node, size_t *count)
     }
     *count = node->kind == SD_NODE_PERSISTENT;
     return (sd_node **)&node->persistent_id;
-}
-
-bool sd_is_global(const sd_node *node, const char *module, const char *name)
-{
-    if (!sd_is(node, SD_NODE_GLOBAL) || !sd_text_is(*node->name, name))
-        return false;
-    return sd_text_is(*node->module, module) ||
-           (strcmp(module, "builtins") == 0 && sd_text_is(*node->module, "__builtin__")) ||
-           (strcmp(module, "copyreg") == 0 && sd_text_is(*node->module, "copy_reg"));
-}
-
-bool sd_is_object_of(const sd_node *node, const char *module, const char *name)
-{
-    return sd_is(node, SD_NODE_OBJECT) && sd_is_global(node->object->callee, module, name);
-}
-
-sd_node *sd_item(const sd_node *sequence, size_t index)
-{
-    return sd_is_sequence(sequence) && index < sequence->count ? sequence->items[index] : NULL;
-}
-
-sd_node *sd_argument(const sd_node *object, size_t index)
-{
-    return sd_is(object, SD_NODE_OBJECT) ? sd_item(object->object->args, index) : NULL;
 }
 
 sd_node *sd_entries(const sd_node *node)

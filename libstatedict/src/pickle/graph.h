@@ -116,6 +116,9 @@ sd_node *sd_make_persistent(sd_graph *graph, sd_node *id);
     sd_make_items(graph, SD_NODE_TUPLE, (sd_node *[]){__VA_ARGS__}, \
                   sizeof((sd_node *[]){__VA_ARGS__}) / sizeof(sd_node *))
 
+/* Zeroed room for size bytes and a NUL, to fill and then adopt. */
+char *sd_make_room_for_text(sd_graph *graph, size_t size);
+
 /* Text that the graph's arena holds already. */
 sd_node *sd_adopt_text(sd_graph *graph, sd_node_kind kind, const char *data, size_t size);
 
@@ -168,12 +171,30 @@ static inline bool sd_has_items(const sd_node *node)
 }
 
 /* "builtins" and "copyreg" also match their Python 2 names. */
-bool sd_is_global(const sd_node *node, const char *module, const char *name);
-bool sd_is_object_of(const sd_node *node, const char *module, const char *name);
+static inline bool sd_is_global(const sd_node *node, const char *module, const char *name)
+{
+    if (!sd_is(node, SD_NODE_GLOBAL) || !sd_text_is(*node->name, name))
+        return false;
+    return sd_text_is(*node->module, module) ||
+           (strcmp(module, "builtins") == 0 && sd_text_is(*node->module, "__builtin__")) ||
+           (strcmp(module, "copyreg") == 0 && sd_text_is(*node->module, "copy_reg"));
+}
+
+static inline bool sd_is_object_of(const sd_node *node, const char *module, const char *name)
+{
+    return sd_is(node, SD_NODE_OBJECT) && sd_is_global(node->object->callee, module, name);
+}
 
 /* An item of a tuple or list, or an argument of an object; NULL if there is none. */
-sd_node *sd_item(const sd_node *sequence, size_t index);
-sd_node *sd_argument(const sd_node *object, size_t index);
+static inline sd_node *sd_item(const sd_node *sequence, size_t index)
+{
+    return sd_is_sequence(sequence) && index < sequence->count ? sequence->items[index] : NULL;
+}
+
+static inline sd_node *sd_argument(const sd_node *object, size_t index)
+{
+    return sd_is(object, SD_NODE_OBJECT) ? sd_item(object->object->args, index) : NULL;
+}
 
 /* The dict node of a dict, or of the entries set in an object; NULL if there is none. */
 sd_node *sd_entries(const sd_node *node);

@@ -97,7 +97,7 @@ sd_node *sd_scan_place(sd_scanner *scanner, size_t length_width)
 sd_node *sd_scan_counted(sd_scanner *scanner, sd_node_kind kind, size_t length_width)
 {
     uint64_t size = sd_scan_number(scanner, length_width);
-    char *data = has_more(scanner, size) ? sd_arena_alloc(&scanner->graph->arena, size + 1) : NULL;
+    char *data = has_more(scanner, size) ? sd_make_room_for_text(scanner->graph, size) : NULL;
     if (data)
         sd_scan_bytes(scanner, data, size);
     return scanner->status == SD_OK ? sd_adopt_text(scanner->graph, kind, data, size) : NULL;

@@ -80,6 +80,14 @@ static sd_status index_record(sd_records *records, size_t index, sd_error *err)
                            (int)full.size, full.data);
 }
 
+/* Right for the usual name, which is in lower case already. */
+static void expect_record(const sd_records *records, size_t index)
+{
+    if (index < records->zip.count && records->zip.records[index].name.size > records->folder.size)
+        sd_map_expect(&records->by_name,
+                      sd_text_from(records->zip.records[index].name, records->folder.size));
+}
+
 sd_status sd_records_open(sd_records *records, sd_source *source, sd_error *err)
 {
     *records = (sd_records){0};
@@ -97,6 +105,7 @@ sd_status sd_records_index(sd_records *records, sd_error *err)
         return sd_fail_memory(err);
     status = refuse_second_folder(records, err);
     for (size_t i = 0; i < zip->count && status == SD_OK; i++) {
+        expect_record(records, i + SD_MAP_LOOKAHEAD);
         if (sd_record_has_content(&zip->records[i]) &&
             sd_text_starts(zip->records[i].name, records->folder))
             status = index_record(records, i, err);
@@ -112,6 +121,16 @@ void sd_records_close(sd_records *records)
     free(records->taken);
 }
 
+/* Storages mostly lie in the order in which they are asked for. The index is in that order too, and
+ * has each name once, so a match there needs no search. */
+static const sd_map_entry *find_entry(const sd_records *records, sd_text name)
+{
+    const sd_map *map = &records->by_name;
+    if (records->next < map->count && sd_text_equal(map->entries[records->next].key, name))
+        return &map->entries[records->next];
+    return sd_map_find(map, name);
+}
+
 size_t sd_records_take(sd_records *records, const char *name_start, sd_text name_end)
 {
     char name[UINT16_MAX];
@@ -120,8 +139,10 @@ size_t sd_records_take(sd_records *records, const char *name_start, sd_text name
         return SD_ABSENT;
     copy_in_lower_case(name, start);
     copy_in_lower_case(name + start.size, name_end);
-    size_t index = sd_map_get(&records->by_name, (sd_text){name, start.size + name_end.size});
-    if (index != SD_ABSENT)
-        records->taken[index] = true;
-    return index;
+    const sd_map_entry *entry = find_entry(records, (sd_text){name, start.size + name_end.size});
+    if (!entry)
+        return SD_ABSENT;
+    records->next = (size_t)(entry - records->by_name.entries) + 1;
+    records->taken[entry->value] = true;
+    return entry->value;
 }

@@ -10,6 +10,7 @@ typedef struct sd_records {
     sd_text folder; /* with its slash; empty if the records lie at the top */
     sd_map by_name; /* in lower case and without the folder */
     bool *taken;    /* by index in zip */
+    size_t next;    /* the entry of by_name after the one taken last */
     sd_arena names;
     /* In a salvage: */
     const char *absence; /* the reason to give for a storage without a record */

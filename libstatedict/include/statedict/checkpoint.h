@@ -72,6 +72,11 @@ SD_API const char *sd_checkpoint_wrapping(const sd_checkpoint *checkpoint);
  * is nothing. The text is safe to print. */
 SD_API const char *sd_checkpoint_caveat(const sd_checkpoint *checkpoint);
 
+/* What was read through sd_tensor_data() counts as the process's resident memory. This hands those
+ * pages back to the system's file cache. Pointers stay valid, so other threads may go on reading.
+ */
+SD_API void sd_checkpoint_drop_pages(const sd_checkpoint *checkpoint);
+
 /* Lends the selected value through *value. */
 SD_API sd_status sd_checkpoint_select(const sd_checkpoint *checkpoint, const char *selection,
                                       const sd_value **value, sd_error *err);

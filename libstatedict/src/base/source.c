@@ -248,6 +248,12 @@ sd_status sd_source_read(const sd_source *source, uint64_t offset, void *buffer,
     return SD_OK;
 }
 
+void sd_source_drop_pages(const sd_source *source)
+{
+    if (source->fd >= 0 && source->memory)
+        madvise((void *)source->memory, source->size, MADV_DONTNEED);
+}
+
 sd_status sd_source_check_unchanged(const sd_source *source, sd_error *err)
 {
     source = source->whole ? source->whole : source;

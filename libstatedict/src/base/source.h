@@ -74,6 +74,9 @@ static inline bool sd_source_has(const sd_source *source, uint64_t offset, uint6
 sd_status sd_source_read(const sd_source *source, uint64_t offset, void *buffer, size_t size,
                          sd_error *err);
 
+/* Empties a file's mapping, which then fills again as it is read. Leaves plain memory alone. */
+void sd_source_drop_pages(const sd_source *source);
+
 /* Fails if the file was written to since it was opened, as what was read may then be a mixture. */
 sd_status sd_source_check_unchanged(const sd_source *source, sd_error *err);
 

@@ -103,6 +103,18 @@ sd_status sd_checkpoint_check_unchanged(const sd_checkpoint *checkpoint, sd_erro
     return status;
 }
 
+void sd_checkpoint_drop_pages(const sd_checkpoint *checkpoint)
+{
+    const sd_source *last = NULL;
+    for (size_t i = 0; i < checkpoint->storages.count; i++) {
+        const sd_bytes *bytes = checkpoint->storages.items[i]->bytes;
+        if (bytes && bytes->source && bytes->source != last) {
+            last = bytes->source;
+            sd_source_drop_pages(last);
+        }
+    }
+}
+
 void sd_error_fill_limit(sd_error *err, const sd_checkpoint *checkpoint, uint64_t limit,
                          const char *what, const char *option)
 {

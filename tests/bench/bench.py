@@ -17,7 +17,7 @@ import safetensors
 import tables
 import torch
 from inputs import INPUTS
-from measure import BUILD, HERE, Skipped, Workspace, memory_figure, xfs_image
+from measure import BUILD, HERE, Skipped, Workspace, memory_figure, mounted_image
 from results import Result
 from rows import ROWS, Command, Row
 
@@ -67,9 +67,9 @@ def measure_group(
         try:
             with contextlib.ExitStack() as stack:
                 place = workspace
-                if rows[0].on_xfs:
-                    mount = stack.enter_context(xfs_image(place.folder, 2 * spec.size + 10**9))
-                    place = Workspace(mount, spec)
+                if kind := rows[0].file_system:
+                    image = mounted_image(kind, place.folder, 2 * spec.size + 2 * 10**9)
+                    place = Workspace(stack.enter_context(image), spec, counts_space=True)
                 place.provide(roles, any(command.writes for command in commands))
                 figures = place.measure(commands, cache == "warm", options.repeats)
             for result in group:
@@ -86,7 +86,7 @@ def measure_all(options: argparse.Namespace) -> Iterator[Result]:
         for row in ROWS:
             if row.name in options.rows and name in row.inputs:
                 files = frozenset().union(*(c.files for c in commands_of(row, options)))
-                groups.setdefault((files, row.on_xfs), []).append(row)
+                groups.setdefault((files, row.file_system), []).append(row)
         with tempfile.TemporaryDirectory(prefix="bench-", dir=options.folder) as folder:
             for rows in groups.values():
                 yield from measure_group(Workspace(Path(folder), INPUTS[name]), rows, options)

@@ -89,6 +89,7 @@ class Workspace:
 
     folder: Path
     spec: inputs.Input
+    counts_space: bool = False
 
     def path(self, role: str) -> Path:
         return self.folder / inputs.FILES[role]
@@ -129,6 +130,9 @@ class Workspace:
         used = shutil.disk_usage(out).used
         with self.patch_undone(), open(printed if command.is_python else os.devnull, "w") as file:
             done = subprocess.run(line, stdout=file, stderr=subprocess.PIPE, text=True)
+        if self.counts_space:
+            # Btrfs tells what a file takes only once it is on disk.
+            subprocess.run(["sync", "--file-system", self.folder], check=True)
         new_space = shutil.disk_usage(out).used - used
         shutil.rmtree(out)
         # The file system frees the output's blocks now, and not on the next command's time.
@@ -149,20 +153,21 @@ class Workspace:
 
 
 @contextlib.contextmanager
-def xfs_image(folder: Path, size: int) -> Iterator[Path]:
-    """Mounts a new XFS file system on a loop device."""
-    if os.geteuid() != 0 or not shutil.which("mkfs.xfs"):
-        raise Skipped("mounting an XFS image needs root and xfsprogs")
+def mounted_image(kind: str, folder: Path, size: int) -> Iterator[Path]:
+    """Mounts a new "xfs" or "btrfs" file system on a loop device."""
+    if os.geteuid() != 0 or not shutil.which(f"mkfs.{kind}"):
+        raise Skipped(f"mounting an image needs root and mkfs.{kind}")
     require_disk(folder, size)
-    image, mount = folder / "xfs.img", folder / "xfs"
+    image, mount = folder / f"{kind}.img", folder / kind
     mount.mkdir(exist_ok=True)
     image.touch()
     try:
         os.truncate(image, size)
-        subprocess.run(["mkfs.xfs", "-q", "-m", "reflink=1", image], check=True)
+        options = ["-m", "reflink=1"] if kind == "xfs" else []
+        subprocess.run([f"mkfs.{kind}", *options, image], stdout=subprocess.DEVNULL, check=True)
         done = subprocess.run(["mount", "-o", "loop", image, mount], capture_output=True, text=True)
         if done.returncode != 0:
-            raise Skipped(f"the XFS image cannot be mounted: {' '.join(done.stderr.split())}")
+            raise Skipped(f"the image cannot be mounted: {' '.join(done.stderr.split())}")
         try:
             yield mount
         finally:

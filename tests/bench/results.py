@@ -57,7 +57,7 @@ class Result:
 
     @property
     def meets_space(self) -> bool:
-        return not self.row.on_xfs or self.space_share < CLONE_SPACE_GOAL
+        return not self.row.file_system or self.space_share < CLONE_SPACE_GOAL
 
     @property
     def misses(self) -> bool:

@@ -48,7 +48,7 @@ class Row:
     inputs: tuple[str, ...]
     ours: Command
     peers: tuple[Peer, ...]
-    on_xfs: bool = False
+    file_system: str | None = None  # one that shares blocks, to mount for this row
     most_seconds: float | None = None
 
 
@@ -73,13 +73,16 @@ ROWS = [
         ours("sd-strip-prefix {model} -i"),
         (Peer(TORCH_STRIP, 1 / 100),),
     ),
-    Row(
-        "clone",
-        "Strip to a new file on XFS",
-        ("2gb",),
-        STRIP,
-        (Peer(TORCH_STRIP, 1 / 20),),
-        on_xfs=True,
+    *(
+        Row(
+            row,
+            f"Strip to a new file on {name}",
+            ("2gb",),
+            STRIP,
+            (Peer(TORCH_STRIP, 1 / 20),),
+            file_system=name.lower(),
+        )
+        for row, name in [("clone", "XFS"), ("clone-btrfs", "Btrfs")]
     ),
     Row(
         "diff",
@@ -135,6 +138,7 @@ ROWS = [
             Peer(
                 Command("load_file", "peer sum-safetensors {safetensors}"), 1, without_import=True
             ),
+            Peer(Command("bare mapping", "read_all --bare {model}")),
         ),
     ),
     Row(

@@ -65,7 +65,7 @@ def plain(result: Result) -> str:
     title = f"{result.row.title}: {heading(result)}"
     if result.skipped:
         return f"{title}\n  skipped: {result.skipped}"
-    space = space_text(result) if result.row.on_xfs else ""
+    space = space_text(result) if result.row.file_system else ""
     lines = [(result.row.ours.label, our_time_text(result), memory_text(result), space)]
     for peer, theirs in result.peers:
         memory = size_text(theirs.peak_memory)
@@ -80,7 +80,9 @@ def plain(result: Result) -> str:
 def markdown_rows(result: Result) -> list[list[str]]:
     if result.skipped:
         return [[result.row.title, *[""] * 6, f"skipped: {result.skipped}"]]
-    title = f"{result.row.title}: {space_text(result)}" if result.row.on_xfs else result.row.title
+    title = (
+        f"{result.row.title}: {space_text(result)}" if result.row.file_system else result.row.title
+    )
     ours = [title, our_time_text(result), memory_text(result)]
     return [
         [

@@ -56,6 +56,14 @@ def test_all_readers_find_the_same_sum(workspace, capsys):
     assert theirs == pytest.approx([float(ours)] * 2, rel=1e-4)
 
 
+def test_the_bare_mapping_reads_every_byte(tmp_path):
+    """Long enough for several runs and for a drop of pages."""
+    count = 7_000_003
+    torch.ones(count).numpy().tofile(tmp_path / "ones")
+    total = subprocess.check_output([*measure.program("read_all"), "--bare", tmp_path / "ones"])
+    assert float(total) == pytest.approx(count, abs=10)
+
+
 def result(row, ours, memory=5e6, space=0, **theirs):
     figures = {"libstatedict": Figures(ours, None, memory, space)}
     figures.update({label: Figures(*times, 3e9, 0) for label, times in theirs.items()})

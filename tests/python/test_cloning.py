@@ -1,4 +1,4 @@
-"""What lets XFS and Btrfs share an output's blocks with the input. `./run bench` mounts one."""
+"""What lets XFS and Btrfs share an output's blocks with the input. `./run bench` mounts both."""
 
 import pytest
 import torch

@@ -9,6 +9,7 @@
  *                  full   so does every later one
  *     FAULT_LOG    a file that receives a line for each such call
  *     FAULT_READS  if set, the calls that count are those that read a file instead
+ *     FAULT_FLUSHES    if set, flushes are carried out; otherwise they are only counted, for speed
  *     FAULT_NO_LOCKS   if set, flock() fails as on a file system without locks */
 #include <errno.h>
 #include <fcntl.h>
@@ -91,15 +92,21 @@ int ftruncate64(int fd, off64_t size)
     return step("truncate", fd, NULL, 0, size) ? (int)syscall(SYS_ftruncate, fd, size) : -1;
 }
 
-/* Flushing is only counted: the tests have no power to lose. */
+static int flush(long call, int fd)
+{
+    if (!step("flush", fd, NULL, 0, 0))
+        return -1;
+    return getenv("FAULT_FLUSHES") ? (int)syscall(call, fd) : 0;
+}
+
 int fdatasync(int fd)
 {
-    return step("flush", fd, NULL, 0, 0) ? 0 : -1;
+    return flush(SYS_fdatasync, fd);
 }
 
 int fsync(int fd)
 {
-    return fdatasync(fd);
+    return flush(SYS_fsync, fd);
 }
 
 int flock(int fd, int operation)

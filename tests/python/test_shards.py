@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import zipfile
 
 import pytest
 import torch
@@ -287,3 +288,59 @@ def test_a_folder_with_one_safetensors_file_keeps_its_format(tmp_path):
     run("sd-strip-prefix", tmp_path / "in", "-o", f"{tmp_path}/out/")
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["model.safetensors"]
     run("sd-diff", source, tmp_path / "out", "--ignore-prefix")
+
+
+def with_extras(tmp_path):
+    """A zip shard with a record of its own, and a legacy one with bytes after its stream."""
+    folder = tmp_path / "model"
+    folder.mkdir()
+    names = {"module.a.weight": "one.bin", "module.b.weight": "two.bin"}
+    save({"module.a.weight": torch.ones(3)}, folder / "one.bin")
+    save_legacy({"module.b.weight": torch.zeros(2)}, folder / "two.bin")
+    with zipfile.ZipFile(folder / "one.bin", "a") as archive:
+        archive.writestr(archive.namelist()[0].split("/")[0] + "/notes.txt", "precious")
+    with open(folder / "two.bin", "ab") as file:
+        file.write(b"signature")
+    (folder / INDEXES["bin"]).write_text(json.dumps({"metadata": {}, "weight_map": names}))
+    return folder
+
+
+def notes_in(path):
+    with zipfile.ZipFile(path) as archive:
+        return [archive.read(name) for name in archive.namelist() if name.endswith("/notes.txt")]
+
+
+def test_in_place_keeps_what_else_a_shard_holds(tmp_path):
+    folder = with_extras(tmp_path)
+    before = load(folder)
+    assert run("sd-strip-prefix", folder, "-i").err == ""
+    assert load(folder) == stripped(before)
+    assert notes_in(folder / "one.bin") == [b"precious"]
+    assert (folder / "two.bin").read_bytes().endswith(b"signature")
+
+
+def test_a_copy_tells_of_what_its_shards_cannot_keep(tmp_path):
+    out = tmp_path / "out"
+    err = run("sd-strip-prefix", with_extras(tmp_path), "-o", f"{out}/").err
+    assert "bytes that follow" in err and "notes.txt" not in err
+    assert (notes_in(out / "one.bin"), notes_in(out / "two.bin")) == ([b"precious"], [])
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.safetensors", "a.safetensors.index.json"])
+def test_other_outputs_tell_once_of_a_shards_record(tmp_path, name):
+    err = run("sd-convert", with_extras(tmp_path), "-o", tmp_path / name).err
+    assert err.count("'notes.txt', which the pickle does not use, is left out") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "loss"),
+    [
+        (["sd-convert", "--max-shard-size", "1GB"], "one.bin: left unchanged, since its record"),
+        (["sd-rename", "--drop", "module.b.weight"], "two.bin: left unchanged, since the bytes"),
+    ],
+)
+def test_in_place_refuses_to_lose_what_else_a_shard_holds(tmp_path, arguments, loss):
+    folder = with_extras(tmp_path)
+    before = contents(folder)
+    assert loss in run(*arguments, folder, "-i", status=2).err
+    assert contents(folder) == before

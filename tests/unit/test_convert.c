@@ -1,5 +1,8 @@
 #include "support.h"
 
+#include <stdio.h>
+#include <string.h>
+
 static const sd_tensor *tensor_at(const sd_checkpoint *checkpoint, const char *path)
 {
     const sd_value *value;
@@ -61,8 +64,44 @@ START_TEST(flat_formats_need_the_weights_taken_out)
 }
 END_TEST
 
+/* A legacy file of OrderedDict(key=1), with the attribute note=2. */
+static const char ANNOTATED[] = "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19."
+                                "\x80\x02M\xe9\x03."
+                                "\x80\x02}."
+                                "\x80\x02"
+                                "ccollections\nOrderedDict\n)R"
+                                "X\3\0\0\0keyK\1s"
+                                "}X\4\0\0\0noteK\2sb."
+                                "\x80\x02].";
+
+static void keep_notice(void *context, const char *text)
+{
+    if (strstr(text, "'note'"))
+        snprintf(context, 200, "%s", text);
+}
+
+/* The tools take out the state dict first, but a program may save without doing so. */
+START_TEST(formats_of_one_dict_tell_of_its_attributes)
+{
+    char notice[200] = "";
+    sd_checkpoint *checkpoint;
+    OK(sd_checkpoint_open_memory(&checkpoint, ANNOTATED, sizeof ANNOTATED - 1, NULL, &err));
+    sd_save_options options = SD_OPTIONS(sd_save_options);
+    options.notice = keep_notice;
+    options.context = notice;
+    const char *path = scratch_path(_i ? "a.bin.index.json" : "a.safetensors");
+    OK(sd_checkpoint_save(checkpoint, path, &options, &err));
+    sd_checkpoint_free(checkpoint);
+    ck_assert_ptr_nonnull(strstr(notice, "an attribute"));
+    OK(sd_checkpoint_open(&checkpoint, path, NULL, &err));
+    ck_assert_uint_eq(sd_value_count(sd_checkpoint_root(checkpoint)), (size_t)_i);
+    ck_assert_ptr_null(sd_value_find(sd_checkpoint_root(checkpoint), "note"));
+    sd_checkpoint_free(checkpoint);
+}
+
 void add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, formats_of_one_dict_tell_of_its_attributes, 0, 2);
     tcase_add_test(tests, a_cast_is_readable_before_any_save);
     tcase_add_test(tests, flat_formats_need_the_weights_taken_out);
 }

@@ -11,7 +11,8 @@
 typedef struct sd_attachment {
     sd_text name; /* empty for bytes that follow a legacy stream */
     sd_bytes *bytes;
-    bool outside; /* of the checkpoint's folder, where torch.load allows nothing */
+    bool outside;           /* of the checkpoint's folder, where torch.load allows nothing */
+    const sd_source *shard; /* in which it lay, and alone belongs; NULL unless there are shards */
 } sd_attachment;
 
 /* One file of a sharded checkpoint. */

@@ -85,6 +85,13 @@ static content content_of(const sd_node *node)
     return c;
 }
 
+sd_node *sd_true_entries(const sd_node *node)
+{
+    bool has_view = sd_is(node, SD_NODE_OBJECT) && node->role == SD_ROLE_PLAIN;
+    sd_node *entries = has_view ? content_of(node).entries : NULL;
+    return entries && sd_is(sd_members(node), SD_NODE_DICT) ? entries : sd_members(node);
+}
+
 typedef struct viewer {
     sd_checkpoint *checkpoint;
     sd_graph *graph;
@@ -251,7 +258,9 @@ static sd_status visit(viewer *v, sd_node *node, sd_error *err)
         if (status != SD_OK)
             return status;
         const sd_node *class = sd_class_of(node);
-        ok = visit_later(v, node->object->view) && (!class || visit_later(v, (sd_node *)class));
+        sd_node *entries = sd_true_entries(node);
+        ok = visit_later(v, node->object->view) && (!entries || visit_later(v, entries)) &&
+             (!class || visit_later(v, (sd_node *)class));
     } else {
         ok = node->kind != SD_NODE_DICT || merge_repeated_keys(node);
         for (size_t i = 0; i < node->count && ok; i++)

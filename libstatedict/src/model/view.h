@@ -38,6 +38,10 @@ static inline sd_node *sd_members(const sd_node *node)
                                                                               : NULL;
 }
 
+/* The members that load_state_dict() would see. A dict's attributes, which follow these in its
+ * view, are not among them. */
+sd_node *sd_true_entries(const sd_node *node);
+
 /* A tensor, or a storage that is a value in its own right, seen as a tensor; otherwise NULL. */
 const sd_tensor *sd_comparable_tensor(const sd_node *node);
 

@@ -52,7 +52,7 @@ static sd_status wrap_model(void *context, sd_node **node, const sd_path *path, 
 
 static sd_status refuse_second_prefix(const adder *a, const sd_place *place, sd_error *err)
 {
-    size_t count = sd_value_count(place->node);
+    size_t count = sd_value_count(sd_true_entries(place->node));
     for (size_t i = 0; i < count; i++) {
         const sd_node *key = sd_value_key(place->node, i);
         if (!sd_is_string(key) || !sd_text_starts(key->text, a->prefix))

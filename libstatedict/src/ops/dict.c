@@ -58,7 +58,7 @@ static sd_status take_state_dict(sd_dict *dict, const sd_node *state_dict, sd_er
     sd_checkpoint *own = dict->checkpoint;
     sd_object *root = own->root->object;
     sd_node *entries;
-    sd_status status = sd_import(&entries, own, sd_members(state_dict), err);
+    sd_status status = sd_import(&entries, own, sd_true_entries(state_dict), err);
     if (status != SD_OK)
         return status;
     if (!sd_append(&own->graph, root->entries, entries->items, entries->count))

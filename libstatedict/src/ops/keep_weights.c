@@ -59,6 +59,17 @@ static sd_status log_siblings(keeper *k, sd_survey *whole, const sd_place *place
     return status;
 }
 
+static sd_status log_attributes(keeper *k, sd_error *err)
+{
+    const sd_node *dict = k->place->node;
+    sd_status status = SD_OK;
+    for (size_t i = sd_true_entries(dict)->count / 2; i < sd_value_count(dict) && status == SD_OK;
+         i++)
+        status = log_left_out(k, k->place->path, sd_value_key(dict, i),
+                              "it is an attribute of the dict, not a key", err);
+    return status;
+}
+
 /* All that lies beside the way from the root to the state dict. */
 static sd_status log_envelope(keeper *k, sd_error *err)
 {
@@ -87,7 +98,7 @@ static bool find_strided(sd_nodes *strided, const keeper *k)
     sd_nodes open = {0};
     bool *seen = calloc(k->edit.node_count, sizeof *seen);
     sd_node *metadata = sd_metadata_of(k->place->node);
-    bool ok = seen && SD_PUSH(&open, sd_members(k->place->node)) &&
+    bool ok = seen && SD_PUSH(&open, sd_true_entries(k->place->node)) &&
               (!metadata || SD_PUSH(&open, metadata));
     for (size_t i = 0; i < open.count && ok; i++) {
         sd_uses uses = {.node = open.items[i]};
@@ -133,7 +144,7 @@ static sd_status copy_entries(sd_node **out, keeper *k, const sd_node *entries, 
             status = sd_fail_memory(err);
         else if (!loadable)
             status = log_left_out(k, k->place->path, key,
-                                  entries == sd_members(k->place->node)
+                                  entries == sd_true_entries(k->place->node)
                                       ? "torch.load would refuse it"
                                       : "torch.load would refuse its entry in _metadata",
                                   err);
@@ -152,7 +163,7 @@ static sd_status make_root(sd_node **root, keeper *k, sd_error *err)
     sd_node *entries = NULL;
     sd_node *modules = NULL;
     sd_status status = make_plain_tensors(k)
-                           ? copy_entries(&entries, k, sd_members(k->place->node), err)
+                           ? copy_entries(&entries, k, sd_true_entries(k->place->node), err)
                            : sd_fail_memory(err);
     if (status == SD_OK && old_metadata)
         status = copy_entries(&modules, k, old_metadata, err);
@@ -193,6 +204,8 @@ sd_status sd_checkpoint_keep_weights(sd_checkpoint *checkpoint, const sd_edit_op
         status = k.maker.copies && k.maker.refused ? choose(&k, err) : sd_fail_memory(err);
     if (status == SD_OK)
         status = make_root(&root, &k, err);
+    if (status == SD_OK)
+        status = log_attributes(&k, err);
     if (status == SD_OK)
         status = log_envelope(&k, err);
     if (status == SD_OK)

@@ -51,13 +51,14 @@ static sd_status fail_unfit(const sd_checkpoint *checkpoint, const char *names, 
 static sd_status choose_members(writer *w, const sd_survey *survey, sd_error *err)
 {
     const sd_node *entries = sd_members(survey->start.node);
+    size_t first_attribute = sd_true_entries(survey->start.node)->count;
     char names[700];
     sd_line unfit = sd_line_start(names, sizeof names);
     for (size_t i = 0; i < entries->count; i += 2) {
         const sd_node *key = entries->items[i];
         const sd_node *value = entries->items[i + 1];
         char name[300];
-        const char *reason = obstacle(key, value);
+        const char *reason = i < first_attribute ? obstacle(key, value) : "an attribute, not a key";
         if (!reason) {
             if (!SD_PUSH(&w->members, (member){key->text, sd_node_tensor(value), i}))
                 return sd_fail_memory(err);

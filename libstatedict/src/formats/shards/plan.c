@@ -208,7 +208,7 @@ sd_status sd_plan_shards(sd_shard_plan *plan, const sd_saving *saving, sd_error 
     const sd_checkpoint *checkpoint = saving->checkpoint;
     uint64_t limit = saving->options.max_shard_size;
     *plan =
-        (sd_shard_plan){.entries = sd_members(checkpoint->root),
+        (sd_shard_plan){.entries = sd_true_entries(checkpoint->root),
                         .folder = {saving->path, (size_t)(basename(saving->path) - saving->path)}};
     planner p = {.plan = plan,
                  .checkpoint = checkpoint,

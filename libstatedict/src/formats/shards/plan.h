@@ -26,6 +26,15 @@ typedef struct sd_shard_plan {
 sd_status sd_plan_shards(sd_shard_plan *plan, const sd_saving *saving, sd_error *err);
 void sd_shard_plan_free(sd_shard_plan *plan);
 
+/* Tells of the input's attachments that no planned shard takes over. In place they would be gone
+ * for good, so that is refused. */
+sd_status sd_review_attachments(const sd_saving *saving, const sd_shard_plan *plan, bool in_place,
+                                sd_error *err);
+
+/* Gives part those that its shard takes over. False if memory ran out. */
+bool sd_attach_to_shard(sd_checkpoint *part, const sd_checkpoint *whole,
+                        const sd_planned_shard *shard);
+
 /* The path of a file beside the index. NULL if memory ran out. */
 const char *sd_shard_path(sd_shard_plan *plan, const char *name);
 

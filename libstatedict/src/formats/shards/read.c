@@ -102,13 +102,12 @@ static sd_status join_metadata(reader *r, const sd_node *metadata, sd_error *err
     return SD_OK;
 }
 
-/* They belong to no one file any more, so a save reports them as left out. */
 static bool take_attachments(sd_checkpoint *checkpoint, const sd_checkpoint *shard)
 {
     for (size_t i = 0; i < shard->attachments.count; i++) {
         sd_attachment attachment = shard->attachments.items[i];
         attachment.name.data = sd_arena_text(&checkpoint->graph.arena, attachment.name);
-        attachment.outside = true;
+        attachment.shard = shard->source;
         if (!attachment.name.data || !SD_PUSH(&checkpoint->attachments, attachment))
             return false;
         sd_bytes_retain(attachment.bytes);

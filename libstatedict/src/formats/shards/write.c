@@ -7,6 +7,7 @@
 #include "formats/target.h"
 #include "model/survey.h"
 #include "model/synthesize.h"
+#include "model/view.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -22,16 +23,21 @@ typedef struct writer {
 /* Checks the whole once, so that no shard is written in vain and no notice comes twice. */
 static sd_status review(sd_saving *saving, sd_error *err)
 {
-    const sd_checkpoint *checkpoint = saving->checkpoint;
+    const sd_node *root = saving->checkpoint->root;
     sd_status status = sd_saving_require_dict(saving, err);
     if (status == SD_OK && sd_format_is_safetensors(saving->options.format)) {
         sd_saving trial = *saving;
         trial.options.dry_run = true;
         return sd_safetensors_write(&trial, err);
     }
-    for (size_t i = 0; i < checkpoint->attachments.count && status == SD_OK; i++)
-        sd_saving_leave_out(saving, &checkpoint->attachments.items[i]);
-    return status;
+    if (status != SD_OK)
+        return status;
+    for (size_t i = sd_true_entries(root)->count / 2; i < sd_value_count(root); i++) {
+        char name[300];
+        sd_saving_notice(saving, "%s is left out: it is an attribute of the dict, not a key",
+                         sd_value_describe(sd_value_key(root, i), name, sizeof name));
+    }
+    return SD_OK;
 }
 
 static sd_status copy_notes(sd_checkpoint *part, const sd_checkpoint *whole,
@@ -59,6 +65,8 @@ static sd_status fill_part(sd_checkpoint *part, const sd_checkpoint *whole,
         return status;
     if (shard->format == SD_FORMAT_SAFETENSORS)
         return copy_notes(part, whole, shard, err);
+    if (!sd_attach_to_shard(part, whole, shard))
+        return sd_fail_memory(err);
     if (whole->root->kind == SD_NODE_DICT)
         return SD_OK;
     sd_node *metadata = NULL;
@@ -264,6 +272,8 @@ sd_status sd_shards_write(sd_saving *saving, sd_error *err)
     sd_status status = review(saving, err);
     if (status == SD_OK)
         status = sd_plan_shards(&w.plan, saving, err);
+    if (status == SD_OK)
+        status = sd_review_attachments(saving, &w.plan, w.in_place, err);
     if (status == SD_OK)
         status = prepare_members(&w, err);
     saving->work.total = w.plan.total_size;

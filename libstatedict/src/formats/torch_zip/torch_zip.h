@@ -12,6 +12,9 @@
 
 enum { SD_DEFAULT_ALIGNMENT = 64 };
 
+/* keys_kept says whether the storages' records keep their names. */
+bool sd_torch_zip_can_attach(const sd_attachment *attachment, bool keys_kept);
+
 sd_status sd_torch_zip_write(sd_saving *saving, sd_error *err);
 sd_status sd_torch_zip_patch(bool *patched, sd_saving *saving, int fd, sd_error *err);
 

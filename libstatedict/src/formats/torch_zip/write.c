@@ -16,10 +16,15 @@ static bool is_all_big_endian(const sd_pickled *pickled)
     return pickled->storages.count > 0;
 }
 
+bool sd_torch_zip_can_attach(const sd_attachment *attachment, bool keys_kept)
+{
+    bool may_clash = !keys_kept && strncasecmp(attachment->name.data, "data/", 5) == 0;
+    return attachment->name.size > 0 && !attachment->outside && !may_clash;
+}
+
 static bool can_attach(const sd_attachment *attachment, const sd_pickled *pickled)
 {
-    bool may_clash = !pickled->keys_kept && strncasecmp(attachment->name.data, "data/", 5) == 0;
-    return attachment->name.size > 0 && !attachment->outside && !may_clash;
+    return !attachment->shard && sd_torch_zip_can_attach(attachment, pickled->keys_kept);
 }
 
 static void write_records(sd_sink *sink, const sd_checkpoint *checkpoint, const sd_pickled *pickled)

@@ -77,10 +77,11 @@ static bool add_version(sd_needs *needs, sd_text module, int64_t version)
 
 static bool take_state_dict(sd_needs *needs, const sd_node *dict)
 {
-    bool ok = sd_map_reserve(&needs->index, sd_value_count(dict));
-    for (size_t i = 0; i < sd_value_count(dict) && ok; i++) {
-        const sd_node *key = sd_value_key(dict, i);
-        ok = !sd_is_string(key) || add_slot(needs, describe(key->text, sd_value_at(dict, i)));
+    const sd_node *entries = sd_true_entries(dict);
+    bool ok = sd_map_reserve(&needs->index, entries->count / 2);
+    for (size_t i = 0; i < entries->count && ok; i += 2) {
+        const sd_node *key = entries->items[i];
+        ok = !sd_is_string(key) || add_slot(needs, describe(key->text, entries->items[i + 1]));
     }
     const sd_node *modules = sd_entries(sd_metadata_of(dict));
     for (size_t i = 0; modules && i < modules->count && ok; i += 2) {

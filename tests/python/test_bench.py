@@ -58,10 +58,11 @@ def test_all_readers_find_the_same_sum(workspace, capsys):
 
 def test_the_bare_mapping_reads_every_byte(tmp_path):
     """Long enough for several runs and for a drop of pages."""
-    count = 7_000_003
-    torch.ones(count).numpy().tofile(tmp_path / "ones")
+    values = torch.ones(7_000_003)
+    values[-1] = 1000
+    values.numpy().tofile(tmp_path / "ones")
     total = subprocess.check_output([*measure.program("read_all"), "--bare", tmp_path / "ones"])
-    assert float(total) == pytest.approx(count, abs=10)
+    assert float(total) == pytest.approx(values.sum().item(), abs=10)
 
 
 def result(row, ours, memory=5e6, space=0, **theirs):

@@ -261,7 +261,6 @@ def test_other_records_stay_and_promises_about_the_old_bytes_go(tmp_path):
     with zipfile.ZipFile(path, "a") as archive:
         folder = archive.namelist()[0].split("/")[0]
         archive.writestr(f"{folder}/notes.txt", "seed 7")
-        archive.comment = b"a comment"
         names = set(archive.namelist())
     before = path.read_bytes()
     size = calls_of(path)[0][1]
@@ -273,6 +272,30 @@ def test_other_records_stay_and_promises_about_the_old_bytes_go(tmp_path):
         gone = names - set(archive.namelist())
     assert gone == {f"{folder}/.format_version", f"{folder}/.data/serialization_id"}
     assert_loads_as(path, weights())
+
+
+def test_records_that_are_said_to_be_left_out_are_gone(tmp_path):
+    path = save(weights(), tmp_path / "m.pt")
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(archive.namelist()[0].split("/")[0] + "/notes.txt", "a secret")
+    assert "left out: notes.txt" in run("sd-convert", path, "--weights-only", "-i").err
+    assert b"a secret" not in path.read_bytes()
+    assert_loads_as(path, weights())
+
+
+@pytest.mark.parametrize("comment", [b"seed 7", b"x" * 65535], ids=["short", "longest"])
+def test_the_archives_comment_stays_or_is_told_of(tmp_path, comment):
+    count = 50  # PyTorch cannot find the end of a tiny archive with a long comment
+    path = save(weights("module.", count), tmp_path / "m.pt")
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.comment = comment
+    assert "comment" in run(STRIP, path, "-o", tmp_path / "old.pt", "--format", "legacy").err
+    assert run(STRIP, path, "-o", tmp_path / "out.pt").err == run(STRIP, path, "-i").err == ""
+    for result in path, tmp_path / "out.pt":
+        with zipfile.ZipFile(result) as archive:
+            assert archive.comment == comment
+        assert_loads_as(result, weights(count=count))
+        assert_is_sound_zip(result)
 
 
 def move_past_4_gib(path):

@@ -23,7 +23,9 @@ void sd_saving_notice(const sd_saving *saving, const char *format, ...)
 
 void sd_saving_leave_out(const sd_saving *saving, const sd_attachment *attachment)
 {
-    if (attachment->name.size > 0)
+    if (attachment->is_comment)
+        sd_saving_notice(saving, "the zip archive's comment is left out");
+    else if (attachment->name.size > 0)
         sd_saving_notice(saving, "the record '%.*s', which the pickle does not use, is left out",
                          (int)attachment->name.size, attachment->name.data);
     else

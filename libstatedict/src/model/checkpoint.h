@@ -12,6 +12,7 @@ typedef struct sd_attachment {
     sd_text name; /* empty for bytes that follow a legacy stream */
     sd_bytes *bytes;
     bool outside;           /* of the checkpoint's folder, where torch.load allows nothing */
+    bool is_comment;        /* a zip archive's, under a name that is only for messages */
     const sd_source *shard; /* in which it lay, and alone belongs; NULL unless there are shards */
 } sd_attachment;
 
@@ -51,6 +52,7 @@ struct sd_checkpoint {
     sd_text version;
     size_t alignment;
     SD_VECTOR(sd_attachment) attachments;
+    bool attachments_dropped; /* the file has more, so saving in place must replace it */
     /* A safetensors file's "__metadata__" or an index's "metadata"; NULL in other formats. Notes
      * are a dict in which bytes stand for the JSON of a value that is no string. */
     sd_node *notes;

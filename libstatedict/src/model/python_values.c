@@ -118,6 +118,22 @@ static bool view_numpy_array(sd_graph *graph, sd_node *node, sd_node *dtype, sd_
                     SD_MAKE_TUPLE(graph, dtype, shape, sd_make_bool(graph, fortran), bytes));
 }
 
+bool sd_is_filled_counter(const sd_node *node)
+{
+    return sd_is_object_of(node, "collections", "Counter") &&
+           sd_is(sd_argument(node, 0), SD_NODE_DICT);
+}
+
+/* Its argument, and then whatever was set in it. */
+static sd_node *counter_entries(sd_graph *graph, const sd_node *node)
+{
+    const sd_node *later = node->object->entries;
+    if (!later)
+        return sd_argument(node, 0);
+    sd_node *all = sd_make_copy(graph, sd_argument(node, 0));
+    return sd_append(graph, all, later->items, later->count) ? all : NULL;
+}
+
 bool sd_view_python_value(sd_graph *graph, sd_node *node)
 {
     const sd_node *state = node->object->state;
@@ -138,8 +154,8 @@ bool sd_view_python_value(sd_graph *graph, sd_node *node)
                         sd_make_items(graph, SD_NODE_SET, first->items, first->count));
     if (sd_is(first, SD_NODE_TUPLE) && sd_is_object_of(node, "torch", "Size"))
         return set_view(node, SD_ROLE_PLAIN, first);
-    if (sd_is(first, SD_NODE_DICT) && sd_is_object_of(node, "collections", "Counter"))
-        return set_view(node, SD_ROLE_PLAIN, first);
+    if (sd_is_filled_counter(node))
+        return set_view(node, SD_ROLE_PLAIN, counter_entries(graph, node));
     if (sd_is_object_of(node, "builtins", "bytearray") && first && !sd_argument(node, 1)) {
         sd_node *bytes;
         return find_bytes(graph, first, &bytes) && (!bytes || set_view(node, SD_ROLE_PLAIN, bytes));

@@ -42,13 +42,14 @@ static bool names_auxiliary_state(const sd_node *key)
 
 static likeness judge_dict(const sd_survey *survey, const sd_node *dict, bool auxiliary)
 {
-    size_t count = sd_value_count(dict);
+    const sd_node *entries = sd_true_entries(dict);
+    size_t count = sd_value_count(entries);
     size_t tensors = 0;
     size_t sizable = 0;
     bool named_by_model = false;
     for (size_t i = 0; i < count; i++) {
-        const sd_node *key = sd_value_key(dict, i);
-        const sd_node *value = sd_value_at(dict, i);
+        const sd_node *key = sd_value_key(entries, i);
+        const sd_node *value = sd_value_at(entries, i);
         const sd_tensor *tensor = sd_node_tensor(value);
         if (!sd_is_string(key))
             return UNLIKE;

@@ -87,8 +87,9 @@ static content content_of(const sd_node *node)
 
 sd_node *sd_true_entries(const sd_node *node)
 {
-    bool has_view = sd_is(node, SD_NODE_OBJECT) && node->role == SD_ROLE_PLAIN;
-    sd_node *entries = has_view ? content_of(node).entries : NULL;
+    bool may_have_attributes =
+        sd_is(node, SD_NODE_OBJECT) && node->role == SD_ROLE_PLAIN && !sd_is_filled_counter(node);
+    sd_node *entries = may_have_attributes ? content_of(node).entries : NULL;
     return entries && sd_is(sd_members(node), SD_NODE_DICT) ? entries : sd_members(node);
 }
 

@@ -17,8 +17,9 @@ typedef struct keeper {
 
 static bool has_named_tensor(const sd_node *dict)
 {
-    for (size_t i = 0; sd_value_kind(dict) == SD_KIND_DICT && i < sd_value_count(dict); i++) {
-        if (sd_is_string(sd_value_key(dict, i)) && sd_numbers_of(sd_value_at(dict, i)))
+    const sd_node *entries = sd_value_kind(dict) == SD_KIND_DICT ? sd_true_entries(dict) : NULL;
+    for (size_t i = 0; i < sd_value_count(entries); i++) {
+        if (sd_is_string(sd_value_key(entries, i)) && sd_numbers_of(sd_value_at(entries, i)))
             return true;
     }
     return false;
@@ -188,6 +189,7 @@ static sd_status take_root(sd_checkpoint *checkpoint, sd_node *root, sd_error *e
     checkpoint->graph.unwritable = false;
     for (size_t i = 0; i < checkpoint->attachments.count; i++)
         sd_bytes_release(checkpoint->attachments.items[i].bytes);
+    checkpoint->attachments_dropped |= checkpoint->attachments.count > 0;
     checkpoint->attachments.count = 0;
     return sd_make_views(checkpoint, root, 0, err);
 }

@@ -38,14 +38,16 @@ static sd_status read_end64(const sd_zip *zip, uint64_t offset, directory_place 
     return SD_OK;
 }
 
-static sd_status parse_tail(const sd_zip *zip, const uint8_t *tail, size_t size,
-                            directory_place *place, sd_error *err)
+static sd_status parse_tail(sd_zip *zip, const uint8_t *tail, size_t size, directory_place *place,
+                            sd_error *err)
 {
     for (size_t after = size; after >= SD_ZIP_END_SIZE; after--) {
         size_t at = after - SD_ZIP_END_SIZE;
         const uint8_t *end = tail + at;
         if (sd_load_le(end, 4) != SD_ZIP_END_MAGIC)
             continue;
+        zip->comment_offset = zip->source->size - (size - after);
+        zip->comment_size = sd_min(sd_load_le(end + 20, 2), size - after);
         if (at >= SD_ZIP_LOCATOR_SIZE &&
             sd_load_le(end - SD_ZIP_LOCATOR_SIZE, 4) == SD_ZIP_LOCATOR_MAGIC)
             return read_end64(zip, sd_load_le(end - SD_ZIP_LOCATOR_SIZE + 8, 8), place, err);
@@ -60,7 +62,7 @@ static sd_status parse_tail(const sd_zip *zip, const uint8_t *tail, size_t size,
                            zip->source->size);
 }
 
-static sd_status find_directory(const sd_zip *zip, directory_place *place, sd_error *err)
+static sd_status find_directory(sd_zip *zip, directory_place *place, sd_error *err)
 {
     size_t size = sd_min(zip->source->size, LONGEST_TAIL);
     uint8_t *tail = malloc(size + 1);

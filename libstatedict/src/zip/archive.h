@@ -25,6 +25,8 @@ typedef struct sd_zip {
     sd_source *source; /* lent */
     uint64_t directory_offset;
     uint64_t directory_size;
+    uint64_t comment_offset;
+    uint64_t comment_size;
     char *directory; /* the records' names point into it */
     sd_zip_record *records;
     size_t count;

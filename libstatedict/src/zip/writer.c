@@ -162,12 +162,15 @@ sd_zip_ending sd_zip_make_ending(uint64_t position, uint64_t offset, uint64_t si
     return ending;
 }
 
-void sd_zip_finish(sd_zip_writer *zip)
+void sd_zip_finish(sd_zip_writer *zip, sd_bytes *comment)
 {
     uint64_t offset = zip->sink->position;
     uint64_t size = zip->directory.size;
     sd_zip_ending ending = sd_zip_make_ending(offset + size, offset, size, zip->count);
     sd_sink_add_buffer(zip->sink, &zip->directory);
-    sd_sink_add(zip->sink, &ending, sizeof ending);
+    sd_sink_add(zip->sink, &ending, sizeof ending - 2); /* up to the comment's length */
+    sd_sink_add_le(zip->sink, comment ? comment->size : 0, 2);
+    if (comment)
+        sd_sink_add_bytes(zip->sink, comment, 1, NULL);
     sd_buffer_free(&zip->directory);
 }

@@ -30,7 +30,7 @@ typedef struct sd_zip_ending {
 /* Those that lie at position, for a directory of count entries in size bytes at offset. */
 sd_zip_ending sd_zip_make_ending(uint64_t position, uint64_t offset, uint64_t size, uint64_t count);
 
-/* Writes the directory and frees the writer. */
-void sd_zip_finish(sd_zip_writer *zip);
+/* Writes the directory and frees the writer. comment is NULL, or that of another archive. */
+void sd_zip_finish(sd_zip_writer *zip, sd_bytes *comment);
 
 #endif

@@ -25,7 +25,10 @@ static sd_status fail_in_place(const sd_checkpoint *checkpoint, const sd_attachm
                                sd_error *err)
 {
     const char *file = attachment->shard ? attachment->shard->name : checkpoint->name;
-    if (attachment->name.size > 0)
+    if (attachment->is_comment)
+        sd_error_fill(err, SD_ERR_UNSUPPORTED,
+                      "%s: left unchanged, since its comment would be lost", file);
+    else if (attachment->name.size > 0)
         sd_error_fill(err, SD_ERR_UNSUPPORTED,
                       "%s: left unchanged, since its record '%.*s' would be lost", file,
                       (int)attachment->name.size, attachment->name.data);

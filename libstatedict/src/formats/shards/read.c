@@ -17,9 +17,10 @@ typedef struct reader {
     sd_map shard_named;
     sd_map value_of; /* by key: its place in values */
     sd_nodes values;
-    bool ordered;      /* a shard is an OrderedDict */
-    sd_node *metadata; /* the shards' _metadata, joined */
-    sd_map modules;    /* the paths in it */
+    bool ordered;        /* a shard is an OrderedDict */
+    sd_node *metadata;   /* the shards' _metadata, joined */
+    sd_map modules;      /* the paths in it */
+    sd_nodes attributes; /* the shards' others: name, value, name, value... */
 } reader;
 
 static sd_status fail_disagreement(sd_error *err)
@@ -66,7 +67,7 @@ static sd_status check_keys(const reader *r, const sd_checkpoint *shard, sd_text
 {
     if (sd_value_kind(shard->root) != SD_KIND_DICT)
         return sd_fail_damaged(err, shard->name, "is named as a shard, but holds no dict");
-    for (size_t i = 0; i < sd_value_count(shard->root); i++) {
+    for (size_t i = 0; i < sd_value_count(sd_true_entries(shard->root)); i++) {
         const sd_node *key = sd_value_key(shard->root, i);
         bool is_text = sd_is_string(key) && strlen(key->text.data) == key->text.size;
         const char *home =
@@ -136,9 +137,12 @@ static sd_status take_shard(reader *r, const sd_checkpoint *shard, sd_text name,
     if (shard->protocol > checkpoint->protocol)
         checkpoint->protocol = shard->protocol;
     bool ok = sd_map_put(&r->shard_named, name, 0) && take_attachments(checkpoint, shard);
-    for (size_t i = 0; i < entries->count && ok; i += 2)
+    size_t first_attribute = sd_true_entries(shard->root)->count;
+    for (size_t i = 0; i < first_attribute && ok; i += 2)
         ok = sd_map_put(&r->value_of, entries->items[i]->text, r->values.count) &&
              SD_PUSH(&r->values, entries->items[i + 1]);
+    for (size_t i = first_attribute; i < entries->count && ok; i++)
+        ok = SD_PUSH(&r->attributes, entries->items[i]);
     return ok ? SD_OK : sd_fail_memory(err);
 }
 
@@ -206,6 +210,16 @@ static bool keep_index(sd_checkpoint *checkpoint, json_t *index)
     return checkpoint->notes && checkpoint->index_extras;
 }
 
+static sd_node *make_root(const reader *r, sd_node *entries)
+{
+    sd_graph *graph = &r->checkpoint->graph;
+    sd_node *root = r->ordered ? sd_make_state_dict(r->checkpoint, entries, r->metadata) : entries;
+    if (!root || r->attributes.count == 0)
+        return root;
+    sd_node *state = sd_ensure(graph, &root->object->state, SD_NODE_DICT);
+    return sd_append(graph, state, r->attributes.items, r->attributes.count) ? root : NULL;
+}
+
 static sd_status read_index(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,
                             sd_error *err)
 {
@@ -226,13 +240,14 @@ static sd_status read_index(sd_node **root, sd_checkpoint *checkpoint, sd_source
          at = json_object_iter_next(r.weight_map, at))
         status = add_entry(&r, entries, json_object_iter_key(at), json_object_iter_value(at), err);
     if (status == SD_OK) {
-        *root = r.ordered ? sd_make_state_dict(checkpoint, entries, r.metadata) : entries;
+        *root = make_root(&r, entries);
         status = *root && keep_index(checkpoint, index) ? SD_OK : sd_fail_memory(err);
     }
     sd_map_free(&r.shard_named);
     sd_map_free(&r.value_of);
     sd_map_free(&r.modules);
     free(r.values.items);
+    free(r.attributes.items);
     json_decref(index);
     return status;
 }

@@ -20,24 +20,39 @@ typedef struct writer {
     json_t *old_index; /* the one that is being replaced, if it can be read */
 } writer;
 
-/* Checks the whole once, so that no shard is written in vain and no notice comes twice. */
-static sd_status review(sd_saving *saving, sd_error *err)
+/* An index has no place for them. In place they would be gone for good, so that is refused. */
+static sd_status review_attributes(const writer *w, sd_error *err)
 {
-    const sd_node *root = saving->checkpoint->root;
-    sd_status status = sd_saving_require_dict(saving, err);
-    if (status == SD_OK && sd_format_is_safetensors(saving->options.format)) {
-        sd_saving trial = *saving;
-        trial.options.dry_run = true;
-        return sd_safetensors_write(&trial, err);
-    }
-    if (status != SD_OK)
-        return status;
+    const sd_checkpoint *checkpoint = w->saving->checkpoint;
+    const sd_node *root = checkpoint->root;
     for (size_t i = sd_true_entries(root)->count / 2; i < sd_value_count(root); i++) {
         char name[300];
-        sd_saving_notice(saving, "%s is left out: it is an attribute of the dict, not a key",
-                         sd_value_describe(sd_value_key(root, i), name, sizeof name));
+        sd_value_describe(sd_value_key(root, i), name, sizeof name);
+        if (w->in_place) {
+            sd_error_fill(err, SD_ERR_UNSUPPORTED,
+                          "%s: left unchanged, since the attribute %s of a shard would be lost",
+                          checkpoint->name, name);
+            sd_advise(err, "Write the shards into another folder.");
+            return SD_ERR_UNSUPPORTED;
+        }
+        sd_saving_notice(w->saving, "%s is left out: it is an attribute of the dict, not a key",
+                         name);
     }
     return SD_OK;
+}
+
+/* Checks the whole once, so that no shard is written in vain and no notice comes twice. */
+static sd_status review(const writer *w, sd_error *err)
+{
+    bool safetensors = sd_format_is_safetensors(w->saving->options.format);
+    sd_status status = sd_saving_require_dict(w->saving, err);
+    if (status == SD_OK && (w->in_place || !safetensors))
+        status = review_attributes(w, err);
+    if (status != SD_OK || !safetensors)
+        return status;
+    sd_saving trial = *w->saving;
+    trial.options.dry_run = true;
+    return sd_safetensors_write(&trial, err);
 }
 
 static sd_status copy_notes(sd_checkpoint *part, const sd_checkpoint *whole,
@@ -269,7 +284,7 @@ sd_status sd_shards_write(sd_saving *saving, sd_error *err)
 {
     writer w = {.saving = saving, .set = {.index.fd = -1, .interim_index.fd = -1}};
     w.in_place = sd_path_is_source(saving->path, saving->checkpoint->source);
-    sd_status status = review(saving, err);
+    sd_status status = review(&w, err);
     if (status == SD_OK)
         status = sd_plan_shards(&w.plan, saving, err);
     if (status == SD_OK)

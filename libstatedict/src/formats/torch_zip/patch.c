@@ -68,7 +68,7 @@ sd_status sd_torch_zip_patch(bool *patched, sd_saving *saving, int fd, sd_error 
 {
     const sd_checkpoint *checkpoint = saving->checkpoint;
     *patched = false;
-    if (!checkpoint->folder.data || !checkpoint->version.data ||
+    if (!checkpoint->folder.data || !checkpoint->version.data || checkpoint->attachments_dropped ||
         !storages_are_untouched(checkpoint))
         return SD_OK;
     /* The directory is read anew, since this checkpoint may have patched the file before. */
@@ -78,7 +78,8 @@ sd_status sd_torch_zip_patch(bool *patched, sd_saving *saving, int fd, sd_error 
     sd_source file = {.name = checkpoint->source->name, .size = (uint64_t)info.st_size, .fd = fd};
     sd_zip zip;
     sd_status status = sd_zip_open(&zip, &file, err);
-    if (status == SD_OK)
+    /* A comment would follow the end records, which must fit one sector. */
+    if (status == SD_OK && zip.comment_size == 0)
         status = patch_archive(patched, saving, &zip, err);
     sd_zip_close(&zip);
     return status;

@@ -181,13 +181,27 @@ static sd_status keep_attachment(reader *r, size_t index, sd_error *err)
         r->checkpoint->archive = "zip"; /* with more in it than the checkpoint */
     if (!r->checkpoint->wrapping)
         r->checkpoint->wrapping = r->checkpoint->archive;
-    sd_attachment attachment = {
-        {sd_arena_text(&r->checkpoint->graph.arena, name), name.size}, NULL, outside};
+    sd_attachment attachment = {{sd_arena_text(&r->checkpoint->graph.arena, name), name.size},
+                                .outside = outside};
     sd_status status = sd_zip_bytes(&attachment.bytes, &r->records.zip, index, err);
     if (status != SD_OK ||
         (attachment.name.data && SD_PUSH(&r->checkpoint->attachments, attachment)))
         return status;
     sd_bytes_release(attachment.bytes);
+    return sd_fail_memory(err);
+}
+
+static sd_status keep_comment(reader *r, sd_error *err)
+{
+    const sd_zip *zip = &r->records.zip;
+    if (zip->comment_size == 0)
+        return SD_OK;
+    sd_attachment comment = {sd_text_of("(zip comment)"),
+                             sd_bytes_range(zip->source, zip->comment_offset, zip->comment_size),
+                             .is_comment = true};
+    if (comment.bytes && SD_PUSH(&r->checkpoint->attachments, comment))
+        return SD_OK;
+    sd_bytes_release(comment.bytes);
     return sd_fail_memory(err);
 }
 
@@ -226,7 +240,7 @@ static sd_status keep_container(reader *r, sd_error *err)
             sd_record_has_content(&r->records.zip.records[i]))
             status = keep_attachment(r, i, err);
     }
-    return status;
+    return status == SD_OK ? keep_comment(r, err) : status;
 }
 
 /* Of the compressed records. The others are no larger than the file. */

@@ -48,12 +48,17 @@ static void write_records(sd_sink *sink, const sd_checkpoint *checkpoint, const 
     }
     sd_zip_add_text(&zip, "version",
                     checkpoint->version.data ? checkpoint->version : sd_text_of("3\n"));
+    sd_bytes *comment = NULL;
     for (size_t i = 0; i < checkpoint->attachments.count; i++) {
         const sd_attachment *attachment = &checkpoint->attachments.items[i];
-        if (can_attach(attachment, pickled))
+        if (!can_attach(attachment, pickled))
+            continue;
+        if (attachment->is_comment)
+            comment = attachment->bytes;
+        else
             sd_zip_add_bytes(&zip, "", attachment->name, attachment->bytes, 1);
     }
-    sd_zip_finish(&zip);
+    sd_zip_finish(&zip, comment);
 }
 
 sd_status sd_torch_zip_write(sd_saving *saving, sd_error *err)

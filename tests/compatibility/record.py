@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -60,6 +61,22 @@ def replay(build: Path) -> Iterator[tuple[Record, Record]]:
             yield recorded, observe(recorded["command"], build, folder)
 
 
+def hide_private_structs(dump: Path) -> None:
+    """abidw takes a private header for public if a public one has the same base name."""
+    headers = "".join(path.read_text() for path in (ROOT / "libstatedict/include").rglob("*.h"))
+    public = set(re.findall(r"struct (\w+) \{", headers))
+    tree = ElementTree.parse(dump)
+    for struct in tree.iter("class-decl"):
+        name = struct.get("name", "")
+        if name.startswith("sd_") and name not in public:
+            del struct[:]
+            struct.attrib.pop("size-in-bits", None)
+            struct.set("is-declaration-only", "yes")
+    # Spelled as abidw does.
+    text = ElementTree.tostring(tree.getroot(), "unicode")
+    dump.write_text(text.replace('"', "'").replace(" />", "/>") + "\n")
+
+
 def dump_abi(output: Path) -> None:
     """Builds the library with debug information, and describes what its headers declare."""
     with tempfile.TemporaryDirectory() as build:
@@ -76,6 +93,7 @@ def dump_abi(output: Path) -> None:
         ]
         for step in steps:
             subprocess.run(step, check=True, stdout=subprocess.DEVNULL)
+    hide_private_structs(output)
 
 
 def main() -> None:

@@ -81,6 +81,13 @@ def test_the_abi(current_abi, tmp_path):
     assert abi_changes(record.ABI, current_abi, tmp_path) == ""
 
 
+def test_only_public_structs_are_promised(current_abi):
+    for dump in record.ABI, current_abi:
+        defined = {s.get("name") for s in ElementTree.parse(dump).iter("class-decl") if len(s)}
+        assert {"sd_error", "sd_entry", "sd_open_options"} <= defined
+        assert not defined & {"sd_checkpoint", "sd_tensor", "sd_diff"}
+
+
 @pytest.mark.parametrize(
     "pattern, replacement, noticed",
     [

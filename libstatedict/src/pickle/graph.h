@@ -188,7 +188,8 @@ static inline bool sd_is_object_of(const sd_node *node, const char *module, cons
 /* An item of a tuple or list, or an argument of an object; NULL if there is none. */
 static inline sd_node *sd_item(const sd_node *sequence, size_t index)
 {
-    return sd_is_sequence(sequence) && index < sequence->count ? sequence->items[index] : NULL;
+    bool exists = sequence && sd_is_sequence(sequence) && index < sequence->count;
+    return exists ? sequence->items[index] : NULL;
 }
 
 static inline sd_node *sd_argument(const sd_node *object, size_t index)

@@ -298,7 +298,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_current_device_counts_and_stays);
     tcase_add_test(tests, a_callers_memory_is_wrapped);
     tcase_add_test(tests, a_missing_gpu_is_named);
-    tcase_add_loop_test(tests, a_gpu_finds_what_the_host_finds, SD_FLOAT32, SD_BITS4X2 + 1);
+    tcase_add_loop_test(tests, a_gpu_finds_what_the_host_finds, SD_FLOAT32, SD_FLOAT8_E5M3FNU + 1);
     tcase_add_test(tests, one_difference_is_found_among_many_bytes_and_tensors);
     tcase_add_loop_test(tests, the_replicas_on_all_gpus_are_equal, SD_MODE_DP, SD_MODE_DDP + 1);
 }

@@ -30,6 +30,10 @@ sys.modules.setdefault("pathlib._local", pathlib)
 
 unsanitized = pytest.mark.skipif(SANITIZED, reason="sanitizers change memory use and limits")
 
+# Where versions of PyTorch disagree, the tools follow this one, as their manual says.
+IS_JUDGE = torch.__version__ >= "2.16"
+needs_the_judge = pytest.mark.skipif(not IS_JUDGE, reason="needs PyTorch 2.16 or later")
+
 
 @dataclass
 class Result:

@@ -53,10 +53,6 @@ def weights_only(source, tmp_path, *arguments):
 def test_the_weights_open_with_plain_torch_load(name, tmp_path):
 
     state, _ = weights_only(FIXTURES / name, tmp_path)
-    if name.endswith("torchscript.pt"):
-        wanted = torch.jit.load(FIXTURES / name).state_dict()
-        assert snapshot(dict(state), layout=False) == snapshot(dict(wanted), layout=False)
-        return
     tensors = expected(FIXTURES / name)
     home = next(t["path"][:-1] for t in tensors if t["path"][-1] == next(iter(state)))
     assert {key: hashlib.sha256(bits(t)).hexdigest() for key, t in state.items()} == {

@@ -188,7 +188,9 @@ def test_rewrites_keep_layouts_and_move_devices(tmp_path):
     assert [tensor["device"] for tensor in listing(path, "--map-location", "cpu")] == ["cpu"] * 2
     run("sd-strip-prefix", path, "--map-location", "cpu", "-i")
     stripped = {key.removeprefix("module."): value for key, value in state.items()}
-    assert snapshot(torch.load(path), layout=False) == snapshot(stripped, layout=False)
+    assert snapshot(load_trusted(path, map_location=None), layout=False) == snapshot(
+        stripped, layout=False
+    )
 
 
 @pytest.mark.parametrize("layout", [torch.strided, torch.jagged])

@@ -47,9 +47,11 @@ def read_float32(sd, handle, first, count):
 @pytest.mark.parametrize(
     "name",
     "float64 float16 bfloat16 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz "
-    "float8_e8m0fnu int8 int16 int32 int64 uint8 uint16 uint32 uint64".split(),
+    "float8_e8m0fnu float8_e5m3fnu int8 int16 int32 int64 uint8 uint16 uint32 uint64".split(),
 )
 def test_float32_of_every_dtype(name, sd, through_a_file):
+    if not hasattr(torch, name):
+        pytest.skip(f"this PyTorch has no {name}")
     every_short = numpy.arange(2**16, dtype=numpy.uint16)
     noise = numpy.random.default_rng(1).integers(2**16, size=2**16, dtype=numpy.uint16)
     raw = torch.from_numpy(numpy.concatenate([every_short, noise]).view(numpy.uint8))

@@ -232,7 +232,7 @@ def test_in_place_keeps_the_legacy_format_and_what_follows_it(tmp_path):
         torch.save({"second": 2}, file, _use_new_zipfile_serialization=False)
     run("sd-strip-prefix", path, "-i")
     with path.open("rb") as file:
-        assert [list(torch.load(file)), torch.load(file)] == [["w"], {"second": 2}]
+        assert [list(load_trusted(file)), load_trusted(file)] == [["w"], {"second": 2}]
     assert "are left out" in run("sd-add-prefix", path, "-o", tmp_path / "out.pt").err
 
 

@@ -4,11 +4,13 @@ import io
 import pickle
 import shutil
 import subprocess
+import sys
 import tarfile
 import zipfile
 
 import numpy
 import pytest
+import scripted
 import torch
 from support import (
     FIXTURES,
@@ -63,49 +65,35 @@ def test_plain_pickle_leaves_its_data_in_the_file(tmp_path):
     path.unlink()
 
 
-class Scripted(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("count", torch.ones(2))
-        self.scale = nn.Parameter(torch.rand(2))
-        self.layers = nn.Sequential(nn.Linear(2, 2, bias=False), nn.BatchNorm1d(2))
-        self.tied = self.layers[0]
-        self.register_parameter("odd-name", nn.Parameter(torch.rand(1)))
-
-    def forward(self, x):
-        return self.tied(self.layers(x)) * self.scale + self.count
+def write_torchscript(kind, tmp_path, python=None):
+    """An archive, and its state dict as torch.jit.load gave it. PyTorch 2.16 writes none."""
+    python = python or (sys.executable if hasattr(torch.jit, "script") else old_python("1.10"))
+    paths = tmp_path / f"{kind}.pt", tmp_path / f"{kind}.state.pt"
+    subprocess.run([python, scripted.__file__, kind, *paths], check=True)
+    return paths
 
 
-@pytest.mark.parametrize("traced", [False, True])
-def test_torchscript_gives_its_state_dict(traced, tmp_path):
-    model, path = Scripted().eval(), tmp_path / "a.pt"
-    (torch.jit.trace(model, torch.ones(3, 2)) if traced else torch.jit.script(model)).save(path)
-    state = torch.jit.load(path).state_dict()
+@pytest.mark.parametrize("kind", ["scripted", "traced"])
+def test_torchscript_gives_its_state_dict(kind, tmp_path):
+    path, state_path = write_torchscript(kind, tmp_path)
+    state = torch.load(state_path)
     assert hashed(path) == described(state)
-    assert run("sd-load", path, "--map-location", "cpu", "-o", tmp_path / "out.pt").err == ""
+    assert run("sd-convert", path, "-o", tmp_path / "out.pt").err == ""
     loaded = torch.load(tmp_path / "out.pt")
     assert described(loaded) == described(state)
     assert not any(tensor.requires_grad for tensor in loaded.values())
-    Scripted().load_state_dict(loaded)
+    scripted.Model().load_state_dict(loaded)
 
 
 def test_torchscript_from_pytorch_1_10(tmp_path):
-    code = (
-        "import sys, torch; m = torch.nn.Sequential(torch.nn.BatchNorm1d(2));"
-        "torch.jit.script(m).save(sys.argv[1]); torch.save(m.state_dict(), sys.argv[2])"
-    )
-    paths = tmp_path / "script.pt", tmp_path / "state.pt"
-    subprocess.run([old_python("1.10"), "-c", code, *paths], check=True)
-    run("sd-diff", *paths)
+    run("sd-diff", *write_torchscript("scripted", tmp_path, old_python("1.10")))
 
 
 def test_weights_outside_a_torchscript_state_dict_are_not_passed_over_in_silence(tmp_path):
-    model = nn.Linear(2, 2).eval()
-    model.plain = torch.ones(2)
-    torch.jit.script(model).save(tmp_path / "plain.pt")
-    assert "lacks 1 of its tensors" in run("sd-load", tmp_path / "plain.pt", "-q").err
-    torch.jit.freeze(torch.jit.script(model)).save(tmp_path / "frozen.pt")
-    assert "lacks 2 of its tensors" in run("sd-diff", *[tmp_path / "frozen.pt"] * 2).err
+    plain, _ = write_torchscript("plain", tmp_path)
+    assert "lacks 1 of its tensors" in run("sd-load", plain, "-q").err
+    frozen, _ = write_torchscript("frozen", tmp_path)
+    assert "lacks 2 of its tensors" in run("sd-diff", frozen, frozen).err
 
 
 @pytest.mark.parametrize("format", ["tar", "pickle", "torchscript"])

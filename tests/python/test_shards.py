@@ -36,7 +36,9 @@ def contents(folder):
 
 
 def load_shard(path, **options):
-    return load_file(path) if path.suffix == ".safetensors" else torch.load(path, **options)
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    return torch.load(path, weights_only=zipfile.is_zipfile(path), **options)
 
 
 def load(folder):
@@ -94,7 +96,7 @@ def test_map_location_and_legacy_shards(tmp_path):
     save({"b": torch.ones(3)}, tmp_path / "b.bin", "cuda:1")
     (tmp_path / "x.index.json").write_text('{"weight_map": {"a": "a.bin", "b": "b.bin"}}')
     run("sd-load", tmp_path, "--map-location", "cpu", "-i")
-    assert [torch.load(tmp_path / f"{key}.bin")[key].sum() for key in "ab"] == [2, 3]
+    assert [load_shard(tmp_path / f"{key}.bin")[key].sum() for key in "ab"] == [2, 3]
     assert run("sd-load", tmp_path / "a.bin", "--json").json["format"] == "legacy"
 
 

@@ -122,6 +122,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, scalars_decode_as_tensors_do, SD_FLOAT32, SD_BOOL + 1);
     tcase_add_loop_test(tests, scalars_decode_as_tensors_do, SD_FLOAT8_E4M3FN,
                         SD_FLOAT8_E8M0FNU + 1);
+    tcase_add_loop_test(tests, scalars_decode_as_tensors_do, SD_FLOAT8_E5M3FNU,
+                        SD_FLOAT8_E5M3FNU + 1);
     tcase_add_test(tests, batch_norm_uses_the_biased_variance_and_keeps_the_unbiased);
     tcase_add_test(tests, the_loss_takes_large_logits_and_any_label);
     tcase_add_test(tests, relu_keeps_nan_and_sgd_keeps_momentum);

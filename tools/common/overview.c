@@ -38,6 +38,7 @@ void overview_of(overview *out, const sd_listing *listing)
         add_tensor(&out->all, entry->tensor);
         add_to_group(&out->dtypes, sd_dtype_name(sd_tensor_dtype(entry->tensor)), entry->tensor);
         add_to_group(&out->devices, sd_tensor_device(entry->tensor), entry->tensor);
+        out->has_nested |= sd_tensor_layout(entry->tensor) == SD_NESTED;
         const char *wrapper = sd_key_wrapper(sd_value_string(sd_path_key(entry->path), NULL));
         if (wrapper)
             add_to_group(&out->wrappers, wrapper, entry->tensor);

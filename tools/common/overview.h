@@ -22,6 +22,7 @@ typedef struct overview {
     group_totals dtypes;
     group_totals devices;
     group_totals wrappers; /* the first in each key */
+    bool has_nested;       /* PyTorch 2.16 refuses such tensors by default */
 } overview;
 
 void overview_of(overview *out, const sd_listing *listing);

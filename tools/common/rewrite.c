@@ -295,6 +295,19 @@ static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err
     return refuse_what_cannot_be_undone(job, err);
 }
 
+/* --weights-only promises a file that opens by default, so there this is a warning. */
+static void tell_of_refusal(const rewrite *job, const overview *result)
+{
+    const char *refused = job->save.format == SD_FORMAT_LEGACY ? "the legacy format"
+                          : result->has_nested                 ? "nested tensors"
+                                                               : NULL;
+    if (refused && rewriting.weights_only)
+        warning(job->input, "PyTorch 2.16 and later open %s only with weights_only=False", refused);
+    else if (job->save.format == SD_FORMAT_LEGACY)
+        note(job->input, "PyTorch 2.16 and later open the legacy format only with "
+                         "weights_only=False; sd-convert with -o OUT writes the zip format");
+}
+
 /* The remarks are a courtesy, so a file that is past a listing's limits goes without them. */
 static void remark(const rewrite *job, const rewrite_steps *steps)
 {
@@ -305,6 +318,7 @@ static void remark(const rewrite *job, const rewrite_steps *steps)
     sd_listing_free(listing);
     if (steps->remark)
         steps->remark(job, &result);
+    tell_of_refusal(job, &result);
     const char *device = overview_accelerator(&result);
     if (device && !rewriting.map_location && !is_safetensors(job->save.format))
         note(job->input,

@@ -1,5 +1,6 @@
 #include "reports/remedy.h"
 
+#include "common/overview.h"
 #include "common/text.h"
 #include "reports/diagnosis.h"
 
@@ -66,6 +67,16 @@ static char *first_state_dict(const sd_checkpoint *checkpoint)
     return path;
 }
 
+static bool has_nested_tensor(const sd_checkpoint *checkpoint)
+{
+    overview totals = {0};
+    sd_listing *listing;
+    if (is_ok(sd_listing_new(&listing, checkpoint, NULL, NULL)))
+        overview_of(&totals, listing);
+    sd_listing_free(listing);
+    return totals.has_nested;
+}
+
 /* Does in memory what sd-convert --weights-only would. Sets *selection, which the caller frees, if
  * that needs one. */
 static bool can_keep_weights(const char *file, char **selection)
@@ -82,7 +93,8 @@ static bool can_keep_weights(const char *file, char **selection)
         edit.selection = *selection = first_state_dict(checkpoint);
         status = sd_checkpoint_keep_weights(checkpoint, &edit, NULL);
     }
-    bool works = status == SD_OK && sd_value_count(sd_checkpoint_root(checkpoint)) > 0;
+    bool works = status == SD_OK && sd_value_count(sd_checkpoint_root(checkpoint)) > 0 &&
+                 !has_nested_tensor(checkpoint);
     sd_checkpoint_free(checkpoint);
     return works;
 }
@@ -90,7 +102,7 @@ static bool can_keep_weights(const char *file, char **selection)
 static remedy keep_weights(const char *file)
 {
     remedy fix = {
-        "it has no state dict to write on its own. If you trust the file, give torch.load "
+        "it has no state dict that would open on its own. If you trust the file, give torch.load "
         "weights_only=False and map_location=\"cpu\".",
         NULL};
     char *selection = NULL;

@@ -40,7 +40,8 @@ typedef enum sd_dtype {
     SD_BITS16 = 30,
     SD_BITS1X8 = 31,
     SD_BITS2X4 = 32,
-    SD_BITS4X2 = 33
+    SD_BITS4X2 = 33,
+    SD_FLOAT8_E5M3FNU = 34
 } sd_dtype;
 
 /* "float32" and so on; NULL if dtype is none of the above. */

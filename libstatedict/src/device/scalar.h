@@ -76,6 +76,8 @@ SD_PORTABLE double sd_scalar_value(sd_dtype dtype, uint64_t bits)
         return sd_from_e5m2fnuz((uint8_t)bits);
     case SD_FLOAT8_E8M0FNU:
         return sd_from_e8m0fnu((uint8_t)bits);
+    case SD_FLOAT8_E5M3FNU:
+        return sd_from_e5m3fnu((uint8_t)bits);
     case SD_INT8:
         return (int8_t)bits;
     case SD_INT16:

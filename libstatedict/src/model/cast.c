@@ -39,6 +39,22 @@ static size_t to_floats(const sd_float_path *path, sd_dtype from, const char *in
     return overflows;
 }
 
+/* Rounding twice can go wrong beside a tie. So each inexact float becomes the odd one of the two
+ * around its double: that is never a tie, and lies on the double's side of all of them. */
+static void to_odd_floats(const char *input, float *output, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        double wide;
+        memcpy(&wide, input + i * sizeof wide, sizeof wide);
+        float nearest = (float)wide;
+        uint32_t bits;
+        memcpy(&bits, &nearest, sizeof bits);
+        bits -= fabs((double)nearest) > fabs(wide);
+        bits |= (uint32_t)islessgreater((double)nearest, wide);
+        memcpy(&output[i], &bits, sizeof bits);
+    }
+}
+
 /* PyTorch has vector code to bfloat16 only from float32 and float64. Its other code has another
  * NaN. */
 static void use_scalar_nans(char *halves, size_t count)
@@ -50,7 +66,7 @@ static void use_scalar_nans(char *halves, size_t count)
     }
 }
 
-/* All goes through float32, as in PyTorch, which thus rounds a float64 twice. */
+/* All goes through float32. */
 size_t sd_cast(const sd_float_path *path, sd_dtype from, const void *input, sd_dtype to,
                void *output, size_t count)
 {
@@ -61,8 +77,11 @@ size_t sd_cast(const sd_float_path *path, sd_dtype from, const void *input, sd_d
         float floats[BATCH];
         size_t part = sd_min(count - done, BATCH);
         char *room = (char *)output + done * sd_dtype_size(to);
-        overflows +=
-            to_floats(path, from, (const char *)input + done * sd_dtype_size(from), floats, part);
+        const char *numbers = (const char *)input + done * sd_dtype_size(from);
+        if (from == SD_FLOAT64 && to != SD_FLOAT32)
+            to_odd_floats(numbers, floats, part);
+        else
+            overflows += to_floats(path, from, numbers, floats, part);
         if (to == SD_FLOAT32)
             memcpy(room, floats, part * sizeof *floats);
         else

@@ -71,4 +71,12 @@ SD_PORTABLE float sd_from_e8m0fnu(uint8_t byte)
     return byte == 0xFF ? SD_UNSIGNED_NAN : ldexpf(1, byte - 127);
 }
 
+/* It has no sign and no infinity, so its top bit belongs to the exponent. */
+SD_PORTABLE float sd_from_e5m3fnu(uint8_t byte)
+{
+    if (byte == 0xFF)
+        return sd_float_from_bits(0x7FC00000);
+    return byte < 8 ? 0x1p-17F * (float)byte : ldexpf((float)(8 | (byte & 7)), (byte >> 3) - 18);
+}
+
 #endif

@@ -30,7 +30,8 @@
     CONVERT(SD_FLOAT8_E5M2, uint8_t, sd_from_e5m2, wanted)         \
     CONVERT(SD_FLOAT8_E4M3FNUZ, uint8_t, sd_from_e4m3fnuz, wanted) \
     CONVERT(SD_FLOAT8_E5M2FNUZ, uint8_t, sd_from_e5m2fnuz, wanted) \
-    CONVERT(SD_FLOAT8_E8M0FNU, uint8_t, sd_from_e8m0fnu, wanted)
+    CONVERT(SD_FLOAT8_E8M0FNU, uint8_t, sd_from_e8m0fnu, wanted)   \
+    CONVERT(SD_FLOAT8_E5M3FNU, uint8_t, sd_from_e5m3fnu, wanted)
 
 void sd_to_floats(sd_dtype dtype, const void *input, size_t count, float *output)
 {

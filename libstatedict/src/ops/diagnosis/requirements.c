@@ -1,5 +1,5 @@
-/* What torch.load asks of a file when it is given nothing but the path, as of PyTorch 2.14:
- * since 2.6 that means weights_only=True, which takes a fixed set of opcodes and of globals. */
+/* What torch.load asks of a file when it is given nothing but the path, as of PyTorch 2.16:
+ * weights_only=True, which takes only zip files, and a fixed set of opcodes and of globals. */
 #include "model/recognize.h"
 #include "model/view.h"
 #include "ops/diagnosis/diagnosis.h"
@@ -165,8 +165,9 @@ static void check_container(lister *l)
         object_to_container(l, sd_salvage_text(&l->diagnosis->salvage,
                                                "it does not unpack a %s archive",
                                                checkpoint->archive));
-    else if (!safetensors && checkpoint->format != SD_FORMAT_ZIP &&
-             checkpoint->format != SD_FORMAT_LEGACY)
+    else if (checkpoint->format == SD_FORMAT_LEGACY)
+        object_to_container(l, "since PyTorch 2.16, weights_only refuses the legacy format");
+    else if (!safetensors && checkpoint->format != SD_FORMAT_ZIP)
         object_to_container(l, sd_salvage_text(&l->diagnosis->salvage,
                                                "it does not read the format %s by default",
                                                sd_format_name(checkpoint->format)));

@@ -19,14 +19,15 @@ static const struct {
     {"collections", " Counter OrderedDict "},
     {"torch._utils",
      " _rebuild_device_tensor_from_cpu_tensor _rebuild_device_tensor_from_numpy "
-     "_rebuild_meta_tensor_no_storage _rebuild_nested_tensor _rebuild_parameter "
+     "_rebuild_meta_tensor_no_storage _rebuild_parameter "
      "_rebuild_parameter_with_state _rebuild_qtensor _rebuild_sparse_tensor _rebuild_tensor "
      "_rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_wrapper_subclass "},
     {"torch", TYPED_CLASSES
      "QInt32Storage QInt8Storage QUInt2x4Storage QUInt4x2Storage QUInt8Storage Size Tensor device "
      "bcomplex32 bfloat16 bits16 bits1x8 bits2x4 bits4x2 bits8 bool complex128 complex32 complex64 "
      "float16 float32 float4_e2m1fn_x2 float64 float8_e4m3fn float8_e4m3fnuz float8_e5m2 "
-     "float8_e5m2fnuz float8_e8m0fnu int1 int16 int2 int3 int32 int4 int5 int6 int64 int7 int8 "
+     "float8_e5m2fnuz float8_e5m3fnu float8_e8m0fnu "
+     "int1 int16 int2 int3 int32 int4 int5 int6 int64 int7 int8 "
      "qint32 qint8 quint2x4 quint4x2 quint8 uint1 uint16 uint2 uint3 uint32 uint4 uint5 uint6 "
      "uint64 uint7 uint8 per_channel_affine per_channel_affine_float_qparams "
      "per_channel_symmetric per_tensor_affine per_tensor_symmetric "},
@@ -37,24 +38,9 @@ static const struct {
     {"torch.nn.parameter", " Parameter "},
     {"torch.serialization", " _get_layout "},
     {"torch.storage", " TypedStorage UntypedStorage "},
-    {"torch.nested._internal.nested_tensor", " NestedTensor _rebuild_njt "},
     {"torch.distributed._mesh_layout", " _FlatLayout _MeshLayout "},
     {"_codecs", " encode "},
-    {"traceback", " FrameSummary StackSummary "},
-    {"builtins",
-     " bytearray complex set ArithmeticError AssertionError AttributeError BaseException "
-     "BaseExceptionGroup BlockingIOError BrokenPipeError BufferError BytesWarning "
-     "ChildProcessError ConnectionAbortedError ConnectionError ConnectionRefusedError "
-     "ConnectionResetError DeprecationWarning EOFError EncodingWarning Exception ExceptionGroup "
-     "FileExistsError FileNotFoundError FloatingPointError FutureWarning GeneratorExit "
-     "ImportError ImportWarning IndentationError IndexError InterruptedError IsADirectoryError "
-     "KeyError KeyboardInterrupt LookupError MemoryError ModuleNotFoundError NameError "
-     "NotADirectoryError NotImplementedError OSError OverflowError PendingDeprecationWarning "
-     "PermissionError ProcessLookupError RecursionError ReferenceError ResourceWarning "
-     "RuntimeError RuntimeWarning StopAsyncIteration StopIteration SyntaxError SyntaxWarning "
-     "SystemError SystemExit TabError TimeoutError TypeError UnboundLocalError "
-     "UnicodeDecodeError UnicodeEncodeError UnicodeError UnicodeTranslateError UnicodeWarning "
-     "UserWarning ValueError Warning ZeroDivisionError "},
+    {"builtins", " bytearray complex set "},
 };
 
 void sd_modernize_global(sd_text *module, sd_text *name)

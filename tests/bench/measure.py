@@ -103,6 +103,8 @@ class Workspace:
         for role in missing:
             inputs.write(self.spec, role, self.path(role))
             flush(self.path(role))
+            # Some writers leave huge pages in the cache, which are quicker to map, and some do not.
+            set_cache(self.path(role), warm=False)
 
     @contextlib.contextmanager
     def patch_undone(self) -> Iterator[None]:

@@ -77,6 +77,8 @@ sd_status sd_source_adopt(sd_source **out, const char *name, int fd, bool map, s
     sd_source *source = *out;
     source->fd = fd;
     source->stamp = sd_stamp_of(&info);
+    /* Tensors are read in long runs, and this doubles the kernel's read-ahead for them. */
+    posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
     if (map && source->size > 0) {
         void *mapping = mmap(NULL, source->size, PROT_READ, MAP_SHARED, fd, 0);
         source->memory = mapping == MAP_FAILED ? NULL : mapping;

@@ -17,3 +17,19 @@ else()
 endif()
 set(CMAKE_INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
+
+# Every installed binary needs this. CMake would leave room for the installed search path by padding
+# the one in the build tree with empty entries, and those stand for the current folder: a tool run
+# among downloaded files would load libraries from there. A wheel's build tree is never used so.
+function(statedict_link_as_installed target)
+  if(SKBUILD)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON
+    INSTALL_RPATH_USE_LINK_PATH ON)
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL EXECUTABLE)
+    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../lib")
+  endif()
+endfunction()

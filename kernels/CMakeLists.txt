@@ -68,4 +68,5 @@ if(STATEDICT_WERROR)
 endif()
 target_compile_options(statedict_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
 
+statedict_link_as_installed(statedict_cuda)
 install(TARGETS statedict_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)

@@ -12,6 +12,7 @@ set_target_properties(statedict PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}
   INSTALL_RPATH "")
+statedict_link_as_installed(statedict)
 
 add_library(statedict_static STATIC $<TARGET_OBJECTS:statedict_objects>)
 set_target_properties(statedict_static PROPERTIES OUTPUT_NAME statedict)

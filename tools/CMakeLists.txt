@@ -7,6 +7,7 @@ target_link_libraries(statedict_front_end PUBLIC statedict statedict_dependencie
 
 # A tool prints its own shell completions.
 function(statedict_install_tool tool component)
+  statedict_link_as_installed(${tool})
   install(TARGETS ${tool} RUNTIME COMPONENT ${component})
   if(CMAKE_CROSSCOMPILING)
     return()

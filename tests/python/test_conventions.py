@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 import torch
-from support import FIXTURES, ROOT, command, keys, run, save
+from support import BUILD, FIXTURES, ROOT, command, keys, run, save
 
 TOOLS = sorted(source.stem for source in (ROOT / "tools").glob("sd-*.c"))
 WRAPPED = FIXTURES / "prefix/dataparallel.pt"
@@ -32,6 +32,14 @@ def test_help_fits_the_screen_and_matches_the_manual(tool):
     options = re.findall(r"^ {2}(?:-\w,| {3}) --([\w-]+)", text, re.MULTILINE)
     assert "json" in options
     assert [name for name in options if not re.search(rf"(Fl|,) -{name}\b", manual)] == []
+
+
+def test_no_library_is_sought_in_the_current_folder():
+    binaries = [*BUILD.glob("bin/*"), *BUILD.glob("lib/*.so")]
+    dynamic = subprocess.check_output(["readelf", "--dynamic", *binaries], text=True)
+    paths = re.findall(r"\((?:RPATH|RUNPATH)\).*\[(.*)\]", dynamic)
+    assert len(paths) >= len(TOOLS)
+    assert [p for p in paths if not all(e.startswith(("/", "$ORIGIN")) for e in p.split(":"))] == []
 
 
 @pytest.mark.parametrize("tool", TOOLS)

@@ -10,9 +10,10 @@
 SD_BEGIN_DECLS
 
 /* Makes the model's state dict within the selection the whole checkpoint, in a form that torch.load
- * accepts with its defaults. Its tensors become plain ones, a view of a larger storage gets a
- * storage of its own, and tied weights stay tied. Devices stay as they are. The log names all that
- * is left out. SD_ERR_AMBIGUOUS lists the state dicts if there are several. */
+ * accepts with its defaults, unless it has nested tensors: PyTorch 2.16 refuses those. Its tensors
+ * become plain ones, a view of a larger storage gets a storage of its own, and tied weights stay
+ * tied. Devices stay as they are. The log names all that is left out. SD_ERR_AMBIGUOUS lists the
+ * state dicts if there are several. */
 SD_API sd_status sd_checkpoint_keep_weights(sd_checkpoint *checkpoint,
                                             const sd_edit_options *options, sd_error *err);
 

@@ -34,11 +34,16 @@ SD_PORTABLE float sd_from_bfloat16(uint16_t half)
     return sd_float_from_bits((uint32_t)half << 16);
 }
 
+SD_PORTABLE float sd_from_unsigned_float8(uint8_t byte, int mantissa_bits, int bias)
+{
+    int exponent = byte >> mantissa_bits;
+    int mantissa = (byte & ((1 << mantissa_bits) - 1)) | (exponent ? 1 << mantissa_bits : 0);
+    return ldexpf((float)mantissa, (exponent ? exponent : 1) - bias - mantissa_bits);
+}
+
 SD_PORTABLE float sd_from_float8(uint8_t byte, int mantissa_bits, int bias)
 {
-    int exponent = (byte & 0x7F) >> mantissa_bits;
-    int mantissa = (byte & ((1 << mantissa_bits) - 1)) | (exponent ? 1 << mantissa_bits : 0);
-    float size = ldexpf((float)mantissa, (exponent ? exponent : 1) - bias - mantissa_bits);
+    float size = sd_from_unsigned_float8((uint8_t)(byte & 0x7F), mantissa_bits, bias);
     return byte & 0x80 ? -size : size;
 }
 
@@ -74,9 +79,7 @@ SD_PORTABLE float sd_from_e8m0fnu(uint8_t byte)
 /* It has no sign and no infinity, so its top bit belongs to the exponent. */
 SD_PORTABLE float sd_from_e5m3fnu(uint8_t byte)
 {
-    if (byte == 0xFF)
-        return sd_float_from_bits(0x7FC00000);
-    return byte < 8 ? 0x1p-17F * (float)byte : ldexpf((float)(8 | (byte & 7)), (byte >> 3) - 18);
+    return byte == 0xFF ? sd_float_from_bits(0x7FC00000) : sd_from_unsigned_float8(byte, 3, 15);
 }
 
 #endif

@@ -1,5 +1,7 @@
 #include "common/overview.h"
 
+#include "common/cli.h"
+
 #include <string.h>
 
 static void add_capped(uint64_t *sum, uint64_t amount)
@@ -43,6 +45,14 @@ void overview_of(overview *out, const sd_listing *listing)
         if (wrapper)
             add_to_group(&out->wrappers, wrapper, entry->tensor);
     }
+}
+
+void overview_of_checkpoint(overview *out, const sd_checkpoint *checkpoint, const char *selection)
+{
+    sd_listing *listing;
+    if (is_ok(sd_listing_new(&listing, checkpoint, selection, NULL)))
+        overview_of(out, listing);
+    sd_listing_free(listing);
 }
 
 const char *overview_accelerator(const overview *totals)

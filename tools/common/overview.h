@@ -27,6 +27,9 @@ typedef struct overview {
 
 void overview_of(overview *out, const sd_listing *listing);
 
+/* Leaves *out as it is if the selection cannot be listed. */
+void overview_of_checkpoint(overview *out, const sd_checkpoint *checkpoint, const char *selection);
+
 /* A device that a plain CPU machine lacks, or NULL. */
 const char *overview_accelerator(const overview *totals);
 

@@ -312,10 +312,7 @@ static void tell_of_refusal(const rewrite *job, const overview *result)
 static void remark(const rewrite *job, const rewrite_steps *steps)
 {
     static overview result;
-    sd_listing *listing;
-    if (is_ok(sd_listing_new(&listing, job->checkpoint, job->edit.selection, NULL)))
-        overview_of(&result, listing);
-    sd_listing_free(listing);
+    overview_of_checkpoint(&result, job->checkpoint, job->edit.selection);
     if (steps->remark)
         steps->remark(job, &result);
     tell_of_refusal(job, &result);

@@ -70,10 +70,7 @@ static char *first_state_dict(const sd_checkpoint *checkpoint)
 static bool has_nested_tensor(const sd_checkpoint *checkpoint)
 {
     overview totals = {0};
-    sd_listing *listing;
-    if (is_ok(sd_listing_new(&listing, checkpoint, NULL, NULL)))
-        overview_of(&totals, listing);
-    sd_listing_free(listing);
+    overview_of_checkpoint(&totals, checkpoint, NULL);
     return totals.has_nested;
 }
 

@@ -1,6 +1,6 @@
 /* Compares the CPU's vector path with the portable one, on every 16-bit input and on every STEPth
  * block of float32 inputs. It needs no test library, so that it can be built for another CPU. */
-#include "model/narrow.h"
+#include "numeric/half.h"
 
 #include <stdbool.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #include "fuzz.h"
 
 #include "formats/format.h"
-#include "formats/storage_ids.h"
+#include "formats/shared/storage_ids.h"
 #include "pickle/pickle.h"
 
 static sd_status parse(sd_pickle *pickle, sd_graph *graph, const void *data, size_t size)

@@ -2,7 +2,7 @@
  * input's first two lines. An input with a NUL in it is a fingerprint from another host. */
 #include "fuzz.h"
 
-#include "ops/fingerprint.h"
+#include "compare/many/fingerprint.h"
 
 static const char *const SAMPLE = FIXTURES "/training/gan_one_prefixed.pt";
 
@@ -68,7 +68,7 @@ static void take_census(const sd_fingerprint *real, const uint8_t *data, size_t 
     size_t room = changed.size;
     for (size_t i = 0; room > 0 && i + PATCH_AT <= size; i += PATCH_AT)
         changed.data[sd_load_le(data + i, 2) % room] = data[i + 2];
-    REQUIRE(sd_print_seal(&changed, &error) == SD_OK);
+    REQUIRE(sd_fingerprint_seal(&changed, &error) == SD_OK);
     sd_census *census;
     REQUIRE(sd_census_new(&census, &error) == SD_OK);
     REQUIRE(sd_census_add(census, bytes, real_size, &error) == SD_OK);

@@ -1,6 +1,6 @@
 /* Loading, saving, wrapping and comparing. It runs on the test double, and on real GPUs. */
-#include "model/dtype.h"
-#include "model/tensor.h"
+#include "numeric/dtype.h"
+#include "tensor/tensor.h"
 
 #include "gpu_support.h"
 

@@ -1,5 +1,5 @@
 /* The kernels' arithmetic, on the host. Comparisons are in gpu/test_device.c. */
-#include "model/numbers.h"
+#include "numeric/widen.h"
 #include "replica/reference.h"
 #include "replica/seeded.h"
 

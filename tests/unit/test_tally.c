@@ -1,5 +1,5 @@
 /* Runs of elements take vector paths. One element at a time never does, so it is the judge. */
-#include "ops/tally.h"
+#include "numeric/tally.h"
 #include "support.h"
 
 #include <string.h>

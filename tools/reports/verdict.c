@@ -86,9 +86,9 @@ void print_verdict(const sd_diagnosis *diagnosis, const char *file, bool finite)
 {
     const sd_diagnosis_summary *summary = sd_diagnosis_summarize(diagnosis);
     style colour = !summary->sound ? RED : summary->storages.unchecked_storages ? YELLOW : GREEN;
-    bool narrowed = cli.selection && cli.selection[0];
+    bool to_half = cli.selection && cli.selection[0];
     printf("%s%s: %s%s%s%s\n", escaped(file),
-           narrowed ? formatted(", only '%s'", escaped(cli.selection)) : "", paint(stdout, colour),
+           to_half ? formatted(", only '%s'", escaped(cli.selection)) : "", paint(stdout, colour),
            headline(diagnosis), paint(stdout, PLAIN),
            summary->format ? formatted(" (%s)", sd_format_name(summary->format)) : "");
     print_damage(diagnosis, SD_DAMAGE_STRUCTURE, "Structure:");

@@ -54,7 +54,7 @@ sd_status sd_work_advance(sd_work *work, uint64_t bytes, sd_error *err)
     return work->stopped ? sd_fail(err, SD_ERR_CANCELLED, "cancelled") : SD_OK;
 }
 
-typedef struct team {
+typedef struct pool {
     sd_work *work;
     sd_task_fn *task;
     void *context;
@@ -62,37 +62,37 @@ typedef struct team {
     atomic_size_t next;
     sd_status status;
     sd_error *err;
-} team;
+} pool;
 
 typedef struct worker {
-    team *crew;
+    pool *shared;
     void *scratch;
     pthread_t thread;
 } worker;
 
-static void record_failure(team *crew, sd_status status, const sd_error *err)
+static void record_failure(pool *shared, sd_status status, const sd_error *err)
 {
-    pthread_mutex_lock(&crew->work->lock);
-    if (crew->status == SD_OK) {
-        crew->status = status;
-        if (crew->err)
-            *crew->err = *err;
+    pthread_mutex_lock(&shared->work->lock);
+    if (shared->status == SD_OK) {
+        shared->status = status;
+        if (shared->err)
+            *shared->err = *err;
     }
-    crew->work->stopped = true;
-    pthread_mutex_unlock(&crew->work->lock);
+    shared->work->stopped = true;
+    pthread_mutex_unlock(&shared->work->lock);
 }
 
 static void *take_tasks(void *argument)
 {
     const worker *self = argument;
-    team *crew = self->crew;
+    pool *shared = self->shared;
     sd_error err;
-    for (size_t index; (index = atomic_fetch_add(&crew->next, 1)) < crew->count;) {
-        sd_status status = crew->work->stopped
+    for (size_t index; (index = atomic_fetch_add(&shared->next, 1)) < shared->count;) {
+        sd_status status = shared->work->stopped
                                ? sd_fail(&err, SD_ERR_CANCELLED, "cancelled")
-                               : crew->task(crew->context, index, self->scratch, &err);
+                               : shared->task(shared->context, index, self->scratch, &err);
         if (status != SD_OK) {
-            record_failure(crew, status, &err);
+            record_failure(shared, status, &err);
             break;
         }
     }
@@ -108,14 +108,14 @@ sd_status sd_work_run(sd_work *work, size_t count, sd_task_fn *task, void *conte
     size_t affordable =
         sd_max(1, SCRATCH_BUDGET / sd_max(scratch_size + work->task_memory, 64 << 10));
     size_t threads = sd_max(1, sd_min(sd_min(work->options.threads, count), affordable));
-    team crew = {.work = work, .task = task, .context = context, .count = count, .err = err};
+    pool shared = {.work = work, .task = task, .context = context, .count = count, .err = err};
     worker *workers = calloc(threads, sizeof *workers);
     /* glibc cannot reuse what aligned_alloc() gave, so many runs would swell the heap. */
     char *memory = malloc(threads * scratch_size + 63);
     if (workers && memory) {
         char *scratch = memory + (-(uintptr_t)memory & 63);
         for (size_t i = 0; i < threads; i++)
-            workers[i] = (worker){.crew = &crew, .scratch = scratch + i * scratch_size};
+            workers[i] = (worker){.shared = &shared, .scratch = scratch + i * scratch_size};
         /* If the system refuses a thread, those that exist do the work. */
         size_t started = 1;
         while (started < threads &&
@@ -125,9 +125,9 @@ sd_status sd_work_run(sd_work *work, size_t count, sd_task_fn *task, void *conte
         for (size_t i = 1; i < started; i++)
             pthread_join(workers[i].thread, NULL);
     } else {
-        crew.status = sd_fail_memory(err);
+        shared.status = sd_fail_memory(err);
     }
     free(memory);
     free(workers);
-    return crew.status;
+    return shared.status;
 }

@@ -2,8 +2,8 @@
 #ifndef SD_DEVICE_COMPARE_H
 #define SD_DEVICE_COMPARE_H
 
+#include "compare/pair/comparer.h"
 #include "device/comparison.h"
-#include "ops/comparer.h"
 
 extern const sd_comparer sd_gpu_comparer;
 

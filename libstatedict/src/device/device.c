@@ -1,7 +1,7 @@
 #include "device/device.h"
 
 #include "device/module.h"
-#include "model/tensor.h"
+#include "tensor/tensor.h"
 
 #include <statedict/device.h>
 

@@ -1,6 +1,6 @@
 /* Loading a checkpoint: each storage goes to the GPU of its tag, or is only checked. */
 #include "device/upload.h"
-#include "ops/check.h"
+#include "query/check.h"
 
 #include <statedict/device.h>
 

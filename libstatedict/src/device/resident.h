@@ -3,7 +3,7 @@
 #define SD_DEVICE_RESIDENT_H
 
 #include "device/device.h"
-#include "model/tensor.h"
+#include "tensor/tensor.h"
 
 typedef struct sd_resident {
     sd_bytes bytes;

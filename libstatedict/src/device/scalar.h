@@ -3,7 +3,7 @@
 #ifndef SD_DEVICE_SCALAR_H
 #define SD_DEVICE_SCALAR_H
 
-#include "model/decode.h"
+#include "numeric/decode.h"
 
 #include <statedict/dtype.h>
 

@@ -65,7 +65,7 @@ sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE]
     for (size_t i = 0; i < SD_COUNT_OF(formats); i++) {
         *format = formats[i];
         sd_status status =
-            formats[i]->claim_folder ? formats[i]->claim_folder(entry, folder, err) : SD_OK;
+            formats[i]->find_entry ? formats[i]->find_entry(entry, folder, err) : SD_OK;
         if (status != SD_OK || entry[0])
             return status;
     }

@@ -2,9 +2,9 @@
 #ifndef SD_FORMATS_FORMAT_H
 #define SD_FORMATS_FORMAT_H
 
-#include "base/output.h"
-#include "base/sink.h"
-#include "model/checkpoint.h"
+#include "checkpoint/checkpoint.h"
+#include "io/output.h"
+#include "io/sink.h"
 
 /* How much of a file's start a probe sees, if the file is that long. */
 enum { SD_HEAD_SIZE = 1024 };
@@ -29,7 +29,7 @@ typedef struct sd_format_ops {
     bool (*probe)(sd_text head, uint64_t size); /* NULL if another format opens it */
     /* For a format that spans a folder: names the file in it that read() starts from, such as an
      * index. It leaves entry empty if the folder is not its own. May be NULL. */
-    sd_status (*claim_folder)(char entry[SD_NAME_SIZE], const char *folder, sd_error *err);
+    sd_status (*find_entry)(char entry[SD_NAME_SIZE], const char *folder, sd_error *err);
     /* Adds what source holds to the checkpoint's graph and storages. */
     sd_status (*read)(sd_node **root, sd_checkpoint *checkpoint, sd_source *source, sd_error *err);
     /* Makes every check, then fills the sink that sd_saving_start() gives. NULL if read-only. */
@@ -59,7 +59,7 @@ const sd_format_ops *sd_format_of_head(sd_text head, uint64_t size);
 /* Recognises a source by its content, or says what it is instead of a checkpoint. */
 sd_status sd_probe(const sd_format_ops **format, const sd_source *source, sd_error *err);
 
-/* Finds the format that claims a folder, and the file in it to start from. */
+/* Finds the format that a folder is in, and the file in it to start from. */
 sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE],
                           const char *folder, sd_error *err);
 
@@ -81,7 +81,7 @@ sd_status sd_fail_foreign(sd_error *err, const char *name, sd_text head);
 sd_status sd_keep_rest(sd_checkpoint *checkpoint, sd_source *source, uint64_t offset,
                        sd_error *err);
 
-/* sd_checkpoint_open() that goes on past damage where the format can; see model/salvage.h.
+/* sd_checkpoint_open() that goes on past damage where the format can; see formats/shared/salvage.h.
  * Malformed tensors stay, with their faults. *format is set once it is known, also on failure. */
 sd_status sd_open_to_salvage(sd_checkpoint **out, sd_format *format, const char *path,
                              const sd_open_options *options, struct sd_salvage *salvage,

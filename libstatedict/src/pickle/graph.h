@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 
-/* The public sd_value is this same struct, seen through model/view.h. */
+/* The public sd_value is this same struct, seen through view/view.h. */
 typedef struct sd_value sd_node;
 
 typedef enum sd_node_kind {

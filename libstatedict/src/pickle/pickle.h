@@ -2,7 +2,7 @@
 #ifndef SD_PICKLE_PICKLE_H
 #define SD_PICKLE_PICKLE_H
 
-#include "base/source.h"
+#include "io/source.h"
 #include "pickle/graph.h"
 
 typedef struct sd_pickle {

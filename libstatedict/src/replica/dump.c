@@ -1,7 +1,7 @@
 /* The files from which PyTorch can replay a run. */
-#include "model/tensor.h"
 #include "replica/run.h"
 #include "replica/seeded.h"
+#include "tensor/tensor.h"
 
 #include <statedict/dict.h>
 

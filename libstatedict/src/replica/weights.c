@@ -1,11 +1,11 @@
 /* The user's own tensors: each goes from replica 0 to the others, and each replica multiplies by
  * its copy of a matrix. They go piece by piece, so a checkpoint may be larger than any device. */
 #include "base/checksum.h"
-#include "model/numbers.h"
-#include "model/path.h"
+#include "numeric/widen.h"
 #include "replica/exchange.h"
 #include "replica/findings.h"
 #include "replica/seeded.h"
+#include "view/path.h"
 
 #include <float.h>
 #include <stdio.h>

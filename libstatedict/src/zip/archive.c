@@ -1,7 +1,7 @@
 #include "zip/archive.h"
 
 #include "base/checksum.h"
-#include "base/lost.h"
+#include "io/lost.h"
 #include "zip/inflater.h"
 #include "zip/layout.h"
 

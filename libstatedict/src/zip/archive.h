@@ -3,9 +3,9 @@
 #ifndef SD_ZIP_ARCHIVE_H
 #define SD_ZIP_ARCHIVE_H
 
-#include "base/bytes.h"
 #include "base/memory.h"
-#include "base/window.h"
+#include "io/bytes.h"
+#include "io/window.h"
 
 typedef struct sd_zip_record {
     sd_text name;

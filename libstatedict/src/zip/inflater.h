@@ -5,7 +5,7 @@
 #ifndef SD_ZIP_INFLATER_H
 #define SD_ZIP_INFLATER_H
 
-#include "base/bytes.h"
+#include "io/bytes.h"
 
 typedef struct sd_inflater sd_inflater;
 

@@ -3,7 +3,7 @@
 #ifndef SD_ZIP_WRITER_H
 #define SD_ZIP_WRITER_H
 
-#include "base/sink.h"
+#include "io/sink.h"
 #include "zip/layout.h"
 
 enum { SD_ZIP_LARGEST_ALIGNMENT = 32768 }; /* the padding's length has 16 bits */

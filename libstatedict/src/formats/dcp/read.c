@@ -1,10 +1,10 @@
 #include "formats/dcp/dcp.h"
-#include "model/assembled.h"
-#include "model/recognize.h"
-#include "model/salvage.h"
-#include "model/synthesize.h"
+#include "formats/shared/salvage.h"
 #include "pickle/opcodes.h"
 #include "pickle/pickle.h"
+#include "tensor/lazy/assembled.h"
+#include "torch/recognize.h"
+#include "torch/synthesize.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -225,7 +225,7 @@ static sd_status fail_without_metadata(const char *folder, sd_error *err)
     return SD_ERR_FORMAT;
 }
 
-static sd_status claim_folder(char entry[SD_NAME_SIZE], const char *folder, sd_error *err)
+static sd_status find_entry(char entry[SD_NAME_SIZE], const char *folder, sd_error *err)
 {
     DIR *files = opendir(folder);
     if (!files)
@@ -251,6 +251,6 @@ const sd_format_ops sd_dcp_format = {
     .format = SD_FORMAT_DCP,
     .name = "dcp",
     .probe = probe,
-    .claim_folder = claim_folder,
+    .find_entry = find_entry,
     .read = read_dcp,
 };

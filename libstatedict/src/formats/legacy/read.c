@@ -1,5 +1,5 @@
 #include "formats/legacy/legacy.h"
-#include "formats/storage_ids.h"
+#include "formats/shared/storage_ids.h"
 #include "pickle/opcodes.h"
 #include "pickle/pickle.h"
 

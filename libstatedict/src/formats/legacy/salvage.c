@@ -1,10 +1,10 @@
 /* The format has no checksums, but the pickle tells where each storage's count must stand. A
  * storage is trusted only if the counts on both sides of it are right, and nothing points to
  * another save, which would have put its storages in another order. */
-#include "model/salvage.h"
+#include "formats/shared/salvage.h"
 
-#include "base/lost.h"
 #include "formats/legacy/legacy.h"
+#include "io/lost.h"
 
 enum { COUNT_SIZE = 8 };
 

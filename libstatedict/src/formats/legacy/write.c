@@ -1,7 +1,7 @@
 #include "formats/legacy/legacy.h"
-#include "formats/storage_ids.h"
-#include "model/reach.h"
+#include "formats/shared/storage_ids.h"
 #include "pickle/pickle.h"
+#include "view/reach.h"
 
 /* The first three pickles, which never vary. */
 static const char HEADER[] = "\x80\x02" SD_LEGACY_MAGIC "."

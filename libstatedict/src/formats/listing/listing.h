@@ -10,7 +10,7 @@
 #define SD_FORMATS_LISTING_H
 
 #include "formats/format.h"
-#include "model/listed.h"
+#include "tensor/hash_only.h"
 
 #include <jansson.h>
 

@@ -1,6 +1,6 @@
 /* Nests a listing's tensors and other values by their paths. */
 #include "formats/listing/listing.h"
-#include "model/synthesize.h"
+#include "torch/synthesize.h"
 
 typedef struct reader {
     sd_checkpoint *checkpoint;

@@ -1,8 +1,8 @@
 /* From an item of a listing's "tensors" to a tensor without data. */
 #include "formats/listing/listing.h"
-#include "model/composite.h"
-#include "model/listed.h"
-#include "model/synthesize.h"
+#include "tensor/hash_only.h"
+#include "torch/composite.h"
+#include "torch/synthesize.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -135,7 +135,7 @@ static bool add_quantizer(sd_graph *graph, sd_tensor *tensor, const json_t *item
 }
 
 static bool add_storage(sd_checkpoint *checkpoint, sd_source *source, sd_tensor *tensor,
-                        const char *device, const sd_listed_hashes *hashes)
+                        const char *device, const sd_tensor_hashes *hashes)
 {
     const sd_dtype_info *info = sd_dtype_describe(tensor->dtype);
     uint64_t size = info->per_byte ? (tensor->count + info->per_byte - 1) / info->per_byte
@@ -144,7 +144,7 @@ static bool add_storage(sd_checkpoint *checkpoint, sd_source *source, sd_tensor 
     tensor->storage = sd_checkpoint_add_storage(checkpoint, size, tag,
                                                 info->class_stem ? tensor->dtype : SD_DTYPE_NONE);
     if (tensor->storage)
-        tensor->storage->bytes = sd_listed_bytes(source, size, hashes);
+        tensor->storage->bytes = sd_hash_only_bytes(source, size, hashes);
     return tensor->storage && tensor->storage->bytes;
 }
 
@@ -160,7 +160,7 @@ static sd_node *read_strided(sd_checkpoint *checkpoint, sd_source *source, const
     const char *device = json_string_value(json_object_get(item, "device"));
     const json_t *sha256 = json_object_get(item, "sha256");
     bool hashed = sha256 && !json_is_null(sha256);
-    sd_listed_hashes hashes = {0};
+    sd_tensor_hashes hashes = {0};
     sd_quantization how = {0};
 
     tensor.dtype = dtype ? sd_dtype_from_name(dtype) : SD_DTYPE_NONE;

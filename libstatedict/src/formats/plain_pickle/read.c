@@ -4,9 +4,9 @@
  *
  * and BYTES are a whole file in the legacy format that holds that storage alone. */
 #include "formats/format.h"
-#include "model/view.h"
 #include "pickle/opcodes.h"
 #include "pickle/pickle.h"
+#include "view/view.h"
 
 static bool is_loader(const sd_node *callee)
 {

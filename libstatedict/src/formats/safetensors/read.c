@@ -1,8 +1,8 @@
-#include "base/lost.h"
-#include "formats/json.h"
 #include "formats/safetensors/safetensors.h"
-#include "model/salvage.h"
-#include "model/synthesize.h"
+#include "formats/shared/json.h"
+#include "formats/shared/salvage.h"
+#include "io/lost.h"
+#include "torch/synthesize.h"
 
 #include <inttypes.h>
 

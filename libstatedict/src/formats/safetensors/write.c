@@ -1,9 +1,9 @@
-#include "formats/json.h"
 #include "formats/safetensors/safetensors.h"
-#include "model/derive.h"
-#include "model/recognize.h"
-#include "model/survey.h"
-#include "model/view.h"
+#include "formats/shared/json.h"
+#include "tensor/lazy/converted.h"
+#include "torch/recognize.h"
+#include "view/containers.h"
+#include "view/view.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -48,10 +48,10 @@ static sd_status fail_unfit(const sd_checkpoint *checkpoint, const char *names, 
 }
 
 /* A plain value is left out with a notice. Losing a tensor takes the caller's consent. */
-static sd_status choose_members(writer *w, const sd_survey *survey, sd_error *err)
+static sd_status choose_members(writer *w, const sd_containers *containers, sd_error *err)
 {
-    const sd_node *entries = sd_members(survey->start.node);
-    size_t first_attribute = sd_true_entries(survey->start.node)->count;
+    const sd_node *entries = sd_members(containers->start.node);
+    size_t first_attribute = sd_true_entries(containers->start.node)->count;
     char names[700];
     sd_line unfit = sd_line_start(names, sizeof names);
     for (size_t i = 0; i < entries->count; i += 2) {
@@ -65,7 +65,7 @@ static sd_status choose_members(writer *w, const sd_survey *survey, sd_error *er
             continue;
         }
         sd_value_describe(key, name, sizeof name);
-        if (w->saving->options.skip_unsupported || !sd_holds_tensors(survey, value)) {
+        if (w->saving->options.skip_unsupported || !sd_holds_tensors(containers, value)) {
             sd_saving_notice(w->saving, "%s is left out: safetensors cannot hold it (%s)", name,
                              reason);
             continue;
@@ -74,7 +74,7 @@ static sd_status choose_members(writer *w, const sd_survey *survey, sd_error *er
         sd_line_add(&unfit, sd_text_of(name));
         sd_line_printf(&unfit, " (%s)", reason);
     }
-    return unfit.length ? fail_unfit(survey->checkpoint, sd_line_finish(&unfit), err) : SD_OK;
+    return unfit.length ? fail_unfit(containers->checkpoint, sd_line_finish(&unfit), err) : SD_OK;
 }
 
 /* Tells of what a dict and its tensors have besides their values. */
@@ -250,13 +250,13 @@ sd_status sd_safetensors_write(sd_saving *saving, sd_error *err)
 {
     writer w = {.saving = saving};
     sd_buffer header = {0};
-    sd_survey survey;
-    sd_status status = sd_survey_start(&survey, saving->checkpoint, NULL, err);
+    sd_containers containers;
+    sd_status status = sd_containers_find(&containers, saving->checkpoint, NULL, err);
     if (status == SD_OK)
         status = sd_saving_require_dict(saving, err);
     if (status == SD_OK)
-        status = choose_members(&w, &survey, err);
-    sd_survey_free(&survey);
+        status = choose_members(&w, &containers, err);
+    sd_containers_free(&containers);
     if (status == SD_OK)
         status = tell_of_losses(&w, err);
     if (status == SD_OK)

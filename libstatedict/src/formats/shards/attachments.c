@@ -1,6 +1,6 @@
 /* What a shard's file holds besides its tensors goes into the shard that stands for it. */
+#include "formats/save/target.h"
 #include "formats/shards/plan.h"
-#include "formats/target.h"
 #include "formats/torch_zip/torch_zip.h"
 
 static bool takes_over(const sd_planned_shard *shard, const sd_attachment *attachment)

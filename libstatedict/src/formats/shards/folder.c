@@ -39,7 +39,7 @@ static sd_status fail_several(const char *folder, struct dirent **files, int cou
     return SD_ERR_AMBIGUOUS;
 }
 
-sd_status sd_shards_claim_folder(char entry[SD_NAME_SIZE], const char *folder, sd_error *err)
+sd_status sd_shards_find_entry(char entry[SD_NAME_SIZE], const char *folder, sd_error *err)
 {
     struct dirent **files;
     int count = scandir(folder, &files, is_entry, alphasort);

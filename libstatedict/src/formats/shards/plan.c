@@ -1,17 +1,17 @@
 #include "formats/shards/plan.h"
 
-#include "formats/json.h"
 #include "formats/safetensors/safetensors.h"
+#include "formats/save/target.h"
 #include "formats/shards/shards.h"
-#include "formats/target.h"
-#include "model/recognize.h"
-#include "model/view.h"
+#include "formats/shared/json.h"
+#include "torch/recognize.h"
+#include "view/view.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/random.h>
 
-/* Marks a shard's name while a set is being replaced: see base/output_set.h. */
+/* Marks a shard's name while a set is being replaced: see io/output_set.h. */
 #define INTERIM_MARK ".interim-"
 
 typedef struct planner {

@@ -1,11 +1,11 @@
 /* Reads each shard as a checkpoint of its own, and joins them in the order of the index. */
-#include "formats/json.h"
+#include "checkpoint/budget.h"
 #include "formats/shards/shards.h"
-#include "model/limits.h"
-#include "model/salvage.h"
-#include "model/survey.h"
-#include "model/synthesize.h"
-#include "model/view.h"
+#include "formats/shared/json.h"
+#include "formats/shared/salvage.h"
+#include "torch/synthesize.h"
+#include "view/containers.h"
+#include "view/view.h"
 
 /* Its value in shard_named. */
 enum { SHARD_LOST = 1 };
@@ -283,7 +283,7 @@ const sd_format_ops sd_sharded_zip_format = {
     .format = SD_FORMAT_SHARDED_ZIP,
     .name = "sharded-zip",
     .probe = probe,
-    .claim_folder = sd_shards_claim_folder,
+    .find_entry = sd_shards_find_entry,
     .read = read_shards,
     .write = sd_shards_write,
 };

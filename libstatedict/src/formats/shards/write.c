@@ -1,13 +1,13 @@
 /* Writes each shard as a checkpoint of its own, and lets all take effect together. */
-#include "base/output_set.h"
-#include "formats/json.h"
 #include "formats/safetensors/safetensors.h"
+#include "formats/save/target.h"
 #include "formats/shards/plan.h"
 #include "formats/shards/shards.h"
-#include "formats/target.h"
-#include "model/survey.h"
-#include "model/synthesize.h"
-#include "model/view.h"
+#include "formats/shared/json.h"
+#include "io/output_set.h"
+#include "torch/synthesize.h"
+#include "view/containers.h"
+#include "view/view.h"
 
 #include <sys/resource.h>
 #include <unistd.h>

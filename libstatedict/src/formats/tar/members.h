@@ -3,8 +3,8 @@
 #ifndef SD_FORMATS_TAR_MEMBERS_H
 #define SD_FORMATS_TAR_MEMBERS_H
 
-#include "base/source.h"
 #include "base/text.h"
+#include "io/source.h"
 
 /* Start with {source}. The other fields describe the file that was found last. */
 typedef struct sd_tar {

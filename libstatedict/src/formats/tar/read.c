@@ -10,10 +10,10 @@
  * Counts, tuples and the list are pickles of their own. */
 #include "formats/format.h"
 #include "formats/tar/members.h"
-#include "model/reach.h"
-#include "model/recognize.h"
-#include "model/synthesize.h"
 #include "pickle/pickle.h"
+#include "torch/recognize.h"
+#include "torch/synthesize.h"
+#include "view/reach.h"
 
 enum { STORAGES, TENSORS, PICKLE, MEMBER_COUNT };
 

@@ -2,7 +2,7 @@
  * one that every mode of torch.load and every zip tool accepts. */
 #include "zip/patch.h"
 
-#include "formats/storage_ids.h"
+#include "formats/shared/storage_ids.h"
 #include "formats/torch_zip/torch_zip.h"
 #include "zip/layout.h"
 

@@ -1,25 +1,25 @@
-/* Weighs the claims on each record, and makes a directory of those that hold.
+/* Weighs the descriptions of each record, and makes a directory of those that hold.
  *
  * A CRC proves that a record is whole, but not which save wrote it. Where two saves overwrote each
  * other, the directory is one's and tells them apart: a record that matches only its own
  * descriptor is the other's. One save is kept, and the other's records are doubtful. */
-#include "formats/torch_zip/claims.h"
+#include "formats/torch_zip/descriptions.h"
 #include "formats/torch_zip/salvage.h"
-#include "model/view.h"
+#include "view/view.h"
 #include "zip/layout.h"
 
 #include <inttypes.h>
 
 typedef enum origin { NOWHERE, LISTED_SAVE, OTHER_SAVE, UNLISTED } origin;
 
-typedef struct ruling {
+typedef struct decision {
     origin origin;
     sd_zip_record record;
-} ruling;
+} decision;
 
-static ruling lost(const sd_claim *claim, const char *reason)
+static decision lost(const sd_description *description, const char *reason)
 {
-    return (ruling){NOWHERE, {.name = claim->name, .loss = reason}};
+    return (decision){NOWHERE, {.name = description->name, .loss = reason}};
 }
 
 static bool is_as_listed(const sd_zip_local *found, const sd_zip_record *listed)
@@ -41,49 +41,49 @@ static bool differ_in_a_byte(uint32_t a, uint32_t b)
 
 /* Its header or descriptor is gone. The data would start after the one, or end before the next
  * record, with or without a descriptor between. */
-static ruling find_by_checksum(sd_claims *claims, const sd_claim *claim)
+static decision find_by_checksum(sd_descriptions *descriptions, const sd_description *description)
 {
-    sd_zip_record record = claim->listed;
-    uint64_t latest = claim->next_listed - record.size;
-    uint64_t places[] = {claim->found_count ? claim->found[0].record.data_offset : 0, latest - 16,
-                         latest - 24, latest};
+    sd_zip_record record = description->listed;
+    uint64_t latest = description->next_listed - record.size;
+    uint64_t places[] = {description->found_count ? description->found[0].record.data_offset : 0,
+                         latest - 16, latest - 24, latest};
     for (size_t i = 0; i < SD_COUNT_OF(places) && record.crc != 0; i++) {
         uint32_t crc;
         record.data_offset = places[i];
         if (places[i] > record.header_offset && (i == 0 || places[i] != places[0]) &&
-            sd_zip_scan_crc(&claims->scan, places[i], record.size, &crc) && crc == record.crc)
-            return (ruling){LISTED_SAVE, record};
+            sd_zip_scan_crc(&descriptions->scan, places[i], record.size, &crc) && crc == record.crc)
+            return (decision){LISTED_SAVE, record};
     }
-    return lost(claim, "its record is overwritten or destroyed");
+    return lost(description, "its record is overwritten or destroyed");
 }
 
-static ruling rule_on_listed(sd_claims *claims, const sd_claim *claim)
+static decision rule_on_listed(sd_descriptions *descriptions, const sd_description *description)
 {
-    for (size_t i = 0; i < claim->found_count; i++) {
-        if (is_as_listed(&claim->found[i], &claim->listed))
-            return (ruling){LISTED_SAVE, claim->found[i].record};
+    for (size_t i = 0; i < description->found_count; i++) {
+        if (is_as_listed(&description->found[i], &description->listed))
+            return (decision){LISTED_SAVE, description->found[i].record};
     }
-    const sd_zip_local *found = &claim->found[0];
-    if (!found->closed || (found->record.crc == 0 && claim->listed.crc != 0) ||
-        !sd_local_is_whole(&claims->scan, found))
-        return find_by_checksum(claims, claim);
-    bool same_save = differ_in_a_byte(found->record.crc, claim->listed.crc);
-    return (ruling){same_save ? LISTED_SAVE : OTHER_SAVE, found->record};
+    const sd_zip_local *found = &description->found[0];
+    if (!found->closed || (found->record.crc == 0 && description->listed.crc != 0) ||
+        !sd_local_is_whole(&descriptions->scan, found))
+        return find_by_checksum(descriptions, description);
+    bool same_save = differ_in_a_byte(found->record.crc, description->listed.crc);
+    return (decision){same_save ? LISTED_SAVE : OTHER_SAVE, found->record};
 }
 
-static ruling rule_on(sd_claims *claims, const sd_claim *claim)
+static decision rule_on(sd_descriptions *descriptions, const sd_description *description)
 {
-    if (claim->listed.name.data)
-        return rule_on_listed(claims, claim);
-    const sd_zip_local *found = claim->found;
-    const sd_storage *storage = sd_claims_storage(claims, claim->name);
+    if (description->listed.name.data)
+        return rule_on_listed(descriptions, description);
+    const sd_zip_local *found = description->found;
+    const sd_storage *storage = sd_described_storage(descriptions, description->name);
     if (!found->closed) {
-        bool cut = storage &&
-                   !sd_source_has(claims->scan.source, found->record.data_offset, storage->size);
-        return lost(claim, cut ? SD_LOSS_CUT : "its record is overwritten or destroyed");
+        bool cut = storage && !sd_source_has(descriptions->scan.source, found->record.data_offset,
+                                             storage->size);
+        return lost(description, cut ? SD_LOSS_CUT : "its record is overwritten or destroyed");
     }
-    ruling result = {UNLISTED, found->record};
-    if (claim->shifted)
+    decision result = {UNLISTED, found->record};
+    if (description->shifted)
         result.record.doubt = "it is out of place, and may belong to another save";
     else if (found[1].closed && found[1].record.crc != found->record.crc)
         result.record.doubt = "two different records have its name";
@@ -91,13 +91,15 @@ static ruling rule_on(sd_claims *claims, const sd_claim *claim)
 }
 
 /* Storages are checked later and on all cores; the few other records are checked here. */
-static void check_now(sd_claims *claims, const sd_claim *claim, ruling *ruled)
+static void check_now(sd_descriptions *descriptions, const sd_description *description,
+                      decision *decided)
 {
-    sd_zip_local local = {.record = ruled->record, .closed = ruled->origin != NOWHERE};
-    if (sd_local_is_whole(&claims->scan, &local))
+    sd_zip_local local = {.record = decided->record, .closed = decided->origin != NOWHERE};
+    if (sd_local_is_whole(&descriptions->scan, &local))
         return;
-    *ruled = lost(claim, SD_LOSS_CHECKSUM);
-    ruled->record.size = claim->listed.name.data ? claim->listed.size : local.record.size;
+    *decided = lost(description, SD_LOSS_CHECKSUM);
+    decided->record.size =
+        description->listed.name.data ? description->listed.size : local.record.size;
 }
 
 typedef struct census {
@@ -106,159 +108,167 @@ typedef struct census {
     bool listed_fits; /* the directory's sizes are the pickle's */
 } census;
 
-static census count_origins(const sd_claims *claims, const ruling *rulings)
+static census count_origins(const sd_descriptions *descriptions, const decision *decisions)
 {
     census result = {.listed_fits = true};
-    for (size_t i = 0; i < claims->list.count; i++) {
-        const sd_claim *claim = &claims->list.items[i];
-        const sd_storage *storage = sd_claims_storage(claims, claim->name);
+    for (size_t i = 0; i < descriptions->list.count; i++) {
+        const sd_description *description = &descriptions->list.items[i];
+        const sd_storage *storage = sd_described_storage(descriptions, description->name);
         if (!storage)
             continue;
-        result.bytes[rulings[i].origin] += storage->size;
-        result.shifted |= claim->shifted && rulings[i].origin == UNLISTED;
-        result.listed_fits &= claim->listed.name.data && claim->listed.size == storage->size;
+        result.bytes[decisions[i].origin] += storage->size;
+        result.shifted |= description->shifted && decisions[i].origin == UNLISTED;
+        result.listed_fits &=
+            description->listed.name.data && description->listed.size == storage->size;
     }
     return result;
 }
 
 /* Returns whether the file holds two saves. */
-static bool choose_save(const sd_claims *claims, ruling *rulings, const sd_checkpoint *checkpoint)
+static bool choose_save(const sd_descriptions *descriptions, decision *decisions,
+                        const sd_checkpoint *checkpoint)
 {
-    census all = count_origins(claims, rulings);
-    origin of_pickle = rulings[claims->pickle].origin;
+    census all = count_origins(descriptions, decisions);
+    origin of_pickle = decisions[descriptions->pickle].origin;
     bool told_apart = of_pickle == OTHER_SAVE || all.bytes[OTHER_SAVE] > 0;
     if (!told_apart && !all.shifted)
         return false;
     bool listed_usable = of_pickle != OTHER_SAVE || all.listed_fits;
     origin kept =
         listed_usable && all.bytes[LISTED_SAVE] >= all.bytes[OTHER_SAVE] ? LISTED_SAVE : OTHER_SAVE;
-    for (size_t i = 0; i < claims->list.count; i++) {
-        sd_zip_record *record = &rulings[i].record;
-        if (record->loss || record->size == 0 || !sd_claims_storage(claims, record->name))
+    for (size_t i = 0; i < descriptions->list.count; i++) {
+        sd_zip_record *record = &decisions[i].record;
+        if (record->loss || record->size == 0 || !sd_described_storage(descriptions, record->name))
             continue;
         if (record->crc == 0)
             record->doubt = SD_DOUBT_OVERWRITTEN;
-        else if (told_apart && rulings[i].origin != kept)
+        else if (told_apart && decisions[i].origin != kept)
             record->doubt = "it is whole, but may come from the other save";
     }
-    if (told_apart && of_pickle != kept && rulings[claims->pickle].record.crc != 0)
-        sd_salvage_note(checkpoint, claims->scan.source, SD_DAMAGE_DOUBTFUL,
+    if (told_apart && of_pickle != kept && decisions[descriptions->pickle].record.crc != 0)
+        sd_salvage_note(checkpoint, descriptions->scan.source, SD_DAMAGE_DOUBTFUL,
                         "values that are not tensors, such as an epoch, may come from another "
                         "save than the intact tensors");
     return true;
 }
 
-static void note_damage(const sd_claims *claims, const sd_checkpoint *checkpoint, bool listed,
-                        bool two_saves)
+static void note_damage(const sd_descriptions *descriptions, const sd_checkpoint *checkpoint,
+                        bool listed, bool two_saves)
 {
-    const sd_source *source = claims->scan.source;
+    const sd_source *source = descriptions->scan.source;
     if (two_saves)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
                         "it holds parts of two saves, as when two ranks write to one path");
-    else if (claims->save_follows)
+    else if (descriptions->save_follows)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
                         "it holds one save after another, as when a file is opened to append");
     else if (listed)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
                         "its zip directory and its records disagree");
-    else if (claims->directory_ends)
+    else if (descriptions->directory_ends)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
                         "the end of its zip directory is damaged or cut off");
     else
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
                         "cut off: it has no whole zip directory (%" PRIu64 " bytes are there)",
                         source->size);
-    if (claims->save_follows)
+    if (descriptions->save_follows)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_LOST, "all that follows the first save");
-    if (claims->edit_lost)
+    if (descriptions->edit_lost)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_LOST,
                         "an edit in place is lost; keys and devices are as before it");
 }
 
-static sd_status check_pickle(const sd_claims *claims, const ruling *rulings, sd_error *err)
+static sd_status check_pickle(const sd_descriptions *descriptions, const decision *decisions,
+                              sd_error *err)
 {
-    const sd_source *source = claims->scan.source;
-    const sd_node *class = claims->described ? sd_class_of(claims->described->root) : NULL;
-    if (claims->compressed)
+    const sd_source *source = descriptions->scan.source;
+    const sd_node *class =
+        descriptions->described ? sd_class_of(descriptions->described->root) : NULL;
+    if (descriptions->compressed)
         return sd_fail_damaged(
             err, source->name,
             "a compressed zip whose directory is cut off or damaged; zip -FF may rebuild that");
     if (sd_is(class, SD_NODE_GLOBAL) && sd_text_starts(*class->module, sd_text_of("__torch__")))
         return sd_fail_damaged(err, source->name,
                                "a TorchScript archive that is cut off or damaged");
-    if (claims->pickle != SD_ABSENT && rulings[claims->pickle].origin != NOWHERE)
+    if (descriptions->pickle != SD_ABSENT && decisions[descriptions->pickle].origin != NOWHERE)
         return SD_OK;
-    bool whole = claims->directory_ends ||
-                 (claims->pickle != SD_ABSENT && claims->list.items[claims->pickle].found->closed);
+    bool whole = descriptions->directory_ends ||
+                 (descriptions->pickle != SD_ABSENT &&
+                  descriptions->list.items[descriptions->pickle].found->closed);
     return sd_fail_damaged(err, source->name, "%s its pickle, which names the tensors",
                            whole ? "damaged in" : "cut off before the end of");
 }
 
 /* Whether a name is only a damaged copy of another: a whole directory lacks it, or puts it where
  * one of PyTorch's own records lies. */
-static bool is_misspelled(sd_claims *claims, const sd_claim *claim)
+static bool is_misspelled(sd_descriptions *descriptions, const sd_description *description)
 {
     sd_zip_local there;
-    if (!claim->listed.name.data)
-        return claims->directory_ends;
-    return claim->found_count == 0 &&
-           sd_zip_scan_local(&claims->scan, claim->listed.header_offset, &there) &&
-           (sd_claims_storage(claims, there.record.name) || sd_is_setting_name(there.record.name) ||
-            sd_is_pickle_name(there.record.name));
+    if (!description->listed.name.data)
+        return descriptions->directory_ends;
+    return description->found_count == 0 &&
+           sd_zip_scan_local(&descriptions->scan, description->listed.header_offset, &there) &&
+           (sd_described_storage(descriptions, there.record.name) ||
+            sd_is_setting_name(there.record.name) || sd_is_pickle_name(there.record.name));
 }
 
 /* Keeps the pickle, its storages and other whole records. Of a lost setting only the size is left,
  * which tells a byte order. */
-static void keep_records(sd_claims *claims, ruling *rulings, sd_zip *zip,
+static void keep_records(sd_descriptions *descriptions, decision *decisions, sd_zip *zip,
                          const sd_checkpoint *checkpoint)
 {
-    for (size_t i = 0; i < claims->list.count; i++) {
-        const sd_claim *claim = &claims->list.items[i];
-        bool needed = i == claims->pickle || sd_claims_storage(claims, claim->name);
-        if (!needed && memmem(claim->name.data, claim->name.size, "/data/", strlen("/data/")))
+    for (size_t i = 0; i < descriptions->list.count; i++) {
+        const sd_description *description = &descriptions->list.items[i];
+        bool needed =
+            i == descriptions->pickle || sd_described_storage(descriptions, description->name);
+        if (!needed &&
+            memmem(description->name.data, description->name.size, "/data/", strlen("/data/")))
             continue;
-        if (!needed && is_misspelled(claims, claim))
+        if (!needed && is_misspelled(descriptions, description))
             continue;
         if (!needed)
-            check_now(claims, claim, &rulings[i]);
-        if (!needed && rulings[i].record.loss && !sd_is_setting_name(claim->name))
-            sd_salvage_note(checkpoint, claims->scan.source, SD_DAMAGE_LOST,
+            check_now(descriptions, description, &decisions[i]);
+        if (!needed && decisions[i].record.loss && !sd_is_setting_name(description->name))
+            sd_salvage_note(checkpoint, descriptions->scan.source, SD_DAMAGE_LOST,
                             "the record '%s', which the pickle does not use, is damaged",
-                            claim->name.data);
+                            description->name.data);
         sd_zip_record *record = &zip->records[zip->count++];
-        *record = rulings[i].record;
+        *record = decisions[i].record;
         record->method = SD_ZIP_STORED;
         record->flags = 0;
     }
 }
 
-static sd_status rule_on_all(sd_claims *claims, sd_records *records,
+static sd_status rule_on_all(sd_descriptions *descriptions, sd_records *records,
                              const sd_checkpoint *checkpoint, bool listed, sd_error *err)
 {
     sd_zip *zip = &records->zip;
-    ruling *rulings = calloc(claims->list.count + 1, sizeof *rulings);
-    zip->records = calloc(claims->list.count + 1, sizeof *zip->records);
-    if (!rulings || !zip->records) {
-        free(rulings);
+    decision *decisions = calloc(descriptions->list.count + 1, sizeof *decisions);
+    zip->records = calloc(descriptions->list.count + 1, sizeof *zip->records);
+    if (!decisions || !zip->records) {
+        free(decisions);
         return sd_fail_memory(err);
     }
-    for (size_t i = 0; i < claims->list.count; i++) {
-        rulings[i] = rule_on(claims, &claims->list.items[i]);
-        if (i == claims->pickle)
-            check_now(claims, &claims->list.items[i], &rulings[i]);
+    for (size_t i = 0; i < descriptions->list.count; i++) {
+        decisions[i] = rule_on(descriptions, &descriptions->list.items[i]);
+        if (i == descriptions->pickle)
+            check_now(descriptions, &descriptions->list.items[i], &decisions[i]);
     }
-    sd_status status = claims->scan.status;
+    sd_status status = descriptions->scan.status;
     if (status == SD_OK)
-        status = check_pickle(claims, rulings, err);
+        status = check_pickle(descriptions, decisions, err);
     if (status == SD_OK) {
-        note_damage(claims, checkpoint, listed, choose_save(claims, rulings, checkpoint));
-        keep_records(claims, rulings, zip, checkpoint);
-        status = claims->scan.status;
+        note_damage(descriptions, checkpoint, listed,
+                    choose_save(descriptions, decisions, checkpoint));
+        keep_records(descriptions, decisions, zip, checkpoint);
+        status = descriptions->scan.status;
     }
     records->mended = true;
-    if (!listed && !claims->directory_ends)
+    if (!listed && !descriptions->directory_ends)
         records->absence = SD_LOSS_CUT;
-    free(rulings);
+    free(decisions);
     return status;
 }
 
@@ -269,12 +279,13 @@ sd_status sd_records_rebuild(sd_records *records, const sd_checkpoint *checkpoin
     sd_source *source = zip->source;
     bool listed = zip->count > 0;
     sd_zip_scan scan = {.source = source, .names = &records->names, .err = err};
-    sd_claims claims;
-    sd_status status = sd_claims_collect(&claims, scan, trusted ? zip : NULL, &checkpoint->options);
+    sd_descriptions descriptions;
+    sd_status status =
+        sd_descriptions_collect(&descriptions, scan, trusted ? zip : NULL, &checkpoint->options);
     sd_zip_close(zip);
     *zip = (sd_zip){.source = source, .directory_offset = source->size};
     if (status == SD_OK)
-        status = rule_on_all(&claims, records, checkpoint, listed, err);
-    sd_claims_free(&claims);
+        status = rule_on_all(&descriptions, records, checkpoint, listed, err);
+    sd_descriptions_free(&descriptions);
     return status;
 }

@@ -1,7 +1,7 @@
 /* Takes a file by its directory if every record agrees with it, and has it rebuilt otherwise. */
 #include "formats/torch_zip/salvage.h"
 
-#include "formats/torch_zip/claims.h"
+#include "formats/torch_zip/descriptions.h"
 #include "zip/inflater.h"
 #include "zip/layout.h"
 #include "zip/patch.h"

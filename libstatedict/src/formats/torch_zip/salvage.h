@@ -2,8 +2,8 @@
 #ifndef SD_FORMATS_TORCH_ZIP_SALVAGE_H
 #define SD_FORMATS_TORCH_ZIP_SALVAGE_H
 
+#include "formats/shared/salvage.h"
 #include "formats/torch_zip/records.h"
-#include "model/salvage.h"
 
 /* sd_records_open() for a checkpoint that has a salvage. */
 sd_status sd_records_salvage(sd_records *records, const sd_checkpoint *checkpoint,

@@ -1,6 +1,6 @@
 /* We write no .format_version. It promises PyTorch that it can compute each record's offset, which
  * would forbid the padding that lets file systems share a storage's blocks with the input. */
-#include "formats/storage_ids.h"
+#include "formats/shared/storage_ids.h"
 #include "formats/torch_zip/torch_zip.h"
 #include "zip/writer.h"
 

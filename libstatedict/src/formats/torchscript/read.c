@@ -1,9 +1,9 @@
 #include "formats/torchscript/classes.h"
 #include "formats/torchscript/torchscript.h"
-#include "model/module.h"
-#include "model/reach.h"
-#include "model/recognize.h"
-#include "model/synthesize.h"
+#include "torch/module.h"
+#include "torch/recognize.h"
+#include "torch/synthesize.h"
+#include "view/reach.h"
 
 #include <stdio.h>
 

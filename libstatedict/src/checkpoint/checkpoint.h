@@ -1,0 +1,100 @@
+/* A checkpoint in memory, whatever format it came from. */
+#ifndef SD_CHECKPOINT_CHECKPOINT_H
+#define SD_CHECKPOINT_CHECKPOINT_H
+
+#include "base/map.h"
+#include "tensor/tensor.h"
+
+#include <statedict/checkpoint.h>
+
+/* A record of the container that the pickle does not refer to. */
+typedef struct sd_attachment {
+    sd_text name; /* empty for bytes that follow a legacy stream */
+    sd_bytes *bytes;
+    bool outside;           /* of the checkpoint's folder, where torch.load allows nothing */
+    bool is_comment;        /* a zip archive's, under a name that is only for messages */
+    const sd_source *shard; /* in which it lay, and alone belongs; NULL unless there are shards */
+} sd_attachment;
+
+/* One file of a sharded checkpoint. */
+typedef struct sd_shard {
+    const char *name; /* as the index gives it */
+    sd_format format;
+    sd_source *source;
+    sd_node *notes; /* its own; may be NULL */
+} sd_shard;
+
+struct sd_checkpoint {
+    const char *name; /* for errors */
+    sd_format format;
+    sd_open_options options; /* with the defaults filled in */
+    sd_source *source;       /* NULL if it was built in memory */
+    const char *wrapping;    /* both as the public functions of these names give them */
+    const char *caveat;
+    const char *archive; /* the outermost wrapping other than a pipe */
+
+    struct sd_salvage *salvage; /* lent while it is being diagnosed; else NULL */
+    bool repaired;              /* its file is damaged, so saving in place must replace it */
+
+    uint64_t file_size; /* all three as checkpoint/budget.h counts them */
+    uint64_t stored;
+    uint64_t expansion;
+
+    sd_graph graph;
+    sd_node *root;
+    int protocol;
+    SD_VECTOR(sd_storage *) storages; /* also those that edits left without a use */
+    bool storages_give_order;         /* of the tensors in a file that does not nest them */
+    sd_map adopted;                   /* the storages that came from elsewhere, by their bytes */
+
+    /* What a rewrite in the same format keeps of the container. */
+    sd_text folder;
+    sd_text version;
+    size_t alignment;
+    SD_VECTOR(sd_attachment) attachments;
+    bool attachments_dropped; /* the file has more, so saving in place must replace it */
+    /* A safetensors file's "__metadata__" or an index's "metadata"; NULL in other formats. Notes
+     * are a dict in which bytes stand for the JSON of a value that is no string. */
+    sd_node *notes;
+    sd_node *index_extras; /* as notes: an index's other members */
+    size_t indexed_keys;
+    SD_VECTOR(sd_shard) shards;
+
+    /* Nodes that every new tensor's call shares. */
+    struct {
+        sd_node *rebuild_v2;
+        sd_node *rebuild_v3;
+        sd_node *ordered_dict;
+    } globals;
+};
+
+/* One without a root. */
+sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name,
+                               const sd_open_options *options, sd_error *err);
+
+/* A storage whose bytes the caller has yet to set. The device's text must outlive the checkpoint.
+ * NULL if memory ran out. */
+sd_storage *sd_checkpoint_add_storage(sd_checkpoint *checkpoint, uint64_t size, sd_text device,
+                                      sd_dtype class_dtype);
+
+/* Fails if any file behind the checkpoint was written to since it was opened. */
+sd_status sd_checkpoint_check_unchanged(const sd_checkpoint *checkpoint, sd_error *err);
+
+/* "it has more than LIMIT WHAT", naming the option that raises it. */
+void sd_error_fill_limit(sd_error *err, const sd_checkpoint *checkpoint, uint64_t limit,
+                         const char *what, const char *option);
+
+static inline sd_status sd_fail_depth(sd_error *err, const sd_checkpoint *checkpoint)
+{
+    sd_error_fill_limit(err, checkpoint, checkpoint->options.max_depth, "levels of nesting",
+                        "max_depth");
+    return SD_ERR_LIMIT;
+}
+
+static inline sd_status sd_fail_paths(sd_error *err, const sd_checkpoint *checkpoint)
+{
+    sd_error_fill_limit(err, checkpoint, checkpoint->options.max_paths, "paths", "max_paths");
+    return SD_ERR_LIMIT;
+}
+
+#endif

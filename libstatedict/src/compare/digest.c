@@ -1,0 +1,200 @@
+#include "compare/digest.h"
+
+#include "compare/equal.h"
+#include "tensor/elements.h"
+#include "tensor/hash_only.h"
+#include "torch/key_names.h"
+#include "view/view.h"
+
+#include <openssl/evp.h>
+
+sd_status sd_digest_buffer(sd_digest *out, const sd_buffer *buffer, sd_error *err)
+{
+    bool ok = !buffer->failed &&
+              EVP_Digest(buffer->data, buffer->size, out->bytes, NULL, EVP_sha256(), NULL);
+    return ok ? SD_OK : sd_fail_memory(err);
+}
+
+static sd_status digest_and_free(sd_digest *out, sd_buffer *buffer, sd_error *err)
+{
+    sd_status status = sd_digest_buffer(out, buffer, err);
+    sd_buffer_free(buffer);
+    return status;
+}
+
+static sd_status add_scales(sd_buffer *facts, const sd_tensor *tensor, sd_error *err)
+{
+    const sd_quantization *how = sd_tensor_quantization(tensor);
+    if (!how)
+        return SD_OK;
+    double *numbers = calloc(how->channels + 1, 2 * sizeof *numbers);
+    if (!numbers)
+        return sd_fail_memory(err);
+    sd_status status = sd_tensor_read_scales(tensor, numbers, numbers + how->channels, err);
+    sd_buffer_add(facts, &how->axis, sizeof how->axis);
+    sd_buffer_add(facts, numbers, 2 * how->channels * sizeof *numbers);
+    free(numbers);
+    return status;
+}
+
+sd_status sd_digest_tensor(sd_digest *out, const sd_tensor *tensor, void *block, sd_work *work,
+                           sd_error *err)
+{
+    sd_buffer facts = {0};
+    uint8_t head[] = {'T', (uint8_t)tensor->dtype, tensor->rank, sd_tensor_has_data(tensor)};
+    sd_buffer_add(&facts, head, sizeof head);
+    sd_buffer_add(&facts, tensor->shape, tensor->rank * sizeof *tensor->shape);
+    sd_status status = SD_OK;
+    if (block && sd_tensor_has_data(tensor)) {
+        sd_digest values = {0};
+        status = sd_elements_hash(tensor, block, work, values.bytes, err);
+        sd_buffer_add(&facts, &values, sizeof values);
+        if (status == SD_OK)
+            status = add_scales(&facts, tensor, err);
+        sd_nesting nesting = {0};
+        if (status == SD_OK)
+            status = sd_tensor_nesting(&nesting, tensor, err);
+        sd_buffer_add(&facts, &nesting, sizeof nesting);
+    }
+    if (status == SD_OK)
+        status = sd_digest_buffer(out, &facts, err);
+    sd_buffer_free(&facts);
+    return status;
+}
+
+sd_status sd_digest_type(sd_digest *out, const sd_node *container, sd_error *err)
+{
+    sd_kind kind = sd_value_kind(container);
+    bool is_array = container->role == SD_ROLE_ARRAY;
+    uint8_t head[] = {'C', (uint8_t)(kind == SD_KIND_MODULE ? SD_KIND_DICT : kind),
+                      kind == SD_KIND_OBJECT ? sd_view(container)->kind : 0, is_array};
+    sd_buffer facts = {0};
+    sd_buffer_add(&facts, head, sizeof head);
+    const sd_node *class = kind == SD_KIND_OBJECT && !is_array ? sd_class_of(container) : NULL;
+    if (sd_is(class, SD_NODE_OBJECT)) {
+        char text[1024];
+        sd_value_describe(class, text, sizeof text);
+        sd_buffer_add(&facts, text, strlen(text));
+    } else if (class) {
+        sd_spell_leaf(&facts, class);
+    }
+    return digest_and_free(out, &facts, err);
+}
+
+typedef struct level {
+    const sd_node *container;
+    size_t next;
+    size_t start; /* of its digests in the stack: its type's, then those of its items */
+} level;
+
+typedef struct digester {
+    sd_budget *budget;
+    bool bare_names;
+    SD_VECTOR(level) levels;
+    SD_VECTOR(sd_digest) stack;
+    /* Each container is digested once. One that is still open is all zeros, which ends a cycle. */
+    sd_map index; /* in known, by the node's id */
+    SD_VECTOR(sd_digest) known;
+    void *block;
+} digester;
+
+static sd_text identity_of(const sd_node *node)
+{
+    return (sd_text){(const char *)&node->id, sizeof node->id};
+}
+
+static sd_status digest_leaf(sd_digest *out, digester *d, const sd_node *leaf, sd_error *err)
+{
+    if (sd_spend(d->budget, sd_weight(sd_plain(leaf)), err) != SD_OK)
+        return SD_ERR_LIMIT;
+    if (sd_comparable_tensor(leaf)) {
+        if (sd_spend_on_data(d->budget, sd_comparable_tensor(leaf), err) != SD_OK)
+            return SD_ERR_LIMIT;
+        sd_work work = sd_work_start(&(sd_work_options){sizeof(sd_work_options), .threads = 1});
+        d->block = d->block ? d->block : malloc(SD_BLOCK_SIZE);
+        return d->block ? sd_digest_tensor(out, sd_comparable_tensor(leaf), d->block, &work, err)
+                        : sd_fail_memory(err);
+    }
+    sd_arena arena = {0};
+    sd_buffer facts = {0};
+    sd_split_key split;
+    if (!d->bare_names || !sd_is_string(leaf))
+        sd_spell_leaf(&facts, leaf);
+    else if (sd_split_wrappers(&split, &arena, leaf->text, SD_ANY_MODULE))
+        sd_spell_leaf(&facts, &(sd_node){.kind = SD_NODE_STRING, .text = split.bare});
+    else
+        facts.failed = true;
+    sd_arena_free(&arena);
+    return digest_and_free(out, &facts, err);
+}
+
+static sd_status enter(digester *d, const sd_node *value, sd_error *err)
+{
+    if (!SD_PUSH(&d->stack, (sd_digest){0}))
+        return sd_fail_memory(err);
+    sd_digest *own = &d->stack.items[d->stack.count - 1];
+    if (sd_comparable_tensor(value) || !sd_has_items(sd_view(value)))
+        return digest_leaf(own, d, value, err);
+    const size_t *index = sd_map_put(&d->index, identity_of(value), d->known.count);
+    if (index && *index < d->known.count) {
+        *own = d->known.items[*index];
+        return SD_OK;
+    }
+    if (d->levels.count >= d->budget->checkpoint->options.max_depth)
+        return sd_fail_depth(err, d->budget->checkpoint);
+    if (sd_spend(d->budget, sd_weight(sd_view(value)), err) != SD_OK)
+        return SD_ERR_LIMIT;
+    if (!index || !SD_PUSH(&d->known, (sd_digest){0}) ||
+        !SD_PUSH(&d->levels, (level){value, 0, d->stack.count - 1}))
+        return sd_fail_memory(err);
+    return sd_digest_type(own, value, err);
+}
+
+static int by_member(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(sd_digest));
+}
+
+static int by_entry(const void *a, const void *b)
+{
+    return memcmp(a, b, 2 * sizeof(sd_digest));
+}
+
+/* Replaces the digests of the innermost container's type and items by one. */
+static sd_status leave(digester *d, sd_error *err)
+{
+    level done = d->levels.items[--d->levels.count];
+    const sd_node *items = sd_view(done.container);
+    sd_digest *first = &d->stack.items[done.start];
+    if (items->kind == SD_NODE_DICT)
+        qsort(first + 1, items->count / 2, 2 * sizeof *first, by_entry);
+    else if (!sd_is_sequence(items))
+        qsort(first + 1, items->count, sizeof *first, by_member);
+    sd_buffer all = {.data = first->bytes, .size = ((size_t)items->count + 1) * sizeof *first};
+    sd_digest *known = &d->known.items[sd_map_get(&d->index, identity_of(done.container))];
+    sd_status status = sd_digest_buffer(known, &all, err);
+    *first = *known;
+    d->stack.count = done.start + 1;
+    return status;
+}
+
+sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *value, bool bare_names,
+                          sd_error *err)
+{
+    digester d = {.budget = budget, .bare_names = bare_names};
+    sd_status status = enter(&d, value, err);
+    while (status == SD_OK && d.levels.count > 0) {
+        level *at = &d.levels.items[d.levels.count - 1];
+        const sd_node *items = sd_view(at->container);
+        status =
+            at->next < items->count ? enter(&d, items->items[at->next++], err) : leave(&d, err);
+    }
+    if (status == SD_OK)
+        *out = d.stack.items[0];
+    free(d.levels.items);
+    free(d.stack.items);
+    free(d.known.items);
+    free(d.block);
+    sd_map_free(&d.index);
+    return status;
+}

@@ -1,0 +1,155 @@
+/* Compares the data of a diff's pairs of tensors, which agree in dtype and shape. */
+#include "base/pieces.h"
+#include "compare/pair/comparer.h"
+#include "compare/pair/diff.h"
+#include "tensor/elements.h"
+#include "view/view.h"
+
+/* Both sides' blocks together should stay in a core's own cache. */
+enum { HALF_BLOCK = SD_BLOCK_SIZE / 2 };
+
+typedef struct comparer {
+    sd_diff *diff;
+    sd_work work;
+    sd_pieces pieces;
+    bool *done; /* by pair: a device has compared it */
+} comparer;
+
+static sd_status compare_piece(void *context, size_t task, void *scratch, sd_error *err)
+{
+    comparer *c = context;
+    sd_piece piece = sd_pieces_at(&c->pieces, task);
+    sd_tensor_pair *pair = &c->diff->pairs.items[piece.item];
+    sd_elements a = sd_elements_open(sd_comparable_tensor(pair->a), piece.start, piece.end);
+    sd_elements b = sd_elements_open(sd_comparable_tensor(pair->b), piece.start, piece.end);
+    sd_dtype dtype = a.tensor->dtype;
+    size_t width = sd_dtype_size(dtype);
+    uint8_t *blocks[] = {scratch, (uint8_t *)scratch + HALF_BLOCK};
+    sd_tally tally = SD_EMPTY_TALLY;
+    sd_status status = SD_OK;
+    for (uint64_t at = piece.start; at < piece.end && status == SD_OK; at += HALF_BLOCK) {
+        size_t size = sd_min(piece.end - at, HALF_BLOCK);
+        status = sd_elements_next(&a, blocks[0], size, err);
+        if (status == SD_OK)
+            status = sd_elements_next(&b, blocks[1], size, err);
+        if (status == SD_OK && memcmp(blocks[0], blocks[1], size) != 0)
+            sd_tally_add(&tally, dtype, blocks[0], blocks[1], size / width, at / width,
+                         &c->diff->tolerance);
+        if (status == SD_OK)
+            status = sd_work_advance(&c->work, size, err);
+    }
+    sd_elements_close(&a);
+    sd_elements_close(&b);
+    if (tally.count > 0 || tally.tolerated > 0) {
+        pthread_mutex_lock(&c->work.lock);
+        sd_tally_merge(&pair->tally, &tally);
+        pthread_mutex_unlock(&c->work.lock);
+    }
+    return status;
+}
+
+static sd_status same_quantization(bool *same, const sd_tensor *a, const sd_tensor *b,
+                                   sd_error *err)
+{
+    const sd_quantization *x = sd_tensor_quantization(a);
+    const sd_quantization *y = sd_tensor_quantization(b);
+    *same = !x || !y || (x->axis == y->axis && x->channels == y->channels);
+    if (!x || !y || !*same)
+        return SD_OK;
+    size_t count = x->channels;
+    double *numbers = calloc(count + 1, 4 * sizeof *numbers);
+    sd_status status =
+        numbers ? sd_tensor_read_scales(a, numbers, numbers + count, err) : sd_fail_memory(err);
+    if (status == SD_OK)
+        status = sd_tensor_read_scales(b, numbers + 2 * count, numbers + 3 * count, err);
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): bit for bit is what we want */
+    *same =
+        status == SD_OK && memcmp(numbers, numbers + 2 * count, 2 * count * sizeof *numbers) == 0;
+    free(numbers);
+    return status;
+}
+
+static sd_status report(sd_diff *diff, const sd_tensor_pair *pair, sd_error *err)
+{
+    const sd_tensor *a = sd_comparable_tensor(pair->a);
+    const sd_tensor *b = sd_comparable_tensor(pair->b);
+    bool same_scales;
+    sd_status status = same_quantization(&same_scales, a, b, err);
+    bool same_size = diff->summary.by_hash || sd_tensor_size(a) == sd_tensor_size(b);
+    bool same_data = pair->tally.count == 0 && !pair->hashes_differ;
+    diff->summary.tolerated += pair->tally.tolerated;
+    if (status != SD_OK || (same_data && same_scales && same_size))
+        return status;
+    if (diff->options.replicas && sd_is_running_statistic(pair->path)) {
+        diff->summary.excused++;
+        return SD_OK;
+    }
+    sd_difference *difference = sd_diff_add(diff, SD_DIFFERENT_VALUE, pair->path, pair->a, pair->b);
+    if (!difference)
+        return sd_fail_memory(err);
+    diff->summary.different_tensors++;
+    sd_difference_set_tally(difference, &pair->tally);
+    if (a->quantizer && !(same_scales && diff->summary.by_hash))
+        difference->remark = !same_scales ? "the scales or zero points differ"
+                             : same_size  ? "measured in stored integers"
+                                          : "the packed storages differ in size";
+    return SD_OK;
+}
+
+static const sd_comparer *comparer_of(const sd_tensor *tensor)
+{
+    return tensor->storage ? tensor->storage->bytes->comparer : NULL;
+}
+
+/* Lets a device compare the pairs that lie on it, and sets the work's total. */
+static sd_status offer_pairs(comparer *c, sd_error *err)
+{
+    const sd_comparer *chosen = NULL;
+    SD_VECTOR(sd_offered_pair) offered = {0};
+    c->done = calloc(c->diff->pairs.count + 1, sizeof *c->done);
+    bool ok = c->done != NULL;
+    for (size_t i = 0; i < c->diff->pairs.count && ok; i++) {
+        sd_tensor_pair *pair = &c->diff->pairs.items[i];
+        const sd_tensor *a = sd_comparable_tensor(pair->a);
+        const sd_tensor *b = sd_comparable_tensor(pair->b);
+        c->work.total += sd_min(sd_tensor_size(a), sd_tensor_size(b));
+        chosen = chosen ? chosen : comparer_of(a);
+        if (chosen && comparer_of(a) == chosen && comparer_of(b) == chosen)
+            ok = SD_PUSH(&offered, (sd_offered_pair){a, b, &pair->tally, &c->done[i]});
+    }
+    sd_status status = ok ? SD_OK : sd_fail_memory(err);
+    if (ok && offered.count > 0)
+        status = chosen->compare(offered.items, offered.count, &c->diff->tolerance, &c->work, err);
+    free(offered.items);
+    return status;
+}
+
+static sd_status compare_bytes(sd_diff *diff, sd_error *err)
+{
+    comparer c = {.diff = diff, .work = sd_work_start(diff->options.work)};
+    sd_status status = offer_pairs(&c, err);
+    for (size_t i = 0; i < diff->pairs.count && status == SD_OK; i++) {
+        const sd_tensor *a = sd_comparable_tensor(diff->pairs.items[i].a);
+        const sd_tensor *b = sd_comparable_tensor(diff->pairs.items[i].b);
+        c.work.task_memory =
+            sd_max(c.work.task_memory, sd_elements_memory(a) + sd_elements_memory(b));
+        uint64_t size = sd_min(sd_tensor_size(a), sd_tensor_size(b));
+        if (!sd_pieces_add(&c.pieces, c.done[i] ? 0 : size,
+                           sd_elements_divisible(a) && sd_elements_divisible(b)))
+            status = sd_fail_memory(err);
+    }
+    diff->summary.bytes = c.work.total;
+    if (status == SD_OK)
+        status = sd_work_run(&c.work, c.pieces.tasks, compare_piece, &c, SD_BLOCK_SIZE, err);
+    free(c.pieces.items.items);
+    free(c.done);
+    return status;
+}
+
+sd_status sd_diff_tensors(sd_diff *diff, sd_error *err)
+{
+    sd_status status = diff->summary.by_hash ? sd_diff_hashes(diff, err) : compare_bytes(diff, err);
+    for (size_t i = 0; i < diff->pairs.count && status == SD_OK; i++)
+        status = report(diff, &diff->pairs.items[i], err);
+    return status;
+}

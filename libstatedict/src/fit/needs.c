@@ -1,0 +1,187 @@
+#include "fit/needs.h"
+
+#include "torch/recognize.h"
+#include "view/containers.h"
+#include "view/view.h"
+
+sd_status sd_needs_new(sd_needs **out, sd_error *err)
+{
+    *out = calloc(1, sizeof **out);
+    return *out ? SD_OK : sd_fail_memory(err);
+}
+
+void sd_needs_free(sd_needs *needs)
+{
+    if (!needs)
+        return;
+    free(needs->slots.items);
+    sd_map_free(&needs->index);
+    sd_map_free(&needs->versions);
+    sd_arena_free(&needs->arena);
+    free(needs);
+}
+
+static bool add_slot(sd_needs *needs, sd_slot slot)
+{
+    static const int64_t no_dimensions[1];
+    slot.key.data = sd_arena_text(&needs->arena, slot.key);
+    slot.shape = slot.rank ? sd_arena_copy(&needs->arena, slot.shape, slot.rank * sizeof(int64_t))
+                           : no_dimensions;
+    return slot.key.data && slot.shape && SD_RESERVE(&needs->slots, needs->slots.count + 1) &&
+           sd_map_put(&needs->index, slot.key, needs->slots.count) && SD_PUSH(&needs->slots, slot);
+}
+
+sd_status sd_needs_add(sd_needs *needs, const char *key, size_t rank, const int64_t *shape,
+                       sd_error *err)
+{
+    if (!key || !sd_utf8_valid(sd_text_of(key)))
+        return sd_fail(err, SD_ERR_ARGUMENT, "the key is NULL or not UTF-8");
+    sd_slot slot = {sd_text_of(key), SD_SLOT_TENSOR, rank, shape, 1};
+    bool valid = rank <= SD_MAX_RANK && (shape || rank == 0);
+    for (size_t d = 0; d < rank && valid; d++)
+        valid = shape[d] >= 0 &&
+                !__builtin_mul_overflow(slot.elements, (uint64_t)shape[d], &slot.elements);
+    if (!valid)
+        return sd_fail(err, SD_ERR_ARGUMENT, "no tensor can have the shape given for '%s'", key);
+    if (sd_map_get(&needs->index, slot.key) != SD_ABSENT)
+        return sd_fail(err, SD_ERR_CONFLICT, "the key '%s' is declared twice", key);
+    return add_slot(needs, slot) ? SD_OK : sd_fail_memory(err);
+}
+
+static bool ends_in_component(sd_text key, const char *name)
+{
+    size_t size = strlen(name);
+    return sd_text_ends(key, name) && (key.size == size || key.data[key.size - size - 1] == '.');
+}
+
+static sd_slot describe(sd_text key, const sd_node *value)
+{
+    const sd_tensor *tensor = sd_node_tensor(value);
+    if (ends_in_component(key, "_extra_state") || (!tensor && sd_is_subclass_call(value)))
+        return (sd_slot){.key = key, .kind = SD_SLOT_OPAQUE};
+    if (!tensor)
+        return (sd_slot){.key = key, .kind = SD_SLOT_OTHER};
+    sd_slot_kind kind = tensor->quantizer                               ? SD_SLOT_QUANTIZED
+                        : strcmp(sd_tensor_device(tensor), "meta") == 0 ? SD_SLOT_META
+                                                                        : SD_SLOT_TENSOR;
+    if (sd_tensor_layout(tensor) != SD_STRIDED)
+        kind = SD_SLOT_SPARSE;
+    return (sd_slot){key, kind, tensor->rank, tensor->shape, tensor->count};
+}
+
+static bool add_version(sd_needs *needs, sd_text module, int64_t version)
+{
+    module.data = sd_arena_text(&needs->arena, module);
+    return module.data && sd_map_put(&needs->versions, module, (size_t)version);
+}
+
+static bool take_state_dict(sd_needs *needs, const sd_node *dict)
+{
+    const sd_node *entries = sd_true_entries(dict);
+    bool ok = sd_map_reserve(&needs->index, entries->count / 2);
+    for (size_t i = 0; i < entries->count && ok; i += 2) {
+        const sd_node *key = entries->items[i];
+        ok = !sd_is_string(key) || add_slot(needs, describe(key->text, entries->items[i + 1]));
+    }
+    const sd_node *modules = sd_entries(sd_metadata_of(dict));
+    for (size_t i = 0; modules && i < modules->count && ok; i += 2) {
+        int64_t version;
+        if (sd_is_string(modules->items[i]) &&
+            sd_value_int(sd_entry_value(modules->items[i + 1], "version"), &version) && version > 1)
+            ok = add_version(needs, modules->items[i]->text, version);
+    }
+    return ok;
+}
+
+sd_status sd_needs_from_checkpoint(sd_needs **out, const sd_checkpoint *checkpoint,
+                                   const char *selection, sd_error *err)
+{
+    sd_containers containers;
+    const sd_container *container = NULL;
+    sd_needs *needs = *out = NULL;
+    sd_status status = sd_containers_find(&containers, checkpoint, selection, err);
+    if (status == SD_OK)
+        status = sd_choose_state_dict(&containers, &container, err);
+    if (status == SD_OK)
+        status = sd_needs_new(&needs, err);
+    if (status == SD_OK && !take_state_dict(needs, container->node))
+        status = sd_fail_memory(err);
+    sd_containers_free(&containers);
+    if (status != SD_OK) {
+        sd_needs_free(needs);
+        return status;
+    }
+    needs->only_tensors = checkpoint->format == SD_FORMAT_LISTING;
+    *out = needs;
+    return SD_OK;
+}
+
+bool sd_slot_accepts(const sd_slot *needed, const sd_slot *value)
+{
+    if (!sd_slot_has_shape(needed) || value->kind == SD_SLOT_OPAQUE)
+        return true;
+    if (value->kind != needed->kind &&
+        (value->kind != SD_SLOT_TENSOR || needed->kind == SD_SLOT_SPARSE))
+        return false;
+    /* PyTorch 0.3 had no scalars. */
+    if (needed->rank == 0 && value->rank == 1)
+        return value->shape[0] == 1;
+    return needed->rank == value->rank &&
+           memcmp(needed->shape, value->shape, value->rank * sizeof(int64_t)) == 0;
+}
+
+bool sd_is_flat_parameter(const sd_slot *slot)
+{
+    sd_text key = slot->key;
+    /* FairScale numbers them: flat_param_0. */
+    while (key.size > 0 && strchr("_0123456789", key.data[key.size - 1]))
+        key.size--;
+    return ends_in_component(key, "_flat_param") || ends_in_component(key, "flat_param");
+}
+
+bool sd_may_be_unlisted(const sd_needs *needs, const sd_slot *value)
+{
+    return needs->only_tensors && !sd_slot_has_shape(value);
+}
+
+/* The parametrized weight_norm reads M.parametrizations.W.original0 and 1 from the M.W_g and M.W_v
+ * of its forerunner, if both are there. */
+static bool find_old_weight_norm(size_t *source, sd_text key, const sd_map *names, sd_arena *arena)
+{
+    static const char middle[] = "parametrizations.";
+    bool is_direction = sd_text_ends(key, ".original1");
+    if (!is_direction && !sd_text_ends(key, ".original0"))
+        return true;
+    key.size -= strlen(".original0");
+    const char *dot = memrchr(key.data, '.', key.size);
+    sd_text module = {key.data, dot ? (size_t)(dot - key.data) + 1 : 0};
+    sd_text weight = sd_text_from(key, module.size);
+    if (!ends_in_component(module, middle))
+        return true;
+    module.size -= strlen(middle);
+    sd_text stem = {sd_arena_join(arena, module, weight), module.size + weight.size};
+    size_t found[2];
+    for (size_t i = 0; i < 2; i++) {
+        const char *old =
+            stem.data ? sd_arena_join(arena, stem, sd_text_of(i ? "_v" : "_g")) : NULL;
+        if (!old)
+            return false;
+        found[i] = sd_map_get(names, (sd_text){old, stem.size + 2});
+    }
+    if (found[0] != SD_ABSENT && found[1] != SD_ABSENT)
+        *source = found[is_direction];
+    return true;
+}
+
+bool sd_find_sources(size_t *sources, const sd_needs *needs, const sd_map *names)
+{
+    sd_arena arena = {0};
+    bool ok = true;
+    for (size_t i = 0; i < needs->slots.count && ok; i++) {
+        sources[i] = sd_map_get(names, needs->slots.items[i].key);
+        if (sources[i] == SD_ABSENT)
+            ok = find_old_weight_norm(&sources[i], needs->slots.items[i].key, names, &arena);
+    }
+    sd_arena_free(&arena);
+    return ok;
+}

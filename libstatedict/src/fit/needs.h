@@ -1,0 +1,54 @@
+/* A state dict as keys and shapes alone. It describes both what a model needs and what a file has.
+ */
+#ifndef SD_FIT_NEEDS_H
+#define SD_FIT_NEEDS_H
+
+#include "base/map.h"
+#include "base/memory.h"
+
+#include <statedict/fit.h>
+
+typedef enum sd_slot_kind {
+    SD_SLOT_TENSOR,
+    SD_SLOT_META,      /* a tensor without data */
+    SD_SLOT_SPARSE,    /* or of any other layout than strided */
+    SD_SLOT_QUANTIZED, /* a tensor that only its like can take */
+    SD_SLOT_OPAQUE,    /* extra state, or a tensor of a class whose shape we cannot tell */
+    SD_SLOT_OTHER      /* no tensor at all */
+} sd_slot_kind;
+
+typedef struct sd_slot {
+    sd_text key; /* followed by a NUL */
+    sd_slot_kind kind;
+    size_t rank;
+    const int64_t *shape;
+    uint64_t elements;
+} sd_slot;
+
+struct sd_needs {
+    SD_VECTOR(sd_slot) slots;
+    sd_map index;      /* key to position */
+    sd_map versions;   /* a module's path to its version in _metadata, if above 1 */
+    bool only_tensors; /* its source could not have told of any other value */
+    sd_arena arena;
+};
+
+static inline bool sd_slot_has_shape(const sd_slot *slot)
+{
+    return slot->kind <= SD_SLOT_QUANTIZED;
+}
+
+/* Whether load_state_dict() can copy a value into the place that needs one. */
+bool sd_slot_accepts(const sd_slot *needed, const sd_slot *value);
+
+/* Whether FSDP made this tensor by joining many. */
+bool sd_is_flat_parameter(const sd_slot *slot);
+
+/* Says for each need which of the values load_state_dict() would offer it, or SD_ABSENT. names
+ * maps keys to the positions of values. False if memory ran out. */
+bool sd_find_sources(size_t *sources, const sd_needs *needs, const sd_map *names);
+
+/* Whether a model might take a value that its needs do not mention. */
+bool sd_may_be_unlisted(const sd_needs *needs, const sd_slot *value);
+
+#endif

@@ -1,0 +1,83 @@
+#include "formats/shared/salvage.h"
+
+#include "io/lost.h"
+#include "torch/synthesize.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+enum { LONGEST_TEXT = 1024 };
+
+void sd_salvage_free(sd_salvage *salvage)
+{
+    sd_arena_free(&salvage->arena);
+    free(salvage->found.items);
+}
+
+const char *sd_salvage_text(sd_salvage *salvage, const char *format, ...)
+{
+    char raw[LONGEST_TEXT];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(raw, sizeof raw, format, args);
+    va_end(args);
+    const char *text = sd_arena_escaped(&salvage->arena, sd_text_of(raw));
+    salvage->out_of_memory |= !text;
+    return text ? text : "";
+}
+
+void sd_salvage_add(sd_salvage *salvage, sd_damage_kind kind, const sd_path *path,
+                    const char *reason)
+{
+    salvage->out_of_memory |= !SD_PUSH(&salvage->found, (sd_damage){kind, path, reason});
+}
+
+void sd_salvage_note(const sd_checkpoint *checkpoint, const sd_source *file, sd_damage_kind kind,
+                     const char *format, ...)
+{
+    char raw[LONGEST_TEXT];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(raw, sizeof raw, format, args);
+    va_end(args);
+    sd_salvage *salvage = checkpoint->salvage;
+    const char *slash = strrchr(file->name, '/');
+    sd_salvage_add(salvage, kind, NULL,
+                   strcmp(file->name, salvage->name) == 0
+                       ? sd_salvage_text(salvage, "%s", raw)
+                       : sd_salvage_text(salvage, "%s: %s", slash ? slash + 1 : file->name, raw));
+}
+
+void sd_salvage_note_cut(const sd_checkpoint *checkpoint, const sd_source *file, uint64_t full_size)
+{
+    sd_salvage_note(checkpoint, file, SD_DAMAGE_STRUCTURE,
+                    "cut off: %" PRIu64 " of its %" PRIu64 " bytes are there", file->size,
+                    full_size);
+}
+
+bool sd_salvage_can_skip(const sd_checkpoint *checkpoint, sd_status status, const sd_error *err)
+{
+    char buffer[128];
+    if (!checkpoint->salvage)
+        return false;
+    if (status == SD_ERR_IO)
+        return sd_text_ends(sd_text_of(err->message), strerror_r(ENOENT, buffer, sizeof buffer));
+    return status == SD_ERR_FORMAT || status == SD_ERR_CHECKSUM;
+}
+
+void sd_salvage_note_failure(sd_salvage *salvage, const sd_error *err)
+{
+    const char *reason = sd_arena_text(&salvage->arena, sd_text_of(err->message));
+    salvage->out_of_memory |= !reason;
+    sd_salvage_add(salvage, SD_DAMAGE_STRUCTURE, NULL, reason ? reason : "");
+}
+
+sd_node *sd_make_lost_value(sd_checkpoint *checkpoint, const char *reason)
+{
+    sd_storage *storage = sd_checkpoint_add_storage(checkpoint, 1, sd_text_of("cpu"), SD_UINT8);
+    if (storage)
+        storage->bytes = sd_bytes_lost(checkpoint->source, 1, reason);
+    return storage && storage->bytes ? sd_make_storage_use(checkpoint, storage) : NULL;
+}

@@ -1,0 +1,189 @@
+/* Writes the pickle, spelling each storage's id anew from the model, so that it follows edits. */
+#include "formats/shared/storage_ids.h"
+#include "pickle/pickle.h"
+#include "view/view.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { DTYPE_LIMIT = 64 };
+
+typedef struct speller {
+    const sd_saving *saving;
+    sd_pickled *out;
+    bool legacy;
+    size_t *place_of; /* by storage index: 1 + its place in out->storages, or 0 */
+    size_t sources_left_out;
+    /* Nodes that many ids share, to keep the pickle small. */
+    sd_node *word;
+    sd_node *classes[DTYPE_LIMIT];
+    sd_node *last_device;
+} speller;
+
+static bool list_storage(speller *s, const sd_storage *storage, sd_text *key)
+{
+    sd_pickled *out = s->out;
+    if (!s->place_of[storage->index]) {
+        sd_keyed_storage keyed = {storage, storage->key};
+        if (!out->keys_kept) {
+            char number[24];
+            keyed.key.size = (size_t)snprintf(number, sizeof number, "%zu", out->storages.count);
+            keyed.key.data = sd_arena_text(&out->keys, sd_text_of(number));
+        }
+        if (!keyed.key.data || !SD_PUSH(&out->storages, keyed))
+            return false;
+        s->place_of[storage->index] = out->storages.count;
+        out->data_size += storage->size;
+    }
+    *key = out->storages.items[s->place_of[storage->index] - 1].key;
+    return true;
+}
+
+static sd_node *class_node(speller *s, sd_graph *scratch, sd_dtype dtype)
+{
+    if (!s->classes[dtype] && dtype) {
+        char name[40];
+        snprintf(name, sizeof name, "%sStorage", sd_dtype_describe(dtype)->class_stem);
+        s->classes[dtype] = sd_make_global(scratch, "torch", name);
+    } else if (!s->classes[dtype]) {
+        s->classes[dtype] = sd_make_global(scratch, "torch.storage", "UntypedStorage");
+    }
+    return s->classes[dtype];
+}
+
+static sd_node *count_node(sd_graph *scratch, const sd_storage_use *use, uint64_t size)
+{
+    size_t width = use->class_dtype ? sd_dtype_size(use->class_dtype) : 1;
+    return sd_make_int(scratch, (int64_t)(size / width));
+}
+
+static sd_node *part_node(sd_graph *scratch, const sd_storage_use *use)
+{
+    if (use->size == use->storage->size)
+        return sd_make_none(scratch);
+    char key[80];
+    snprintf(key, sizeof key, "%zu:%" PRIu64 ":%" PRIu64, use->storage->index, use->offset,
+             use->size);
+    return SD_MAKE_TUPLE(scratch, sd_make_string(scratch, key),
+                         count_node(scratch, use, use->offset),
+                         count_node(scratch, use, use->size));
+}
+
+static sd_node *spell_id(speller *s, sd_graph *scratch, const sd_storage_use *use)
+{
+    sd_text key;
+    if (!list_storage(s, use->storage, &key))
+        return NULL;
+    if (!s->word)
+        s->word = sd_make_string(scratch, "storage");
+    if (!s->last_device || !sd_text_equal(s->last_device->text, use->storage->device))
+        s->last_device = sd_make_file_string(scratch, use->storage->device);
+    sd_node *items[] = {s->word,
+                        class_node(s, scratch, use->class_dtype),
+                        sd_make_file_string(scratch, key),
+                        s->last_device,
+                        count_node(scratch, use, use->storage->size),
+                        s->legacy ? part_node(scratch, use) : NULL};
+    return sd_make_persistent(scratch,
+                              sd_make_items(scratch, SD_NODE_TUPLE, items, s->legacy ? 6 : 5));
+}
+
+/* Zip has no parts of storages, so the part's offset moves into the tensor's. */
+static sd_node *fold_part(sd_graph *scratch, const sd_node *args)
+{
+    const sd_storage_use *part = args->items[0]->storage_use;
+    sd_storage_use whole = {part->storage, part->class_dtype, .size = part->storage->size};
+    int64_t skipped = (int64_t)(part->offset / sd_dtype_size(part->class_dtype));
+    sd_node *copy = sd_make_copy(scratch, args);
+    sd_node *storage = sd_make(scratch, SD_NODE_PERSISTENT);
+    if (!copy || !storage)
+        return NULL;
+    storage->storage_use = sd_arena_copy(&scratch->arena, &whole, sizeof whole);
+    copy->items[0] = storage;
+    copy->items[1] = sd_make_int(scratch, args->items[1]->integer + skipped);
+    return storage->storage_use && copy->items[1] ? copy : NULL;
+}
+
+static sd_status check_use(const speller *s, const sd_storage_use *use, sd_error *err)
+{
+    const sd_checkpoint *checkpoint = s->saving->checkpoint;
+    if (!s->legacy && use->size != use->storage->size && (use->whole || use->offset > 0)) {
+        sd_error_fill(err, SD_ERR_UNSUPPORTED,
+                      "%s: it holds a bare part of a storage, which the zip format cannot",
+                      checkpoint->name);
+        sd_advise(err, "Write the legacy format.");
+        return SD_ERR_UNSUPPORTED;
+    }
+    if (s->legacy && !use->class_dtype && checkpoint->format != SD_FORMAT_LEGACY) {
+        sd_error_fill(err, SD_ERR_UNSUPPORTED,
+                      "%s: it holds a dtype, such as uint16 or float8, that PyTorch cannot load "
+                      "from the legacy format",
+                      checkpoint->name);
+        sd_advise(err, "Write the zip format.");
+        return SD_ERR_UNSUPPORTED;
+    }
+    return SD_OK;
+}
+
+static sd_status substitute(void *context, sd_graph *scratch, const sd_node **node, sd_error *err)
+{
+    speller *s = context;
+    if ((*node)->kind != SD_NODE_PERSISTENT) {
+        if ((*node)->role == SD_ROLE_VIEW_ARGUMENTS && !s->legacy)
+            *node = fold_part(scratch, *node);
+        return SD_OK;
+    }
+    const sd_storage_use *use = (*node)->storage_use;
+    if (use) {
+        sd_status status = check_use(s, use, err);
+        if (status == SD_OK)
+            *node = spell_id(s, scratch, use);
+        return status;
+    }
+    if (s->legacy)
+        return SD_OK;
+    s->sources_left_out++;
+    *node = sd_item((*node)->persistent_id, 1);
+    if (sd_is(*node, SD_NODE_GLOBAL))
+        return SD_OK;
+    return sd_fail_damaged(err, s->saving->checkpoint->name, "a module's class is malformed");
+}
+
+static bool can_keep_keys(const sd_checkpoint *checkpoint, sd_format format)
+{
+    for (size_t i = 0; i < checkpoint->storages.count; i++) {
+        if (!checkpoint->storages.items[i]->key.data && !checkpoint->storages.items[i]->derived)
+            return false;
+    }
+    return checkpoint->format == format;
+}
+
+sd_status sd_pickle_checkpoint(sd_pickled *out, const sd_saving *saving, sd_format format,
+                               sd_error *err)
+{
+    const sd_checkpoint *checkpoint = saving->checkpoint;
+    *out = (sd_pickled){.keys_kept = can_keep_keys(checkpoint, format)};
+    speller s = {.saving = saving, .out = out, .legacy = format == SD_FORMAT_LEGACY};
+    s.place_of = calloc(checkpoint->storages.count + 1, sizeof *s.place_of);
+    if (!s.place_of)
+        return sd_fail_memory(err);
+    sd_pickle_target target = {.out = &out->pickle,
+                               .name = checkpoint->name,
+                               .protocol = checkpoint->protocol < 2 ? 2 : checkpoint->protocol,
+                               .substitute = substitute,
+                               .context = &s};
+    sd_status status = sd_pickle_write(&target, &checkpoint->graph, checkpoint->root, err);
+    free(s.place_of);
+    if (status == SD_OK && s.sources_left_out > 0)
+        sd_saving_notice(saving,
+                         "the zip format has no place for the source code of module classes, "
+                         "which loading does not need; the legacy format keeps it");
+    return status;
+}
+
+void sd_pickled_free(sd_pickled *pickled)
+{
+    sd_buffer_free(&pickled->pickle);
+    free(pickled->storages.items);
+    sd_arena_free(&pickled->keys);
+}

@@ -1,0 +1,105 @@
+#include "io/bytes.h"
+
+#include <stdlib.h>
+
+sd_bytes *sd_bytes_new(size_t struct_size, const sd_bytes_ops *ops, sd_source *source,
+                       uint64_t size)
+{
+    sd_bytes *bytes = calloc(1, struct_size);
+    if (!bytes)
+        return NULL;
+    atomic_init(&bytes->references, 1);
+    bytes->ops = ops;
+    bytes->source = source ? sd_source_retain(source) : NULL;
+    bytes->size = size;
+    return bytes;
+}
+
+sd_bytes *sd_bytes_range(sd_source *source, uint64_t offset, uint64_t size)
+{
+    /* A range of a slice is one of the file itself, which the kernel can map and copy. */
+    sd_bytes *bytes =
+        sd_bytes_new(sizeof *bytes, NULL, source->whole ? source->whole : source, size);
+    if (bytes)
+        bytes->offset = source->start + offset;
+    return bytes;
+}
+
+sd_bytes *sd_bytes_retain(sd_bytes *bytes)
+{
+    atomic_fetch_add(&bytes->references, 1);
+    return bytes;
+}
+
+void sd_bytes_release(sd_bytes *bytes)
+{
+    while (bytes && atomic_fetch_sub(&bytes->references, 1) == 1) {
+        sd_bytes *origin = bytes->origin;
+        if (bytes->ops && bytes->ops->destroy)
+            bytes->ops->destroy(bytes);
+        sd_source_release(bytes->source);
+        free(bytes);
+        bytes = origin;
+    }
+}
+
+const uint8_t *sd_bytes_memory(const sd_bytes *bytes)
+{
+    return !bytes->ops && bytes->source->memory ? bytes->source->memory + bytes->offset : NULL;
+}
+
+const char *sd_bytes_origin(const sd_bytes *bytes)
+{
+    return bytes->source ? bytes->source->name : "memory";
+}
+
+sd_status sd_cursor_read(sd_cursor *cursor, uint64_t offset, void *buffer, size_t size,
+                         sd_error *err)
+{
+    const sd_bytes *bytes = cursor->bytes;
+    if (offset > bytes->size || size > bytes->size - offset)
+        return sd_fail_damaged(err, sd_bytes_origin(bytes), "a read reaches past its storage");
+    if (size == 0)
+        return SD_OK;
+    if (bytes->ops)
+        return bytes->ops->read(cursor, offset, buffer, size, err);
+    if (cursor->window)
+        return sd_window_read(cursor->window, bytes->source, bytes->offset + offset, buffer, size,
+                              err);
+    return sd_source_read(bytes->source, bytes->offset + offset, buffer, size, err);
+}
+
+void sd_cursor_close(sd_cursor *cursor)
+{
+    if (cursor->state)
+        cursor->bytes->ops->close(cursor);
+    cursor->state = NULL;
+}
+
+sd_status sd_bytes_read(sd_bytes *bytes, uint64_t offset, void *buffer, size_t size, sd_error *err)
+{
+    sd_cursor cursor = {.bytes = bytes};
+    sd_status status = sd_cursor_read(&cursor, offset, buffer, size, err);
+    sd_cursor_close(&cursor);
+    return status;
+}
+
+void sd_swap_bytes(void *data, size_t size, size_t width)
+{
+    uint8_t *group = data;
+    for (; width > 1 && size >= width; size -= width, group += width) {
+        for (size_t low = 0, high = width - 1; low < high; low++, high--) {
+            uint8_t byte = group[low];
+            group[low] = group[high];
+            group[high] = byte;
+        }
+    }
+}
+
+sd_status sd_fail_checksum(sd_error *err, const char *name, const char *what)
+{
+    sd_error_fill_damage(err, name, "damaged: %s does not match its checksum (CRC-32)", what);
+    if (err)
+        err->status = SD_ERR_CHECKSUM;
+    return SD_ERR_CHECKSUM;
+}

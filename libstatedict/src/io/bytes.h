@@ -1,0 +1,82 @@
+/* The immutable content of a storage, shared by reference count: a range of a source, or whatever
+ * a table of operations produces (inflated, assembled, converted, fetched from a device). */
+#ifndef SD_IO_BYTES_H
+#define SD_IO_BYTES_H
+
+#include "io/window.h"
+
+/* How much to read at a time: large enough for the kernel, small enough for the CPU's cache. */
+enum { SD_BLOCK_SIZE = 256 << 10 };
+
+typedef struct sd_bytes sd_bytes;
+
+/* One thread's way into some bytes. Start it as {bytes}, and close it after use. */
+typedef struct sd_cursor {
+    sd_bytes *bytes;
+    void *state;       /* the table's own */
+    sd_window *window; /* to read plain ranges through; may be NULL */
+    /* If asked to, bytes that mirror their origin sum up what they read of it. */
+    bool sums_origin;
+    uint32_t origin_crc;
+    uint64_t origin_size;
+} sd_cursor;
+
+typedef struct sd_bytes_ops {
+    /* The range is not empty and lies within the bytes. */
+    sd_status (*read)(sd_cursor *cursor, uint64_t offset, void *buffer, size_t size, sd_error *err);
+    void (*close)(sd_cursor *cursor); /* called if state is set */
+    void (*destroy)(sd_bytes *bytes); /* all but the struct and its source; may be NULL */
+} sd_bytes_ops;
+
+/* Other kinds embed this as their first member. */
+struct sd_bytes {
+    atomic_size_t references;
+    const sd_bytes_ops *ops;            /* NULL for a plain range of source */
+    sd_source *source;                  /* where they come from; may be NULL if there are ops */
+    const struct sd_comparer *comparer; /* see compare/pair/comparer.h; may be NULL */
+    uint64_t offset;
+    uint64_t size;
+    size_t read_memory; /* what an open cursor may allocate */
+    const char *doubt;  /* why a damaged file's may not be the ones that were saved, or NULL */
+    uint32_t crc;
+    bool has_crc;
+    bool checks_itself; /* reading them checks the CRCs of what they are made from */
+    bool big_endian;
+    bool sequential; /* cheap to read only from start to end, so not worth splitting up */
+    /* Bytes that were cut or computed from others have no CRC of their own, so a copy checks that
+     * of their origin. They mirror it if reading them through reads it through, in order. */
+    sd_bytes *origin;
+    bool mirrors_origin;
+    atomic_bool read_through; /* all were read once, and matched any CRC */
+};
+
+/* Allocates struct_size zeroed bytes and retains source. NULL if memory ran out. */
+sd_bytes *sd_bytes_new(size_t struct_size, const sd_bytes_ops *ops, sd_source *source,
+                       uint64_t size);
+
+/* The range must lie within the source. NULL if memory ran out. */
+sd_bytes *sd_bytes_range(sd_source *source, uint64_t offset, uint64_t size);
+
+sd_bytes *sd_bytes_retain(sd_bytes *bytes);
+void sd_bytes_release(sd_bytes *bytes);
+
+/* Where they lie in the address space, or NULL. */
+const uint8_t *sd_bytes_memory(const sd_bytes *bytes);
+
+/* The file's name, for errors. */
+const char *sd_bytes_origin(const sd_bytes *bytes);
+
+sd_status sd_cursor_read(sd_cursor *cursor, uint64_t offset, void *buffer, size_t size,
+                         sd_error *err);
+void sd_cursor_close(sd_cursor *cursor);
+
+/* One read through a cursor of its own. */
+sd_status sd_bytes_read(sd_bytes *bytes, uint64_t offset, void *buffer, size_t size, sd_error *err);
+
+/* Reverses each group of width bytes. */
+void sd_swap_bytes(void *data, size_t size, size_t width);
+
+/* "name: what does not match its checksum", with advice. */
+sd_status sd_fail_checksum(sd_error *err, const char *name, const char *what);
+
+#endif

@@ -1,0 +1,37 @@
+/* The one way to write a file: beside its target, taking the target's name only when complete. */
+#ifndef SD_IO_OUTPUT_H
+#define SD_IO_OUTPUT_H
+
+#include "base/error.h"
+
+typedef struct sd_output {
+    const char *path; /* lent */
+    int fd;
+    char *folder;
+    char *temporary; /* NULL while the file has no name */
+    bool replaces;   /* a file is at path already */
+} sd_output;
+
+/* Says whether path could be written, without creating anything. */
+sd_status sd_output_check(const char *path, bool replace, sd_error *err);
+
+/* Call sd_output_close() afterwards, whatever the result. */
+sd_status sd_output_open(sd_output *output, const char *path, bool replace, sd_error *err);
+
+/* Gives the complete file its name. */
+sd_status sd_output_commit(sd_output *output, sd_error *err);
+
+/* The steps of a commit of several files: see output_set.h. */
+sd_status sd_output_flush(const sd_output *output, sd_error *err);
+void sd_output_flush_folder(const sd_output *output);
+
+/* Flushes a complete file and frees its descriptor. It waits under a hidden name for its commit. */
+sd_status sd_output_park(sd_output *output, sd_error *err);
+
+/* Makes the output's path one more name of a file in the same folder, replacing what is there. */
+bool sd_output_link(const sd_output *output, const char *file);
+
+/* Without a commit, leaves no trace. */
+void sd_output_close(sd_output *output);
+
+#endif

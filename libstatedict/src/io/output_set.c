@@ -1,0 +1,82 @@
+#include "io/output_set.h"
+
+#include <unistd.h>
+
+bool sd_output_set_needs_interim(const sd_output_set *set)
+{
+    for (size_t i = 0; i < set->count; i++) {
+        if (set->members[i].output.replaces)
+            return true;
+    }
+    return false;
+}
+
+static const char *first_path(const sd_set_member *member, bool interim)
+{
+    return interim ? member->interim : member->output.path;
+}
+
+static sd_status commit_member(sd_set_member *member, bool interim, sd_error *err)
+{
+    sd_output *output = &member->output;
+    const char *path = output->path;
+    output->path = first_path(member, interim);
+    output->replaces = false;
+    sd_status status = sd_output_commit(output, err);
+    output->path = path;
+    return status;
+}
+
+/* Members mostly lie in one folder, where all but the first of these calls find nothing to do. */
+static void flush_folders(const sd_output_set *set)
+{
+    for (size_t i = 0; i < set->count; i++)
+        sd_output_flush_folder(&set->members[i].output);
+}
+
+/* Steps 1 and 2. */
+static sd_status switch_to_new(sd_output_set *set, bool interim, sd_error *err)
+{
+    bool replaces = interim || set->index.replaces;
+    sd_status status = SD_OK;
+    for (size_t i = 0; i < set->count && replaces && status == SD_OK; i++)
+        status = sd_output_flush(&set->members[i].output, err);
+    if (interim && status == SD_OK)
+        status = sd_output_flush(&set->index, err);
+    size_t named = 0;
+    while (named < set->count && status == SD_OK) {
+        status = commit_member(&set->members[named], interim, err);
+        named += status == SD_OK;
+    }
+    if (replaces && status == SD_OK)
+        flush_folders(set);
+    if (status == SD_OK)
+        status = sd_output_commit(interim ? &set->interim_index : &set->index, err);
+    for (size_t i = 0; i < named && status != SD_OK; i++)
+        unlink(first_path(&set->members[i], interim));
+    return status;
+}
+
+/* Steps 3 and 4. */
+static bool take_real_names(sd_output_set *set)
+{
+    for (size_t i = 0; i < set->count; i++) {
+        if (!sd_output_link(&set->members[i].output, set->members[i].interim))
+            return false;
+    }
+    flush_folders(set);
+    set->index.replaces = true;
+    if (sd_output_commit(&set->index, NULL) != SD_OK)
+        return false;
+    for (size_t i = 0; i < set->count; i++)
+        unlink(set->members[i].interim);
+    return true;
+}
+
+sd_status sd_output_set_commit(sd_output_set *set, sd_error *err)
+{
+    bool interim = sd_output_set_needs_interim(set);
+    sd_status status = switch_to_new(set, interim, err);
+    set->stayed_interim = status == SD_OK && interim && !take_real_names(set);
+    return status;
+}

@@ -1,0 +1,92 @@
+/* An input: an open file or a piece of memory, shared by reference count.
+ *
+ * The library itself always uses pread(). That keeps resident memory small, and a file that
+ * shrinks gives an error instead of SIGBUS. The mapping serves sd_tensor_data() alone. */
+#ifndef SD_IO_SOURCE_H
+#define SD_IO_SOURCE_H
+
+#include "base/error.h"
+
+#include <statedict/tensor.h>
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+/* What a write to a file changes. */
+typedef struct sd_stamp {
+    off_t size;
+    struct timespec modified;
+} sd_stamp;
+
+sd_stamp sd_stamp_of(const struct stat *info);
+bool sd_stamp_equal(sd_stamp a, sd_stamp b);
+
+typedef struct sd_source {
+    atomic_size_t references;
+    char *name;
+    uint64_t size;
+    int fd;                  /* -1 for memory, a slice, or a file that is closed between reads */
+    const uint8_t *memory;   /* the memory, or the file's mapping if it has one */
+    bool piped;              /* it came through a descriptor, so its name is no file's */
+    struct sd_source *whole; /* of a slice, which starts at its byte `start` */
+    uint64_t start;
+    char *closed_path; /* where to find a file that is closed between reads */
+    sd_stamp stamp;
+    /* A save in place changes these, and holds the lock while the file and the stamp disagree. */
+    pthread_mutex_t stamp_lock;
+    bool replaced; /* the name belongs to a new file of ours */
+    sd_stamp replacement_stamp;
+    sd_release_fn *release;
+    void *context;
+} sd_source;
+
+/* Also takes a pipe, and "-" for the standard input. Those are read to their end at once. */
+sd_status sd_source_open(sd_source **out, const char *path, bool map, sd_error *err);
+
+/* Opens one of a checkpoint's many files. Once half of the process's descriptors are in use, the
+ * file is closed between reads, so that no number of files is too many. */
+sd_status sd_source_open_one_of_many(sd_source **out, const char *path, bool map, sd_error *err);
+
+/* Takes over the descriptor of a regular file, also after a failure. */
+sd_status sd_source_adopt(sd_source **out, const char *name, int fd, bool map, sd_error *err);
+
+/* A part of a source, for a file within a file. */
+sd_status sd_source_slice(sd_source **out, sd_source *source, uint64_t offset, uint64_t size,
+                          sd_error *err);
+
+/* A source with its own copy of the data. */
+sd_status sd_source_copy(sd_source **out, const char *name, const void *data, size_t size,
+                         sd_error *err);
+
+/* The caller may then set release and context. */
+sd_status sd_source_wrap(sd_source **out, const char *name, const void *data, size_t size,
+                         sd_error *err);
+
+sd_source *sd_source_retain(sd_source *source);
+void sd_source_release(sd_source *source);
+
+static inline bool sd_source_has(const sd_source *source, uint64_t offset, uint64_t size)
+{
+    return offset <= source->size && size <= source->size - offset;
+}
+
+sd_status sd_source_read(const sd_source *source, uint64_t offset, void *buffer, size_t size,
+                         sd_error *err);
+
+/* Empties a file's mapping, which then fills again as it is read. Leaves plain memory alone. */
+void sd_source_drop_pages(const sd_source *source);
+
+/* Fails if the file was written to since it was opened, as what was read may then be a mixture. */
+sd_status sd_source_check_unchanged(const sd_source *source, sd_error *err);
+
+sd_status sd_fail_changed(const sd_source *source, sd_error *err);
+
+/* Whole reads and writes at an offset. They return 0, an errno value, or -1 for an early end. */
+int sd_read_at(int fd, uint64_t offset, void *buffer, size_t size);
+int sd_write_at(int fd, uint64_t offset, const void *data, size_t size);
+
+/* Creates a file without a name in $TMPDIR, or else /var/tmp, which unlike /tmp is on disk. */
+sd_status sd_scratch_file(int *fd, sd_error *err);
+
+#endif

@@ -1,0 +1,85 @@
+/* The value of one number in each of the narrow floating-point formats. */
+#ifndef SD_NUMERIC_DECODE_H
+#define SD_NUMERIC_DECODE_H
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+/* Marks a function that device back ends also compile, as C++, with a definition of their own. */
+#ifndef SD_PORTABLE
+#define SD_PORTABLE static inline
+#endif
+
+SD_PORTABLE float sd_float_from_bits(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+SD_PORTABLE float sd_from_float16(uint16_t half)
+{
+    uint32_t sign = (uint32_t)(half & 0x8000) << 16;
+    uint32_t rest = half & 0x7FFFU;
+    if (rest >= 0x7C00) /* infinity, or a NaN, which hardware makes quiet */
+        return sd_float_from_bits(sign | 0x7F800000 | rest << 13 | (rest > 0x7C00 ? 0x400000U : 0));
+    if (rest < 0x400)
+        return (sign ? -0x1p-24F : 0x1p-24F) * (float)rest;
+    return sd_float_from_bits(sign | ((rest << 13) + (112U << 23)));
+}
+
+SD_PORTABLE float sd_from_bfloat16(uint16_t half)
+{
+    return sd_float_from_bits((uint32_t)half << 16);
+}
+
+SD_PORTABLE float sd_from_unsigned_float8(uint8_t byte, int mantissa_bits, int bias)
+{
+    int exponent = byte >> mantissa_bits;
+    int mantissa = (byte & ((1 << mantissa_bits) - 1)) | (exponent ? 1 << mantissa_bits : 0);
+    return ldexpf((float)mantissa, (exponent ? exponent : 1) - bias - mantissa_bits);
+}
+
+SD_PORTABLE float sd_from_float8(uint8_t byte, int mantissa_bits, int bias)
+{
+    float size = sd_from_unsigned_float8((uint8_t)(byte & 0x7F), mantissa_bits, bias);
+    return byte & 0x80 ? -size : size;
+}
+
+/* The NaNs of the 8-bit types have the bits that PyTorch gives them. */
+#define SD_UNSIGNED_NAN sd_float_from_bits(0x7F800001)
+
+SD_PORTABLE float sd_from_e4m3fn(uint8_t byte)
+{
+    return (byte & 0x7F) == 0x7F ? sd_float_from_bits((uint32_t)byte << 24 | 0x7FF00000)
+                                 : sd_from_float8(byte, 3, 7);
+}
+
+SD_PORTABLE float sd_from_e5m2(uint8_t byte)
+{
+    return sd_from_float16((uint16_t)(byte << 8));
+}
+
+SD_PORTABLE float sd_from_e4m3fnuz(uint8_t byte)
+{
+    return byte == 0x80 ? SD_UNSIGNED_NAN : sd_from_float8(byte, 3, 8);
+}
+
+SD_PORTABLE float sd_from_e5m2fnuz(uint8_t byte)
+{
+    return byte == 0x80 ? SD_UNSIGNED_NAN : sd_from_float8(byte, 2, 16);
+}
+
+SD_PORTABLE float sd_from_e8m0fnu(uint8_t byte)
+{
+    return byte == 0xFF ? SD_UNSIGNED_NAN : ldexpf(1, byte - 127);
+}
+
+/* It has no sign and no infinity, so its top bit belongs to the exponent. */
+SD_PORTABLE float sd_from_e5m3fnu(uint8_t byte)
+{
+    return byte == 0xFF ? sd_float_from_bits(0x7FC00000) : sd_from_unsigned_float8(byte, 3, 15);
+}
+
+#endif

@@ -1,0 +1,133 @@
+#include "query/check.h"
+
+#include "base/checksum.h"
+#include "base/pieces.h"
+#include "base/work.h"
+#include "torch/composite.h"
+#include "view/containers.h"
+
+#include <stdio.h>
+
+typedef struct checker {
+    const sd_storages *storages;
+    sd_work work;
+    sd_pieces pieces;
+    uint32_t *crcs; /* by task */
+    bool *broken;   /* by task */
+} checker;
+
+static sd_status check_piece(void *context, size_t task, void *block, sd_error *err)
+{
+    checker *c = context;
+    sd_piece piece = sd_pieces_at(&c->pieces, task);
+    sd_cursor cursor = {.bytes = c->storages->items[piece.item]->bytes};
+    sd_status status = SD_OK;
+    sd_error own;
+    err = err ? err : &own;
+    uint32_t crc = 0;
+    for (uint64_t at = piece.start; at < piece.end && status == SD_OK; at += SD_BLOCK_SIZE) {
+        size_t size = sd_min(piece.end - at, SD_BLOCK_SIZE);
+        status = sd_cursor_read(&cursor, at, block, size, err);
+        if (status == SD_OK && cursor.bytes->has_crc)
+            crc = sd_crc(crc, block, size);
+        if (status == SD_OK)
+            status = sd_work_advance(&c->work, size, err);
+    }
+    sd_cursor_close(&cursor);
+    c->crcs[task] = crc;
+    c->broken[task] = status != SD_OK && sd_error_is_damage(err);
+    return c->broken[task] ? SD_OK : status;
+}
+
+static void judge(const checker *c, bool *damaged)
+{
+    uint32_t crc = 0;
+    for (size_t task = 0; task < c->pieces.tasks; task++) {
+        sd_piece piece = sd_pieces_at(&c->pieces, task);
+        const sd_bytes *bytes = c->storages->items[piece.item]->bytes;
+        crc = sd_crc_join(piece.start ? crc : 0, c->crcs[task], piece.end - piece.start);
+        damaged[piece.item] = c->broken[task] || (bytes->has_crc && crc != bytes->crc);
+    }
+}
+
+sd_status sd_check_storages(const sd_storages *storages, bool *damaged, const sd_work_options *work,
+                            sd_error *err)
+{
+    checker c = {.storages = storages, .work = sd_work_start(work)};
+    bool ok = true;
+    for (size_t i = 0; i < storages->count && ok; i++) {
+        const sd_bytes *bytes = storages->items[i]->bytes;
+        ok = sd_pieces_add(&c.pieces, bytes->size, !bytes->ops);
+        c.work.task_memory = sd_max(c.work.task_memory, bytes->read_memory);
+    }
+    c.work.total = c.pieces.bytes;
+    c.crcs = ok ? calloc(c.pieces.tasks + 1, sizeof *c.crcs) : NULL;
+    c.broken = calloc(c.pieces.tasks + 1, sizeof *c.broken);
+    sd_status status = c.crcs && c.broken ? sd_work_run(&c.work, c.pieces.tasks, check_piece, &c,
+                                                        SD_BLOCK_SIZE, err)
+                                          : sd_fail_memory(err);
+    if (status == SD_OK)
+        judge(&c, damaged);
+    free(c.crcs);
+    free(c.broken);
+    free(c.pieces.items.items);
+    return status;
+}
+
+static bool uses_storage(const sd_tensor *tensor, const void *storage)
+{
+    return sd_tensor_uses_storage(tensor, storage);
+}
+
+sd_status sd_fail_damaged_storage(sd_error *err, const sd_checkpoint *checkpoint,
+                                  const sd_storage *storage)
+{
+    char what[sizeof(sd_path_label) + 32] = "a tensor's data";
+    sd_containers containers;
+    const sd_path *path;
+    if (sd_containers_find(&containers, checkpoint, NULL, NULL) == SD_OK &&
+        sd_find_tensor(&containers, uses_storage, storage, &path))
+        snprintf(what, sizeof what, "the data of %s", sd_label(path).text);
+    sd_containers_free(&containers);
+    return sd_fail_checksum(err, sd_bytes_origin(storage->bytes), what);
+}
+
+static sd_status check_all(const sd_checkpoint *checkpoint, const sd_storages *storages,
+                           const sd_work_options *work, sd_error *err)
+{
+    bool *damaged = calloc(storages->count + 1, sizeof *damaged);
+    sd_status status =
+        damaged ? sd_check_storages(storages, damaged, work, err) : sd_fail_memory(err);
+    if (status == SD_OK)
+        status = sd_checkpoint_check_unchanged(checkpoint, err);
+    for (size_t i = 0; i < storages->count && status == SD_OK; i++) {
+        if (damaged[i])
+            status = sd_fail_damaged_storage(err, checkpoint, storages->items[i]);
+    }
+    free(damaged);
+    return status;
+}
+
+sd_check_totals sd_count_storages(const sd_storages *storages)
+{
+    sd_check_totals sums = {.storages = storages->count};
+    for (size_t i = 0; i < storages->count; i++) {
+        sums.bytes += storages->items[i]->size;
+        const sd_bytes *bytes = storages->items[i]->bytes;
+        sums.unchecked_storages += !bytes->has_crc && !bytes->checks_itself;
+    }
+    return sums;
+}
+
+sd_status sd_checkpoint_check(const sd_checkpoint *checkpoint, const char *selection,
+                              const sd_work_options *work, sd_check_totals *totals, sd_error *err)
+{
+    sd_storages storages = {0};
+    sd_status status = sd_selected_storages(&storages, checkpoint, selection, err);
+    if (status == SD_OK)
+        status = check_all(checkpoint, &storages, work, err);
+    if (totals)
+        *totals = sd_count_storages(&storages);
+    free(storages.items);
+    return status;
+}

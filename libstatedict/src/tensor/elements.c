@@ -1,0 +1,165 @@
+#include "tensor/elements.h"
+
+#include "checkpoint/budget.h"
+#include "tensor/gather.h"
+#include "tensor/hash_only.h"
+
+#include <openssl/evp.h>
+
+enum { TILE_SIZE = 4 << 20 };
+
+static bool is_packed(const sd_tensor *tensor)
+{
+    return sd_dtype_describe(tensor->dtype)->per_byte != 0;
+}
+
+static bool is_one_run(const sd_tensor *tensor)
+{
+    return is_packed(tensor) || sd_tensor_is_contiguous(tensor);
+}
+
+static uint64_t run_start(const sd_tensor *tensor)
+{
+    bool from_start = is_packed(tensor) || tensor->count == 0;
+    return from_start ? 0 : (uint64_t)tensor->offset * sd_dtype_size(tensor->dtype);
+}
+
+sd_elements sd_elements_open(const sd_tensor *tensor, uint64_t start, uint64_t end)
+{
+    return (sd_elements){.tensor = tensor,
+                         .cursor.bytes = tensor->storage ? tensor->storage->bytes : NULL,
+                         .position = start,
+                         .end = end};
+}
+
+void sd_elements_seek(sd_elements *elements, uint64_t position)
+{
+    /* The tile has room only for what lay ahead of it. */
+    if (position < elements->tile_start) {
+        free(elements->tile);
+        elements->tile = NULL;
+        elements->tile_start = elements->tile_end = 0;
+    }
+    elements->position = position;
+}
+
+void sd_elements_close(sd_elements *elements)
+{
+    sd_cursor_close(&elements->cursor);
+    free(elements->tile);
+    elements->tile = NULL;
+}
+
+size_t sd_elements_memory(const sd_tensor *tensor)
+{
+    size_t own = is_one_run(tensor) ? 0 : sd_min(sd_tensor_size(tensor), TILE_SIZE) + SD_BLOCK_SIZE;
+    return own + (tensor->storage ? tensor->storage->bytes->read_memory : 0);
+}
+
+bool sd_elements_divisible(const sd_tensor *tensor)
+{
+    return !tensor->storage || !tensor->storage->bytes->sequential;
+}
+
+static sd_status collect(sd_elements *e, uint64_t start, void *buffer, size_t size, sd_error *err)
+{
+    size_t width = sd_dtype_size(e->tensor->dtype);
+    return sd_gather(e->tensor, &e->cursor, start / width, size / width, buffer, err);
+}
+
+static sd_status read_scattered(sd_elements *e, uint8_t *buffer, size_t size, sd_error *err)
+{
+    for (uint64_t at = e->position, stop = at + size; at < stop;) {
+        if (at >= e->tile_end) {
+            size_t ahead = sd_min(e->end - at, TILE_SIZE);
+            if (stop - at >= ahead)
+                return collect(e, at, buffer, stop - at, err);
+            if (!e->tile)
+                e->tile = malloc(ahead);
+            sd_status status = e->tile ? collect(e, at, e->tile, ahead, err) : sd_fail_memory(err);
+            if (status != SD_OK)
+                return status;
+            e->tile_start = at;
+            e->tile_end = at + ahead;
+        }
+        size_t part = sd_min(stop, e->tile_end) - at;
+        memcpy(buffer, e->tile + (at - e->tile_start), part);
+        buffer += part;
+        at += part;
+    }
+    return SD_OK;
+}
+
+static void apply_signs(const sd_tensor *tensor, uint8_t *data, size_t size)
+{
+    const sd_dtype_info *info = sd_dtype_describe(tensor->dtype);
+    size_t width = sd_dtype_size(info->scalar);
+    for (size_t i = 0; i < size / width; i++, data += width) {
+        bool imaginary = info->family == SD_FAMILY_COMPLEX && i % 2 == 1;
+        if (tensor->neg == (imaginary && tensor->conj))
+            continue;
+        if (info->family == SD_FAMILY_INTEGER) {
+            uint64_t negated = 0 - sd_load_le(data, width);
+            memcpy(data, &negated, width);
+        } else {
+            data[width - 1] ^= 0x80;
+        }
+    }
+}
+
+sd_status sd_elements_next(sd_elements *elements, void *buffer, size_t size, sd_error *err)
+{
+    const sd_tensor *tensor = elements->tensor;
+    if (!tensor->storage)
+        return sd_fail(err, SD_ERR_UNSUPPORTED, "a tensor on the meta device has no data");
+    if (tensor->overexpanded)
+        return sd_check_expansion(tensor, err);
+    sd_status status = is_one_run(tensor) ? sd_cursor_read(&elements->cursor,
+                                                           run_start(tensor) + elements->position,
+                                                           buffer, size, err)
+                                          : read_scattered(elements, buffer, size, err);
+    if (status != SD_OK)
+        return status;
+    elements->position += size;
+    if (tensor->storage->bytes->big_endian)
+        sd_swap_bytes(buffer, size, sd_dtype_swap_width(tensor->dtype));
+    if (tensor->conj || tensor->neg)
+        apply_signs(tensor, buffer, size);
+    return SD_OK;
+}
+
+sd_status sd_elements_hash(const sd_tensor *tensor, void *block, sd_work *work,
+                           uint8_t digest[SD_SHA256_SIZE], sd_error *err)
+{
+    if (sd_tensor_is_hash_only(tensor))
+        return sd_recorded_sha256(tensor, digest, err);
+    EVP_MD_CTX *hash = EVP_MD_CTX_new();
+    bool hashed = hash && EVP_DigestInit_ex(hash, EVP_sha256(), NULL);
+    sd_elements elements = sd_elements_open(tensor, 0, sd_tensor_size(tensor));
+    sd_status status;
+    do {
+        size_t size = sd_min(elements.end - elements.position, SD_BLOCK_SIZE);
+        status = sd_elements_next(&elements, block, size, err);
+        if (status == SD_OK) {
+            hashed = hashed && EVP_DigestUpdate(hash, block, size);
+            status = sd_work_advance(work, size, err);
+        }
+    } while (status == SD_OK && hashed && elements.position < elements.end);
+    if (status == SD_OK && !(hashed && EVP_DigestFinal_ex(hash, digest, NULL)))
+        status = sd_fail(err, SD_ERR_MEMORY, "libcrypto could not compute a SHA-256");
+    sd_elements_close(&elements);
+    EVP_MD_CTX_free(hash);
+    return status;
+}
+
+const void *sd_tensor_data(const sd_tensor *tensor, size_t alignment)
+{
+    if (!tensor->storage || !is_one_run(tensor) || tensor->conj || tensor->neg)
+        return NULL;
+    const sd_bytes *bytes = tensor->storage->bytes;
+    const uint8_t *memory = sd_bytes_memory(bytes);
+    if (!memory || (bytes->big_endian && sd_dtype_swap_width(tensor->dtype) > 1))
+        return NULL;
+    memory += run_start(tensor);
+    return alignment > 1 && (uintptr_t)memory % alignment != 0 ? NULL : memory;
+}

@@ -1,0 +1,154 @@
+#include "torch/synthesize.h"
+
+#include "view/view.h"
+
+sd_storage *sd_adopt_storage(sd_checkpoint *checkpoint, const sd_storage *storage,
+                             sd_dtype class_dtype)
+{
+    sd_storage **all = checkpoint->storages.items;
+    if (!storage->derived && storage->index < checkpoint->storages.count &&
+        all[storage->index] == storage)
+        return all[storage->index];
+    size_t known =
+        sd_map_get(&checkpoint->adopted, (sd_text){(const char *)&storage->bytes, sizeof(void *)});
+    if (known != SD_ABSENT && sd_text_equal(all[known]->device, storage->device))
+        return all[known];
+
+    sd_text device = {sd_arena_text(&checkpoint->graph.arena, storage->device),
+                      storage->device.size};
+    sd_storage *own = sd_checkpoint_add_storage(checkpoint, storage->size, device, class_dtype);
+    if (!own)
+        return NULL;
+    own->bytes = sd_bytes_retain(storage->bytes);
+    own->swap_width = sd_max(own->swap_width, storage->swap_width);
+    size_t *index =
+        sd_map_put(&checkpoint->adopted, (sd_text){(const char *)&own->bytes, sizeof(void *)}, 0);
+    if (index)
+        *index = own->index;
+    return index ? own : NULL;
+}
+
+sd_node *sd_make_storage_use(sd_checkpoint *checkpoint, sd_storage *storage)
+{
+    sd_graph *graph = &checkpoint->graph;
+    /* The format spells the id when it writes. */
+    sd_node *node = storage ? sd_make(graph, SD_NODE_PERSISTENT) : NULL;
+    if (!node)
+        return NULL;
+    sd_storage_use use = {
+        .storage = storage, .class_dtype = storage->class_dtype, .size = storage->size};
+    node->storage_use = sd_arena_copy(&graph->arena, &use, sizeof use);
+    return node->storage_use ? node : NULL;
+}
+
+static sd_node *shared_global(sd_graph *graph, sd_node **cache, const char *module,
+                              const char *name)
+{
+    if (!*cache)
+        *cache = sd_make_global(graph, module, name);
+    return *cache;
+}
+
+static sd_node *make_empty_ordered_dict(sd_checkpoint *checkpoint)
+{
+    sd_graph *graph = &checkpoint->graph;
+    sd_node *class =
+        shared_global(graph, &checkpoint->globals.ordered_dict, "collections", "OrderedDict");
+    return sd_make_object(graph, SD_BY_CALL, class, sd_make_items(graph, SD_NODE_TUPLE, NULL, 0));
+}
+
+sd_node *sd_make_ordered_dict(sd_checkpoint *checkpoint)
+{
+    sd_node *dict = make_empty_ordered_dict(checkpoint);
+    if (!dict || !sd_ensure(&checkpoint->graph, &dict->object->entries, SD_NODE_DICT))
+        return NULL;
+    dict->role = SD_ROLE_PLAIN;
+    dict->object->view = dict->object->entries;
+    return dict;
+}
+
+sd_node *sd_make_state_dict(sd_checkpoint *checkpoint, const sd_node *entries, sd_node *metadata)
+{
+    sd_graph *graph = &checkpoint->graph;
+    sd_node *dict = sd_make_ordered_dict(checkpoint);
+    if (!dict || !sd_append(graph, sd_entries(dict), entries->items, entries->count))
+        return NULL;
+    if (!metadata)
+        return dict;
+    sd_node *attribute[] = {sd_make_string(graph, "_metadata"), metadata};
+    dict->object->state = sd_make_items(graph, SD_NODE_DICT, attribute, 2);
+    return dict->object->state ? dict : NULL;
+}
+
+static sd_node *make_sign_flags(sd_graph *graph, const sd_tensor *tensor)
+{
+    sd_node *flags = sd_make(graph, SD_NODE_DICT);
+    sd_node *yes = sd_make_bool(graph, true);
+    bool ok =
+        (!tensor->conj || sd_append_entry(graph, flags, sd_make_string(graph, "conj"), yes)) &&
+        (!tensor->neg || sd_append_entry(graph, flags, sd_make_string(graph, "neg"), yes));
+    return ok ? flags : NULL;
+}
+
+static sd_node *make_meta_call(sd_graph *graph, const sd_tensor *tensor)
+{
+    return sd_make_object(
+        graph, SD_BY_CALL, sd_make_global(graph, "torch._utils", "_rebuild_meta_tensor_no_storage"),
+        SD_MAKE_TUPLE(graph, sd_make_global(graph, "torch", sd_dtype_name(tensor->dtype)),
+                      sd_make_int_tuple(graph, tensor->shape, tensor->rank),
+                      sd_make_int_tuple(graph, tensor->strides, tensor->rank),
+                      sd_make_bool(graph, tensor->requires_grad)));
+}
+
+/* A storage has one class, and version 2 takes its dtype from that. Version 3 names the dtype, so
+ * it serves the newer dtypes and a second dtype on one storage, but older PyTorch lacks it. */
+static sd_node *make_strided_call(sd_checkpoint *checkpoint, const sd_tensor *tensor)
+{
+    sd_graph *graph = &checkpoint->graph;
+    sd_node *args[8] = {sd_make_storage_use(checkpoint, tensor->storage),
+                        sd_make_int(graph, tensor->offset),
+                        sd_make_int_tuple(graph, tensor->shape, tensor->rank),
+                        sd_make_int_tuple(graph, tensor->strides, tensor->rank),
+                        sd_make_bool(graph, tensor->requires_grad),
+                        make_empty_ordered_dict(checkpoint)};
+    size_t count = 6;
+    sd_node *callee;
+    if (tensor->storage->class_dtype == tensor->dtype) {
+        callee = shared_global(graph, &checkpoint->globals.rebuild_v2, "torch._utils",
+                               "_rebuild_tensor_v2");
+    } else {
+        callee = shared_global(graph, &checkpoint->globals.rebuild_v3, "torch._utils",
+                               "_rebuild_tensor_v3");
+        args[count++] = sd_make_global(graph, "torch", sd_dtype_name(tensor->dtype));
+    }
+    if (tensor->conj || tensor->neg)
+        args[count++] = make_sign_flags(graph, tensor);
+    return sd_make_object(graph, SD_BY_CALL, callee,
+                          sd_make_items(graph, SD_NODE_TUPLE, args, count));
+}
+
+sd_node *sd_make_tensor(sd_checkpoint *checkpoint, const sd_tensor *tensor)
+{
+    sd_graph *graph = &checkpoint->graph;
+    sd_tensor *own = sd_arena_copy(&graph->arena, tensor, sizeof *tensor);
+    if (!own)
+        return NULL;
+    own->plain = true;
+    own->composite = NULL;
+    own->shape = sd_arena_copy(&graph->arena, tensor->shape, tensor->rank * sizeof(int64_t));
+    own->strides = sd_arena_copy(&graph->arena, tensor->strides, tensor->rank * sizeof(int64_t));
+    if (tensor->storage) {
+        const sd_dtype_info *info = sd_dtype_describe(tensor->dtype);
+        bool typed = info->class_stem && tensor->storage->size % info->size == 0;
+        own->storage =
+            sd_adopt_storage(checkpoint, tensor->storage, typed ? tensor->dtype : SD_DTYPE_NONE);
+    }
+    if (!own->shape || !own->strides || !own->storage != !tensor->storage)
+        return NULL;
+    size_t pending = graph->pending.count;
+    own->node = own->storage ? make_strided_call(checkpoint, own) : make_meta_call(graph, own);
+    graph->pending.count = pending;
+    if (own->node)
+        own->node->object->tensor = own;
+    return own->node;
+}

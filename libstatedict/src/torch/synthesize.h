@@ -1,0 +1,32 @@
+/* Brings values and tensors from elsewhere into a checkpoint. Descriptions are copied, bytes are
+ * shared, and tensors that shared a storage still do. */
+#ifndef SD_TORCH_SYNTHESIZE_H
+#define SD_TORCH_SYNTHESIZE_H
+
+#include "checkpoint/checkpoint.h"
+
+/* The makers return NULL if memory ran out. */
+
+/* The checkpoint's own storage for the same bytes and tag. If it has to add one, that gets
+ * class_dtype. */
+sd_storage *sd_adopt_storage(sd_checkpoint *checkpoint, const sd_storage *storage,
+                             sd_dtype class_dtype);
+
+/* A mention of the whole of one of the checkpoint's storages. */
+sd_node *sd_make_storage_use(sd_checkpoint *checkpoint, sd_storage *storage);
+
+/* Spells a strided or meta tensor as torch.save would, without any subclass or attributes. A
+ * sparse tensor becomes dense, and a nested one its flat buffer. */
+sd_node *sd_make_tensor(sd_checkpoint *checkpoint, const sd_tensor *tensor);
+
+sd_node *sd_make_ordered_dict(sd_checkpoint *checkpoint);
+
+/* An OrderedDict with the entries of a dict node, and with _metadata unless that is NULL. */
+sd_node *sd_make_state_dict(sd_checkpoint *checkpoint, const sd_node *entries, sd_node *metadata);
+
+/* A deep copy, with its sharing and cycles, recognised and with views. */
+sd_status sd_import(sd_node **out, sd_checkpoint *checkpoint, const sd_node *value, sd_error *err);
+sd_status sd_import_tensor(sd_node **out, sd_checkpoint *checkpoint, const sd_tensor *tensor,
+                           sd_error *err);
+
+#endif

@@ -1,0 +1,178 @@
+#include "view/path.h"
+
+#include "view/describe.h"
+#include "view/view.h"
+
+#include <stdio.h>
+
+static const sd_path *extend(sd_arena *arena, const sd_path *parent, const sd_node *key)
+{
+    if (!key)
+        return NULL;
+    uint64_t step = sd_has_text(key) ? key->text.size + 1 : key->kind == SD_NODE_INT ? 4 : 128;
+    sd_path path = {parent, key, sd_path_length(parent) + 1, (parent ? parent->size : 0) + step};
+    return sd_arena_copy(arena, &path, sizeof path);
+}
+
+const sd_path *sd_path_to_member(sd_arena *arena, const sd_path *parent, const sd_node *container,
+                                 size_t index)
+{
+    const sd_node *key = sd_value_key(container, index);
+    if (!key)
+        key = sd_arena_copy(arena, &(sd_node){.kind = SD_NODE_INT, .integer = (int64_t)index},
+                            sizeof *key);
+    return extend(arena, parent, key);
+}
+
+bool sd_path_copy(sd_arena *arena, const sd_path *path, const sd_path **copy)
+{
+    for (*copy = NULL; path; path = path->parent) {
+        sd_path *step = sd_arena_copy(arena, path, sizeof *path);
+        if (step && path->key->kind == SD_NODE_INT)
+            step->key = sd_arena_copy(arena, path->key, sizeof *path->key);
+        if (!step || !step->key)
+            return false;
+        *copy = step;
+        copy = &step->parent;
+    }
+    return true;
+}
+
+size_t sd_path_length(const sd_path *path)
+{
+    return path ? path->length : 0;
+}
+
+const sd_path *sd_path_parent(const sd_path *path)
+{
+    return path ? path->parent : NULL;
+}
+
+const sd_value *sd_path_key(const sd_path *path)
+{
+    return path ? path->key : NULL;
+}
+
+enum { KEY_LABEL_SIZE = 120 };
+
+/* A string is its own text. Another key is described in buffer. */
+static sd_text key_text(const sd_node *key, char buffer[KEY_LABEL_SIZE])
+{
+    return sd_is_string(key) ? key->text
+                             : sd_text_of(sd_value_describe(key, buffer, KEY_LABEL_SIZE));
+}
+
+size_t sd_path_text(const sd_path *path, char *buffer, size_t capacity)
+{
+    /* A path is linked from its end, so it is turned around, a stretch at a time. */
+    enum { STRETCH = 256 };
+    sd_line line = sd_line_start(buffer, capacity);
+    for (size_t done = 0; done < sd_path_length(path); done += STRETCH) {
+        const sd_node *keys[STRETCH] = {NULL};
+        for (const sd_path *step = path; sd_path_length(step) > done; step = step->parent) {
+            if (step->length - done <= STRETCH)
+                keys[step->length - done - 1] = step->key;
+        }
+        for (size_t i = 0; i < STRETCH && keys[i]; i++) {
+            char label[KEY_LABEL_SIZE];
+            sd_line_add(&line, sd_text_of(done + i ? "/" : ""));
+            sd_line_add(&line, key_text(keys[i], label));
+        }
+    }
+    return line.length;
+}
+
+sd_path_label sd_label(const sd_path *path)
+{
+    sd_path_label label = {"the top level"};
+    if (path) {
+        label.text[0] = '\'';
+        bool cut =
+            sd_path_text(path, label.text + 1, sizeof label.text - 8) >= sizeof label.text - 8;
+        size_t used = strlen(label.text);
+        snprintf(label.text + used, sizeof label.text - used, "%s'", cut ? "..." : "");
+    }
+    return label;
+}
+
+static sd_text member_name(const sd_node *container, size_t index, char buffer[KEY_LABEL_SIZE])
+{
+    const sd_node *key = sd_value_key(container, index);
+    return key_text(key ? key : &(sd_node){.kind = SD_NODE_INT, .integer = (int64_t)index}, buffer);
+}
+
+/* A key may itself contain "/", so the longest one that the selection starts with is taken. */
+static size_t match_member(const sd_node *container, sd_text rest, size_t *matched)
+{
+    size_t found = SD_ABSENT;
+    for (size_t i = 0; i < sd_value_count(container); i++) {
+        char buffer[KEY_LABEL_SIZE];
+        sd_text name = member_name(container, i, buffer);
+        if (sd_text_starts(rest, name) && (name.size == rest.size || rest.data[name.size] == '/') &&
+            (found == SD_ABSENT || name.size > *matched)) {
+            found = i;
+            *matched = name.size;
+        }
+    }
+    return found;
+}
+
+bool sd_follow(sd_selected *out, const sd_checkpoint *checkpoint, const char *selection,
+               sd_arena *arena)
+{
+    *out = (sd_selected){.node = checkpoint->root, .rest = selection ? selection : ""};
+    while (out->rest[0]) {
+        size_t matched = 0;
+        size_t index = match_member(out->node, sd_text_of(out->rest), &matched);
+        if (index == SD_ABSENT)
+            break;
+        *out = (sd_selected){.node = (sd_node *)sd_value_at(out->node, index),
+                             .path = sd_path_to_member(arena, out->path, out->node, index),
+                             .parent = out->node,
+                             .index = index,
+                             .rest = out->rest + matched + (out->rest[matched] == '/')};
+        if (!out->path)
+            return false;
+    }
+    return true;
+}
+
+static void advise_members(const sd_selected *reached, sd_error *err)
+{
+    char names[560];
+    sd_line line = sd_line_start(names, sizeof names);
+    size_t count = sd_value_count(reached->node);
+    for (size_t i = 0; i < count && !sd_line_full(&line); i++) {
+        char buffer[KEY_LABEL_SIZE];
+        sd_line_add(&line, sd_text_of(i ? ", " : ""));
+        sd_line_add(&line, member_name(reached->node, i, buffer));
+    }
+    if (count == 0)
+        sd_advise(err, "There is nothing within %s.", sd_label(reached->path).text);
+    else
+        sd_advise(err, "Choose from what %s holds: %s", sd_label(reached->path).text,
+                  sd_line_finish(&line));
+}
+
+sd_status sd_select(sd_selected *out, const sd_checkpoint *checkpoint, const char *selection,
+                    sd_arena *arena, sd_error *err)
+{
+    if (!sd_follow(out, checkpoint, selection, arena))
+        return sd_fail_memory(err);
+    if (!out->rest[0])
+        return SD_OK;
+    sd_error_fill(err, SD_ERR_NOT_FOUND, "%s: there is no '%s' in it", checkpoint->name, selection);
+    advise_members(out, err);
+    return SD_ERR_NOT_FOUND;
+}
+
+sd_status sd_checkpoint_select(const sd_checkpoint *checkpoint, const char *selection,
+                               const sd_value **value, sd_error *err)
+{
+    sd_arena arena = {0};
+    sd_selected selected;
+    sd_status status = sd_select(&selected, checkpoint, selection, &arena, err);
+    *value = status == SD_OK ? selected.node : NULL;
+    sd_arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,45 @@
+/* Paths to values, and the selections that spell them. */
+#ifndef SD_VIEW_PATH_H
+#define SD_VIEW_PATH_H
+
+#include "checkpoint/checkpoint.h"
+
+struct sd_path {
+    const sd_path *parent;
+    const sd_node *key;
+    size_t length;
+    uint64_t size; /* roughly that of its text */
+};
+
+/* The path of a container's member. NULL if memory ran out. */
+const sd_path *sd_path_to_member(sd_arena *arena, const sd_path *parent, const sd_node *container,
+                                 size_t index);
+
+/* A copy that depends on the checkpoint alone, not on the original's arena. False if memory ran
+ * out. */
+bool sd_path_copy(sd_arena *arena, const sd_path *path, const sd_path **copy);
+
+/* A path's text, for messages. The root is "the top level". */
+typedef struct sd_path_label {
+    char text[400];
+} sd_path_label;
+
+sd_path_label sd_label(const sd_path *path);
+
+typedef struct sd_selected {
+    sd_node *node;
+    const sd_path *path;
+    sd_node *parent;  /* NULL for the root */
+    size_t index;     /* among the parent's members */
+    const char *rest; /* of the selection, from the first step that leads nowhere */
+} sd_selected;
+
+/* Follows a selection as far as it leads. False if memory ran out. */
+bool sd_follow(sd_selected *out, const sd_checkpoint *checkpoint, const char *selection,
+               sd_arena *arena);
+
+/* Follows it to its end, or fails. */
+sd_status sd_select(sd_selected *out, const sd_checkpoint *checkpoint, const char *selection,
+                    sd_arena *arena, sd_error *err);
+
+#endif

@@ -12,6 +12,8 @@ string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
 option(STATEDICT_TOOLS "Build the command-line tools" ${is_top_level})
 option(STATEDICT_TESTS "Build the tests and examples" OFF)
 option(STATEDICT_WERROR "Treat compiler warnings as errors" OFF)
+string(COMPARE NOTEQUAL "${CMAKE_SYSTEM_NAME}" Linux is_not_linux)
+option(STATEDICT_POSIX "Use plain POSIX calls in place of Linux's fast ones" ${is_not_linux})
 set(STATEDICT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(is_top_level AND NOT CMAKE_BUILD_TYPE)

@@ -1,13 +1,20 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+if(STATEDICT_POSIX)
+  list(FILTER sources EXCLUDE REGEX /os/linux[.]c$)
+else()
+  list(FILTER sources EXCLUDE REGEX /os/posix[.]c$)
+endif()
 
 add_library(statedict_objects OBJECT ${sources})
 target_include_directories(statedict_objects PRIVATE include src)
 target_link_libraries(statedict_objects PRIVATE statedict_dependencies)
-# The library's calls to its own small getters are then direct, and can be inlined.
-target_compile_options(statedict_objects PRIVATE -fno-semantic-interposition)
 
 add_library(statedict SHARED $<TARGET_OBJECTS:statedict_objects>)
-target_link_options(statedict PRIVATE LINKER:-Bsymbolic-functions)
+if(NOT APPLE)
+  # The library's calls to its own small getters are then direct, and can be inlined.
+  target_compile_options(statedict_objects PRIVATE -fno-semantic-interposition)
+  target_link_options(statedict PRIVATE LINKER:-Bsymbolic-functions)
+endif()
 set_target_properties(statedict PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}

@@ -1,6 +1,6 @@
 # Each sd-*.c is a tool. They link the shared library, so they can use nothing but its public API.
 
-file(GLOB front_end_sources CONFIGURE_DEPENDS common/*.c reports/*.c)
+file(GLOB front_end_sources CONFIGURE_DEPENDS common/*.c os/*.c reports/*.c)
 add_library(statedict_front_end STATIC ${front_end_sources})
 target_include_directories(statedict_front_end PUBLIC .)
 target_link_libraries(statedict_front_end PUBLIC statedict statedict_dependencies)

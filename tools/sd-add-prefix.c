@@ -1,4 +1,3 @@
-#include "common/messages.h"
 #include "common/rewrite.h"
 
 static const char *prefix;
@@ -26,10 +25,7 @@ static const cli_tool tool = {
 static sd_status add(rewrite *job, sd_error *err)
 {
     job->edit.again = again;
-    sd_status status = sd_checkpoint_add_prefix(job->checkpoint, prefix, &job->edit, err);
-    if (status == SD_ERR_EXISTS)
-        advise(err, "Give --again to add it a second time, or --select another part.");
-    return status;
+    return sd_checkpoint_add_prefix(job->checkpoint, prefix, &job->edit, err);
 }
 
 int main(int argc, char **argv)

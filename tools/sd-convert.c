@@ -111,19 +111,19 @@ static void tell_of_detached_optimizer(const rewrite *job)
     sd_listing_free(listing);
 }
 
-static void remark(const rewrite *job, const overview *result)
+static void remark(const rewrite *job, const sd_listing *result)
 {
     bool stripped = rewrite_count(job, SD_CHANGE_RENAMED) + rewrite_count(job, SD_CHANGE_MERGED) +
                         rewrite_count(job, SD_CHANGE_UNWRAPPED) >
                     0;
     if (strips && !stripped)
         note(job->input, "no key has the prefix '%s'", escaped(prefix ? prefix : "module."));
-    for (size_t i = 0; i < result->wrappers.count; i++)
-        note(job->input, "the wrapper '%s' is in %s; %s removes it", result->wrappers.items[i].name,
-             counted(result->wrappers.items[i].tensors, "key"),
-             !strips && strcmp(result->wrappers.items[i].name, "module.") == 0
-                 ? "--strip-prefix"
-                 : "sd-strip-prefix --all");
+    const sd_total *wrapper;
+    for (size_t i = 0; (wrapper = sd_listing_total(result, SD_BY_WRAPPER, i)); i++)
+        note(job->input, "the wrapper '%s' is in %s; %s removes it", wrapper->name,
+             counted(wrapper->tensors, "key"),
+             !strips && strcmp(wrapper->name, "module.") == 0 ? "--strip-prefix"
+                                                              : "sd-strip-prefix --all");
     if (dtype && rewrite_count(job, SD_CHANGE_CAST) == 0)
         note(job->input, "no tensor needed a cast to %s", dtype_name);
     if (rewrite_count(job, SD_CHANGE_CAST) > 0)

@@ -2,12 +2,12 @@
 #include "common/messages.h"
 #include "common/progress.h"
 #include "common/text.h"
+#include "os/os.h"
 #include "reports/census.h"
 #include "reports/diff.h"
 
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static sd_diff_options how = {.struct_size = sizeof how, .rtol = NAN, .atol = NAN};
 static cli_list ignored;
@@ -125,12 +125,6 @@ typedef struct reading {
     bool selection_exists; /* in some input */
 } reading;
 
-static uint64_t file_size(const char *path)
-{
-    struct stat info;
-    return 1 + (stat(path, &info) == 0 ? (uint64_t)info.st_size : 0);
-}
-
 static bool advance(void *context, uint64_t done, uint64_t total)
 {
     const reading *r = context;
@@ -139,21 +133,14 @@ static bool advance(void *context, uint64_t done, uint64_t total)
                             r->total);
 }
 
-/* Looking into a pipe would use it up. */
-static bool can_be_read_twice(const char *path)
-{
-    struct stat info;
-    return strcmp(path, "-") != 0 && stat(path, &info) == 0 &&
-           (S_ISREG(info.st_mode) || S_ISDIR(info.st_mode));
-}
-
-/* Looks ahead, so that a mistyped selection is not taken for the whole of every input. */
+/* Looks ahead, so that a mistyped selection is not taken for the whole of every input. Looking into
+ * a pipe would use it up. */
 static bool selection_exists(reading *r, size_t next)
 {
     for (; next < cli.input_count && !r->selection_exists; next++) {
         sd_checkpoint *other = NULL;
         r->selection_exists =
-            can_be_read_twice(cli.inputs[next]) &&
+            can_be_reread(cli.inputs[next]) &&
             sd_checkpoint_open(&other, cli.inputs[next], &cli.open, NULL) == SD_OK &&
             has_selection(other);
         sd_checkpoint_free(other);
@@ -186,11 +173,11 @@ static sd_status add_inputs(sd_census *census, sd_error *err)
 {
     reading r = {.bar = progress_start("Hashing")};
     for (size_t i = 0; i < cli.input_count; i++)
-        r.total += file_size(cli.inputs[i]);
+        r.total += 1 + file_size(cli.inputs[i]);
     sd_status status = SD_OK;
     for (size_t i = 0; i < cli.input_count && status == SD_OK; i++) {
         sd_fingerprint *fingerprint = NULL;
-        r.current = file_size(cli.inputs[i]);
+        r.current = 1 + file_size(cli.inputs[i]);
         status = take_fingerprint(&fingerprint, &r, i, err);
         if (status == SD_OK) {
             size_t size;
@@ -211,9 +198,13 @@ static void note_order(void)
     size_t jump = 0;
     for (size_t i = 1; i < cli.input_count && !jump; i++) {
         const char *before = cli.inputs[i - 1];
-        if (strlen(before) > strlen(cli.inputs[i]) && strverscmp(before, cli.inputs[i]) > 0 &&
+        size_t same = 0;
+        while (before[same] && before[same] == cli.inputs[i][same])
+            same++;
+        if (strlen(before) > strlen(cli.inputs[i]) &&
+            strspn(before + same, DIGITS) > strspn(cli.inputs[i] + same, DIGITS) &&
             strcspn(before, DIGITS) == strcspn(cli.inputs[i], DIGITS) &&
-            strncmp(before, cli.inputs[i], strcspn(before, DIGITS)) == 0)
+            same >= strcspn(before, DIGITS))
             jump = i;
     }
     if (jump)

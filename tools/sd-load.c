@@ -1,3 +1,4 @@
+#include "common/command.h"
 #include "common/fitting.h"
 #include "common/into.h"
 #include "common/json.h"
@@ -40,7 +41,6 @@ typedef struct loading {
     const char *file;
     sd_checkpoint *checkpoint;
     sd_listing *listing;
-    overview totals;
     char **saved_devices; /* by entry */
     size_t saved_count;
     sd_check_totals loaded;
@@ -49,10 +49,7 @@ typedef struct loading {
 static sd_status list(loading *job, sd_error *err)
 {
     sd_listing_free(job->listing);
-    sd_status status = sd_listing_new(&job->listing, job->checkpoint, cli.selection, err);
-    if (status == SD_OK)
-        overview_of(&job->totals, job->listing);
-    return status;
+    return sd_listing_new(&job->listing, job->checkpoint, cli.selection, err);
 }
 
 static void remember_devices(loading *job)
@@ -79,19 +76,9 @@ static sd_status map_devices(loading *job, sd_error *err)
     return status == SD_OK ? list(job, err) : status;
 }
 
-static const char *unreachable_device(const overview *totals)
-{
-    for (size_t i = 0; i < totals->devices.count; i++) {
-        const char *name = totals->devices.items[i].name;
-        if (strcmp(name, "cpu") != 0 && strcmp(name, "meta") != 0 && strncmp(name, "cuda", 4) != 0)
-            return name;
-    }
-    return NULL;
-}
-
 static sd_status load(loading *job, sd_error *err)
 {
-    const char *device = unreachable_device(&job->totals);
+    const char *device = other_device(job->listing, false);
     if (device)
         return refuse(err, SD_ERR_DEVICE, job->file,
                       formatted("cannot load onto %s", escaped(device)),
@@ -113,29 +100,27 @@ static void tell_of_loading(const loading *job)
                loaded->unchecked_storages ? formatted("the file has no checksums for %s",
                                                       count_text(loaded->unchecked_storages))
                                           : "all checksums match");
-    suggest(job->file, "no file was changed. To write one with these devices:",
-            formatted("sd-load %s --map-location %s -o OUT", shell_word(job->file),
-                      shell_word(rewriting.map_location)));
+    command line = {0};
+    command_start(&line, tool.name, job->file, cli.selection);
+    command_repeat(&line, rewrite_options);
+    command_join(&line, &(command){"-o OUT", 0});
+    suggest(job->file, "no file was changed. To write one with these devices:", line.text);
+    free(line.text);
 }
 
-static void report(const loading *job)
+static sd_status report(const loading *job, sd_error *err)
 {
-    listing_report shown = {job->file,
-                            sd_checkpoint_format(job->checkpoint),
-                            job->listing,
-                            &job->totals,
-                            job->saved_devices,
-                            hash,
-                            sd_checkpoint_wrapping(job->checkpoint)};
+    sd_status status = SD_OK;
     progress_clear();
-    if (cli.json) {
-        listing_as_json(&shown);
-        json_finish();
-    } else if (!cli.quiet) {
-        print_listing(&shown);
-    }
-    if (rewriting.map_location)
+    if (cli.json)
+        status = json_listing(job->listing, (const char *const *)job->saved_devices, err);
+    else if (!cli.quiet)
+        print_listing(&(listing_report){job->file, sd_checkpoint_format(job->checkpoint),
+                                        job->listing, job->saved_devices,
+                                        sd_checkpoint_wrapping(job->checkpoint)});
+    if (status == SD_OK && rewriting.map_location)
         tell_of_loading(job);
+    return status;
 }
 
 static int show(const char *file)
@@ -153,7 +138,7 @@ static int show(const char *file)
     if (status == SD_OK && hash)
         status = sd_listing_hash(job.listing, progress_start("Hashing"), &err);
     if (status == SD_OK)
-        report(&job);
+        status = report(&job, &err);
     for (size_t i = 0; i < job.saved_count; i++)
         free(job.saved_devices[i]);
     free(job.saved_devices);

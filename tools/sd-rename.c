@@ -2,6 +2,7 @@
 #include "common/messages.h"
 #include "common/rewrite.h"
 #include "common/text.h"
+#include "os/os.h"
 #include "reports/fit.h"
 
 #include <stdio.h>
@@ -54,35 +55,17 @@ static sd_status read_rules(sd_error *err)
     return status;
 }
 
-static void frame_command(command *start, command *end, const char *input)
-{
-    command_start(start, tool.name, input);
-    command_add_rules(start, given);
-    command_add(end, rewriting.in_place ? "-i" : rewriting.output ? "-o" : "-n");
-    if (rewriting.output)
-        command_add_file(end, rewriting.output);
-    if (rewriting.dry_run && (rewriting.in_place || rewriting.output))
-        command_add(end, "-n");
-    if (rewriting.force)
-        command_add(end, "--force");
-    if (rewriting.format) {
-        command_add(end, "--format");
-        command_add(end, rewriting.format);
-    }
-    if (rewriting.map_location) {
-        command_add(end, "--map-location");
-        command_add(end, rewriting.map_location);
-    }
-}
-
 static sd_status refuse_to_choose(const rewrite *job, sd_error *err)
 {
     command start = {0};
     command end = {0};
     /* The readings' globs see the names after the given replacements, so no one command has both.
      */
-    if (replacements.count == 0 && can_be_reread(job->input))
-        frame_command(&start, &end, job->input);
+    if (replacements.count == 0 && can_be_reread(job->input)) {
+        command_start(&start, tool.name, job->input, cli.selection);
+        command_add_rules(&start, given);
+        command_repeat(&end, rewrite_options);
+    }
     report_readings(readings, start.text, end.text);
     free(start.text);
     free(end.text);
@@ -147,7 +130,7 @@ static sd_status edit(rewrite *job, sd_error *err)
     return status == SD_OK && like ? rename_like(job, err) : status;
 }
 
-static void remark(const rewrite *job, const overview *result)
+static void remark(const rewrite *job, const sd_listing *result)
 {
     (void)result;
     if (rewrite_count(job, SD_CHANGE_UNUSED_RULE) > 0)

@@ -3,6 +3,7 @@
 #include "common/rewrite.h"
 #include "common/text.h"
 #include "reports/diagnosis.h"
+#include "reports/listing.h"
 
 #include <stdio.h>
 
@@ -62,7 +63,7 @@ static sd_status open_damaged(rewrite *job, sd_error *err)
     return SD_OK;
 }
 
-static void print_outcome(const overview *result)
+static void print_outcome(const sd_listing *result)
 {
     const sd_diagnosis_summary *summary = sd_diagnosis_summarize(diagnosis);
     size_t lost = count_damage(diagnosis, KIND(SD_DAMAGE_LOST));
@@ -73,14 +74,14 @@ static void print_outcome(const overview *result)
     print_damage(diagnosis, SD_DAMAGE_DOUBTFUL, "Doubtful:");
     print_fact("Result:",
                formatted("%s%s%s; %s", summary->sound ? "no damage found; " : "",
-                         counted(result->all.tensors, "tensor"),
+                         counted(count_tensors(result), "tensor"),
                          filled ? formatted(", %s of them from %s", count_text(filled),
                                             escaped(repairing.fill_from))
                                 : "",
                          lost ? formatted("%s lost", count_text(lost)) : "nothing lost"));
 }
 
-static void remark(const rewrite *job, const overview *result)
+static void remark(const rewrite *job, const sd_listing *result)
 {
     uint64_t unchecked = sd_diagnosis_summarize(diagnosis)->storages.unchecked_storages;
     size_t lost = count_damage(diagnosis, KIND(SD_DAMAGE_LOST));

@@ -1,6 +1,7 @@
 #include "common/messages.h"
 #include "common/rewrite.h"
 #include "common/text.h"
+#include "reports/listing.h"
 
 static const char *prefix;
 static bool all;
@@ -34,21 +35,22 @@ static sd_status strip(rewrite *job, sd_error *err)
     return sd_checkpoint_strip_prefix(job->checkpoint, prefix, &job->edit, err);
 }
 
-static void remark(const rewrite *job, const overview *result)
+static void remark(const rewrite *job, const sd_listing *result)
 {
     bool kept = rewrite_count(job, SD_CHANGE_MODEL_KEPT) > 0;
     size_t found = rewrite_count(job, SD_CHANGE_RENAMED) +
                    rewrite_count(job, SD_CHANGE_RENAMED_NAME) +
                    rewrite_count(job, SD_CHANGE_MERGED) + rewrite_count(job, SD_CHANGE_UNWRAPPED);
-    if (found == 0 && result->all.tensors == 0)
+    if (found == 0 && count_tensors(result) == 0)
         note(job->input, "it holds no tensors, so no key was renamed");
     else if (found == 0 && !kept)
         note(job->input, "no key has %s",
              all ? "a known wrapper"
                  : formatted("the prefix '%s'", escaped(prefix ? prefix : "module.")));
-    for (size_t i = 0; i < result->wrappers.count && !all && !kept; i++)
-        note(job->input, "the wrapper '%s' remains in %s; --all removes it",
-             result->wrappers.items[i].name, counted(result->wrappers.items[i].tensors, "key"));
+    const sd_total *wrapper;
+    for (size_t i = 0; !all && !kept && (wrapper = sd_listing_total(result, SD_BY_WRAPPER, i)); i++)
+        note(job->input, "the wrapper '%s' remains in %s; --all removes it", wrapper->name,
+             counted(wrapper->tensors, "key"));
 }
 
 int main(int argc, char **argv)

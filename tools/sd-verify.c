@@ -49,7 +49,7 @@ static int verify(const char *file)
         if (cli.json && cli.input_count > 1)
             json_item(json_pack("{s:o, s:b, s:{s:o, s:o}}", "file", json_text(file), "ok", false,
                                 "error", "message", json_text(err.message), "advice",
-                                json_text(err.advice)));
+                                json_text(advice_for(&err))));
         return report_error(&err);
     }
     if (cli.json)

@@ -155,6 +155,6 @@ const char *write_scratch(const char *name, const void *data, size_t size)
 {
     const char *path = scratch_path(name);
     int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    REQUIRE(fd >= 0 && sd_write_at(fd, 0, data, size) == 0 && close(fd) == 0);
+    REQUIRE(fd >= 0 && sd_os_write_at(fd, 0, data, size) == 0 && close(fd) == 0);
     return path;
 }

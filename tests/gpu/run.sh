@@ -54,7 +54,7 @@ fi
 
 if python_has "import numpy, pytest, torch"; then
     step "tool tests and PyTorch's replay" env STATEDICT_BUILD_DIR="$build" "$python" -m pytest -q \
-        -k real "$root"/tests/python/test_{gpu_load,replica_check}.py
+        -k real "$root"/tests/python/{device,replica}
 else
     skip "tool tests and PyTorch's replay" "$python lacks numpy, pytest or torch"
 fi

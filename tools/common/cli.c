@@ -4,13 +4,13 @@
 #include "common/help.h"
 #include "common/messages.h"
 #include "common/progress.h"
+#include "os/os.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
 #include <jansson.h>
 #include <math.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -115,14 +115,16 @@ static bool parse_real(const char *text, double *real)
     return end != text && !*end && *real >= 0;
 }
 
-static void append(cli_list *list, const char *item)
+void cli_append(cli_list *list, const char *item)
 {
-    list->items = must(reallocarray(list->items, list->count + 1, sizeof *list->items));
+    list->items = must(realloc(list->items, (list->count + 1) * sizeof *list->items));
     list->items[list->count++] = item;
 }
 
 static void apply_option(const cli_option *option, int argc, char **argv)
 {
+    cli.given = must(realloc(cli.given, (cli.given_count + 1) * sizeof *cli.given));
+    cli.given[cli.given_count++] = (cli_given){option, option->argument ? optarg : NULL};
     if (option->flag)
         *option->flag = true;
     if (option->text)
@@ -132,12 +134,12 @@ static void apply_option(const cli_option *option, int argc, char **argv)
     if (option->real && !parse_real(optarg, option->real))
         cli_usage_error("--%s takes a number that is not negative, not '%s'", option->name, optarg);
     if (option->list)
-        append(option->list, optarg);
+        cli_append(option->list, optarg);
     if (option->pairs) {
         if (optind >= argc)
             cli_usage_error("--%s takes two arguments: %s", option->name, option->argument);
-        append(option->pairs, optarg);
-        append(option->pairs, argv[optind++]);
+        cli_append(option->pairs, optarg);
+        cli_append(option->pairs, argv[optind++]);
     }
 }
 
@@ -190,8 +192,7 @@ static void parse(const parser *p, int argc, char **argv)
 
 void cli_start(const cli_tool *tool, int argc, char **argv)
 {
-    /* Going past `ulimit -f` is then an ordinary failed write. */
-    signal(SIGXFSZ, SIG_IGN);
+    ignore_file_size_signal();
     cli.tool = tool;
     json_set_alloc_funcs(allocate_for_json, free);
     parser p = {.letters = ":"};

@@ -15,6 +15,8 @@ typedef struct cli_list {
     size_t count;
 } cli_list;
 
+void cli_append(cli_list *list, const char *item);
+
 /* The one target that is set says how the argument is read. A table ends with a NULL name. */
 typedef struct cli_option {
     char letter; /* 0 if it has none */
@@ -40,11 +42,18 @@ typedef struct cli_tool {
     size_t most_inputs;
 } cli_tool;
 
+typedef struct cli_given {
+    const cli_option *option;
+    const char *argument; /* NULL for a flag; the first of a pair */
+} cli_given;
+
 /* What the common options and the remaining arguments say. */
 typedef struct cli_settings {
     const cli_tool *tool;
     char **inputs;
     size_t input_count;
+    cli_given *given; /* every option, in order */
+    size_t given_count;
     bool json;
     bool quiet;
     uint64_t threads;
@@ -54,7 +63,7 @@ typedef struct cli_settings {
 
 extern cli_settings cli;
 
-/* --select and the limits, for tools that read checkpoints. */
+/* --select, and then the limits, for tools that read checkpoints. */
 extern const cli_option input_options[];
 
 /* Ends the process after --help, --version or a mistake. */

@@ -60,19 +60,18 @@ static void frame_command(command *start, command *end, const inquiry *q)
 {
     if (!can_be_reread(q->input) || sd_checkpoint_format(q->checkpoint) == SD_FORMAT_LISTING)
         return;
-    char *output = name_for_fixed(q->input);
+    char *output = must(strdup(free_name_beside(q->input, "fixed")));
     if (is_whole_model(q)) {
-        command_start(start, "sd-convert", q->input);
+        command_start(start, "sd-convert", q->input, cli.selection);
         command_add(start, "--weights-only");
         command_add(start, "-o");
         command_add_file(start, output);
         command_add(start, "&&");
-        command_add(start, "sd-rename");
-        command_add_file(start, output);
+        command_start(start, "sd-rename", output, NULL);
         command_add(end, "-i");
         command_add(end, "--force");
     } else {
-        command_start(start, "sd-rename", q->input);
+        command_start(start, "sd-rename", q->input, cli.selection);
         command_add(end, "-o");
         command_add_file(end, output);
     }
@@ -86,10 +85,7 @@ static void complete_command(command *line, const command *end, const inquiry *q
     if (can_be_reread(q->target) && finds_target) {
         command_add(line, "--like");
         command_add_file(line, q->target);
-        if (target_selection) {
-            command_add(line, "--target-select");
-            command_add(line, target_selection);
-        }
+        command_repeat(line, target_options);
     } else {
         command_add_rules(line, sd_readings_at(q->readings, 0));
     }

@@ -3,6 +3,7 @@
 #include "common/text.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 static size_t fields;
@@ -11,7 +12,8 @@ static size_t items;
 
 static int write_out(const char *text, size_t size, void *stream)
 {
-    fwrite_unlocked(text, 1, size, stream);
+    for (size_t i = 0; i < size; i++)
+        putc_unlocked(text[i], stream);
     return 0;
 }
 
@@ -61,6 +63,15 @@ void json_finish(void)
     puts(fields ? "}" : "{}");
 }
 
+sd_status json_listing(const sd_listing *listing, const char *const *saved_devices, sd_error *err)
+{
+    sd_listing_write_options options = {sizeof options, saved_devices};
+    fields++;
+    sd_status status = sd_listing_write(listing, stdout, &options, err);
+    /* cli_finish() tells of a stream that failed. */
+    return ferror(stdout) ? SD_OK : status;
+}
+
 bool json_started(void)
 {
     return fields > 0;
@@ -96,22 +107,15 @@ json_t *json_count(uint64_t count)
 
 json_t *json_value(const sd_value *value)
 {
-    bool truth;
-    int64_t integer;
-    double real;
-    size_t size;
-    if (sd_value_kind(value) == SD_KIND_STRING) {
-        const char *text = sd_value_string(value, &size);
-        json_t *string = json_stringn(text, size);
-        return string ? string : json_string(key_text(value));
-    }
-    if (sd_value_bool(value, &truth))
-        return json_boolean(truth);
-    if (sd_value_int(value, &integer))
-        return json_integer(integer);
-    if (sd_value_float(value, &real) && isfinite(real))
-        return json_real(real);
-    return sd_value_kind(value) <= SD_KIND_NONE ? json_null() : json_text(value_text(value, 200));
+    char usual[256];
+    size_t size = sd_value_json(value, usual, sizeof usual);
+    char *text = size < sizeof usual ? usual : must(malloc(size + 1));
+    if (text != usual)
+        size = sd_value_json(value, text, size + 1);
+    json_t *json = must(json_loadb(text, size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
+    if (text != usual)
+        free(text);
+    return json;
 }
 
 json_t *json_path(const sd_path *path)

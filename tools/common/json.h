@@ -16,6 +16,9 @@ void json_item(json_t *value);
 void json_finish(void);
 bool json_started(void);
 
+/* The whole document, in place of the calls above. */
+sd_status json_listing(const sd_listing *listing, const char *const *saved_devices, sd_error *err);
+
 /* Add to an object or array that is being built. */
 void json_set(json_t *object, const char *name, json_t *value);
 void json_append(json_t *array, json_t *value);
@@ -27,7 +30,7 @@ json_t *json_text(const char *text);
 json_t *json_number(double number);
 json_t *json_count(uint64_t count);
 
-/* None, booleans, numbers and strings as themselves; anything else as its description. */
+/* As sd_value_json(). */
 json_t *json_value(const sd_value *value);
 
 /* An array of keys and indexes. */

@@ -19,24 +19,57 @@ static void say(const char *label, style colour, const char *file, const char *t
                     2);
 }
 
-/* The library names fields and ideas; a tool's user needs the option. */
-static const char *advice_with_options(const sd_error *err)
+#define IF_TRUSTED "If you trust the file, raise the limit with "
+
+const char *advice_for(const sd_error *err)
 {
-    const char *limit = err->status == SD_ERR_LIMIT ? strstr(err->advice, "max_") : NULL;
-    if (limit) {
-        char *option = (char *)formatted("%s", limit);
-        for (char *c = option; (c = strchr(c, '_'));)
-            *c = '-';
-        return formatted("%.*swith --%s", (int)(limit - err->advice), err->advice, option);
+    /* The library names no tool and no option. Advice that starts with a space adds to its own. */
+    static const char *const advice[] = {
+        [SD_CAUSE_OUTPUT_IS_FOLDER] = "End its name with / to write into it, or name a file.",
+        [SD_CAUSE_DAMAGED] =
+            " Otherwise sd-verify says what is damaged, and sd-repair saves what is intact.",
+        [SD_CAUSE_MALFORMED_LISTING] = "Use the output of sd-load --json --hash as it was printed.",
+        [SD_CAUSE_NO_HASHES] = "Make it again with: sd-load CHECKPOINT --json --hash",
+        [SD_CAUSE_WHOLE_MODEL] = "Take out its state dict first, with: sd-convert --weights-only",
+        [SD_CAUSE_NOT_IN_PLACE] =
+            "Give -o OUT, or use sd-convert, to write an ordinary checkpoint.",
+        [SD_CAUSE_MAX_PICKLE_SIZE] = IF_TRUSTED "--max-pickle-size.",
+        [SD_CAUSE_MAX_DEPTH] = IF_TRUSTED "--max-depth.",
+        [SD_CAUSE_MAX_PATHS] = IF_TRUSTED "--max-paths.",
+        [SD_CAUSE_MAX_INFLATION] = IF_TRUSTED "--max-inflation.",
+        [SD_CAUSE_MAX_EXPANSION] = IF_TRUSTED "--max-expansion.",
+        [SD_CAUSE_NO_STATE_DICT] = " sd-load shows what the file holds.",
+        [SD_CAUSE_FILE_EXISTS] = "Give --force to replace it, or choose another name.",
+        [SD_CAUSE_PREFIX_EXISTS] =
+            "Give --again to add it a second time, or --select another part.",
+        [SD_CAUSE_UNSUPPORTED_TENSOR] =
+            "Write a .pt file instead, or give --skip-unsupported to leave that out.",
+        [SD_CAUSE_LONE_SHARD] =
+            "Name its folder to change all shards and the index together, or give --force.",
+        [SD_CAUSE_OUTPUT_IS_INPUT] = "Give -i to change the file in place, or choose another name.",
+    };
+    sd_cause cause = sd_error_cause(err);
+    if (cause == SD_CAUSE_SEVERAL_STATE_DICTS)
+        return advice_to_choose(err, "--select");
+    const char *own = (size_t)cause < COUNT_OF(advice) ? advice[cause] : NULL;
+    return !own ? err->advice : own[0] == ' ' ? formatted("%s%s", err->advice, own) : own;
+}
+
+const char *advice_to_choose(const sd_error *err, const char *option)
+{
+    const char *text = formatted("Choose one with %s:", option);
+    for (size_t i = 0; i < sd_error_candidate_count(err); i++) {
+        const char *candidate = sd_error_candidate(err, i);
+        if (!candidate)
+            return formatted("%s ...", text);
+        text = formatted("%s%s '%s'", text, i ? "," : "", candidate);
     }
-    const char *choices =
-        err->status == SD_ERR_AMBIGUOUS ? strstr(err->advice, "Select one of them:") : NULL;
-    return choices ? formatted("Choose one with --select%s", strchr(choices, ':')) : err->advice;
+    return text;
 }
 
 int report_error(const sd_error *err)
 {
-    const char *advice = advice_with_options(err);
+    const char *advice = advice_for(err);
     say("", RED, NULL, err->message);
     if (advice[0]) {
         fputs("  ", stderr);
@@ -52,7 +85,9 @@ int report_error(const sd_error *err)
 
 void advise(sd_error *err, const char *advice)
 {
-    snprintf(err->advice, sizeof err->advice, "%s", advice);
+    /* The rest is zeroed, which leaves no cause for advice_for() to act on. */
+    strncpy(err->advice, advice, sizeof err->advice - 1);
+    err->advice[sizeof err->advice - 1] = '\0';
 }
 
 sd_status refuse(sd_error *err, sd_status status, const char *file, const char *cause,

@@ -13,7 +13,13 @@ int report_error(const sd_error *err);
 sd_status refuse(sd_error *err, sd_status status, const char *file, const char *cause,
                  const char *advice);
 
-/* Replaces the library's advice with one that names a tool's options. */
+/* The next step after an error, with the options that all tools share. */
+const char *advice_for(const sd_error *err);
+
+/* Offers an error's candidates as arguments of an option. */
+const char *advice_to_choose(const sd_error *err, const char *option);
+
+/* Replaces that advice with one that only this tool can give. */
 void advise(sd_error *err, const char *advice);
 
 void warning(const char *file, const char *format, ...) PRINTF_LIKE(2);

@@ -16,9 +16,4 @@ void progress_clear(void);
 void waiting_start(void);
 void waiting_end(void);
 
-/* Between these two, Ctrl-C and its kin cancel the work, so that it can clean up. The second then
- * ends the process by that signal. */
-void defer_signals(void);
-void resume_signals(void);
-
 #endif

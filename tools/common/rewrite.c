@@ -4,13 +4,13 @@
 #include "common/messages.h"
 #include "common/progress.h"
 #include "common/text.h"
+#include "os/os.h"
 #include "reports/changes.h"
 #include "reports/conversion.h"
+#include "reports/listing.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* Stands for the name in a dry run that was given none. */
 static const char ANY_OUTPUT[] = "OUT";
@@ -51,25 +51,6 @@ static const char *target_of(const rewrite *job)
     return rewriting.in_place ? job->input : rewriting.output;
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat x;
-    struct stat y;
-    return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
-}
-
-static bool is_folder(const char *path)
-{
-    struct stat info;
-    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
-}
-
-static sd_status refuse_own_input(sd_error *err)
-{
-    return refuse(err, SD_ERR_ARGUMENT, rewriting.output, "the output is the input itself",
-                  "Give -i to change the file in place, or choose another name.");
-}
-
 static sd_status check_request(const rewrite *job, sd_error *err)
 {
     if (rewriting.output && rewriting.in_place)
@@ -82,17 +63,7 @@ static sd_status check_request(const rewrite *job, sd_error *err)
         return refuse(
             err, SD_ERR_ARGUMENT, job->input, "say where the result should go",
             "Give -o OUT for a new file, -i to change this one, or -n to see the change.");
-    if (rewriting.output && is_same_file(job->input, rewriting.output) && !is_folder(job->input))
-        return refuse_own_input(err);
     return SD_OK;
-}
-
-static sd_status check_in_place(const rewrite *job, sd_error *err)
-{
-    sd_status status = sd_checkpoint_can_save_in_place(job->checkpoint, err);
-    if (status != SD_OK)
-        advise(err, "Give -o OUT, or use sd-convert, to write an ordinary checkpoint.");
-    return status;
 }
 
 static bool is_safetensors(sd_format format)
@@ -120,10 +91,9 @@ static sd_status choose_format(rewrite *job, sd_error *err)
         (job->save.format != own || (rewriting.max_shard_size && !is_sharded(own))))
         return refuse(err, SD_ERR_ARGUMENT, job->input, "-i keeps a file's format",
                       "Give -o OUT to write another format.");
-    /* A model's folder may well get a second format. */
-    if (rewriting.output && job->save.format == own && is_same_file(job->input, rewriting.output))
-        return refuse_own_input(err);
-    return SD_OK;
+    return rewriting.output
+               ? sd_checkpoint_guard_input(job->checkpoint, rewriting.output, &job->save, err)
+               : SD_OK;
 }
 
 static bool holds_one_dict(sd_format format)
@@ -140,29 +110,19 @@ static sd_status keep_weights(rewrite *job, sd_error *err)
         return SD_OK;
     sd_status status = sd_checkpoint_keep_weights(job->checkpoint, &job->edit, err);
     job->edit.selection = NULL;
-    if (status == SD_ERR_AMBIGUOUS && strchr(err->advice, ':'))
-        advise(err, formatted("Choose one with --select%s", strchr(err->advice, ':')));
     return status;
 }
 
-static sd_status refuse_lone_shard(const rewrite *job, sd_error *err)
+static bool needs_consent(void)
 {
-    bool named_as_shard = !is_sharded(job->save.format) && !is_folder(job->input) &&
-                          fnmatch("*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].*",
-                                  basename(job->input), 0) == 0;
-    if (!rewriting.in_place || rewriting.force || rewriting.dry_run || !named_as_shard ||
-        rewrite_count(job, SD_CHANGE_RENAMED) + rewrite_count(job, SD_CHANGE_DROPPED) == 0)
-        return SD_OK;
-    return refuse(err, SD_ERR_CONFLICT, job->input,
-                  "left unchanged, since it is one shard, and its index would no longer match",
-                  "Name its folder to change all shards and the index together, or give --force.");
+    return rewriting.in_place && !rewriting.force && !rewriting.dry_run;
 }
 
 static sd_status refuse_what_cannot_be_undone(const rewrite *job, sd_error *err)
 {
     bool unasked = job->loss_wanted ? rewrite_count(job, SD_CHANGE_PARTIAL) > 0
-                                    : changes_lose(job->edit.changes);
-    if (!rewriting.in_place || rewriting.force || rewriting.dry_run || !unasked)
+                                    : sd_changes_lose_data(job->edit.changes);
+    if (!needs_consent() || !unasked)
         return SD_OK;
     return refuse(err, SD_ERR_CONFLICT, job->input,
                   "left unchanged, since this could not be undone",
@@ -176,21 +136,15 @@ static void tell_notice(void *context, const char *text)
 
 static void add_written(void *context, const char *path)
 {
-    cli_list *files = &((rewrite *)context)->written;
-    files->items = must(reallocarray(files->items, files->count + 1, sizeof *files->items));
-    files->items[files->count++] = must(strdup(path));
+    cli_append(&((rewrite *)context)->written, must(strdup(path)));
 }
 
 /* Model caches are built on links, and their other users must not see the change. */
 static const char *link_remark(const char *path)
 {
-    struct stat info;
-    if (lstat(path, &info) != 0 || is_folder(path))
-        return NULL;
-    if (S_ISLNK(info.st_mode))
+    if (is_symbolic_link(path) && !is_folder(path))
         return "it was a symbolic link and is now a file; what it pointed to is unchanged";
-    return S_ISREG(info.st_mode) && info.st_nlink > 1 ? "its other hard links keep the old content"
-                                                      : NULL;
+    return has_other_names(path) ? "its other hard links keep the old content" : NULL;
 }
 
 /* Such a name asks for something that no tool writes. */
@@ -221,14 +175,8 @@ static sd_status save(rewrite *job, sd_error *err)
     sd_status status = rewriting.in_place
                            ? sd_checkpoint_save_in_place(job->checkpoint, &job->save, err)
                            : sd_checkpoint_save(job->checkpoint, target, &job->save, err);
+    progress_clear();
     resume_signals();
-    if (status == SD_ERR_EXISTS)
-        advise(err, "Give --force to replace it, or choose another name.");
-    if (status == SD_ERR_CONFLICT && strstr(err->advice, "unsupported"))
-        advise(err, "Write a .pt file instead, or give --skip-unsupported to leave that out.");
-    if (status == SD_ERR_IO && rewriting.output && is_folder(target) &&
-        strstr(err->message, "it is a folder"))
-        advise(err, "End its name with / to write into it, or name a file.");
     if (status == SD_OK)
         warn_of_misleading_name(job);
     if (status == SD_OK && remark && !rewriting.dry_run)
@@ -272,7 +220,7 @@ static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err
             refuse(err, SD_ERR_UNSUPPORTED, job->input, "is a listing, which has no tensor data",
                    "Use the checkpoint that it was made from.");
     if (status == SD_OK && rewriting.in_place)
-        status = check_in_place(job, err);
+        status = sd_checkpoint_can_save_in_place(job->checkpoint, err);
     if (status == SD_OK)
         status = choose_format(job, err);
     if (status == SD_OK)
@@ -286,8 +234,8 @@ static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err
                                                    : NULL;
     if (status == SD_OK && devices)
         status = sd_checkpoint_map_location(job->checkpoint, devices, &job->edit, err);
-    if (status == SD_OK)
-        status = refuse_lone_shard(job, err);
+    if (status == SD_OK && needs_consent())
+        status = sd_checkpoint_guard_index(job->checkpoint, job->edit.changes, err);
     if (status != SD_OK)
         return status;
     warn_of_changes(job->edit.changes, job->input);
@@ -296,10 +244,10 @@ static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err
 }
 
 /* --weights-only promises a file that opens by default, so there this is a warning. */
-static void tell_of_refusal(const rewrite *job, const overview *result)
+static void tell_of_refusal(const rewrite *job, const sd_listing *result)
 {
     const char *refused = job->save.format == SD_FORMAT_LEGACY ? "the legacy format"
-                          : result->has_nested                 ? "nested tensors"
+                          : has_nested_tensors(result)         ? "nested tensors"
                                                                : NULL;
     if (refused && rewriting.weights_only)
         warning(job->input, "PyTorch 2.16 and later open %s only with weights_only=False", refused);
@@ -311,16 +259,17 @@ static void tell_of_refusal(const rewrite *job, const overview *result)
 /* The remarks are a courtesy, so a file that is past a listing's limits goes without them. */
 static void remark(const rewrite *job, const rewrite_steps *steps)
 {
-    static overview result;
-    overview_of_checkpoint(&result, job->checkpoint, job->edit.selection);
+    sd_listing *result;
+    is_ok(sd_listing_new(&result, job->checkpoint, job->edit.selection, NULL));
     if (steps->remark)
-        steps->remark(job, &result);
-    tell_of_refusal(job, &result);
-    const char *device = overview_accelerator(&result);
+        steps->remark(job, result);
+    tell_of_refusal(job, result);
+    const char *device = other_device(result, true);
     if (device && !rewriting.map_location && !is_safetensors(job->save.format))
         note(job->input,
              "it has tensors on %s; for a machine without that device, add --map-location cpu",
              escaped(device));
+    sd_listing_free(result);
 }
 
 int rewrite_run(const rewrite_steps *steps)
@@ -332,7 +281,7 @@ int rewrite_run(const rewrite_steps *steps)
     sd_error err;
     sd_status status = prepare(&job, steps, &err);
     bool alters = status == SD_OK &&
-                  (job.altered || changes_alter(job.edit.changes) || rewriting.max_shard_size);
+                  (job.altered || sd_changes_alter(job.edit.changes) || rewriting.max_shard_size);
     /* Even without a name, a dry run can tell what the format that was asked for cannot hold. */
     bool tries_format = !target_of(&job) && rewriting.format && !is_folder(ANY_OUTPUT);
     bool saves =

@@ -3,7 +3,7 @@
 #ifndef SD_TOOLS_REWRITE_H
 #define SD_TOOLS_REWRITE_H
 
-#include "common/overview.h"
+#include "common/cli.h"
 
 /* What rewrite_options say. */
 typedef struct rewrite_settings {
@@ -36,8 +36,9 @@ typedef struct rewrite {
 /* A tool's own steps. Any may be NULL. */
 typedef struct rewrite_steps {
     sd_status (*edit)(rewrite *job, sd_error *err);
-    /* After the save: notes, or further fields under --json. result describes what was written. */
-    void (*remark)(const rewrite *job, const overview *result);
+    /* After the save: notes, or further fields under --json. result lists what was written,
+     * and is NULL if that is past the limits of a listing. */
+    void (*remark)(const rewrite *job, const sd_listing *result);
     /* Sets job->checkpoint, in place of cli_open(). */
     sd_status (*open)(rewrite *job, sd_error *err);
 } rewrite_steps;

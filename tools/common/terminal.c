@@ -4,20 +4,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 #include <wchar.h>
-
-bool is_terminal(FILE *stream)
-{
-    static int known[2] = {-1, -1};
-    int *answer = &known[stream == stderr];
-    if (*answer < 0) {
-        const char *kind = getenv("TERM");
-        *answer = isatty(fileno(stream)) && !(kind && strcmp(kind, "dumb") == 0);
-    }
-    return *answer;
-}
 
 const char *paint(FILE *stream, style wanted)
 {
@@ -28,14 +15,6 @@ const char *paint(FILE *stream, style wanted)
         return "";
     const char *no_colour = getenv("NO_COLOR");
     return no_colour && no_colour[0] ? "" : sequences[wanted];
-}
-
-size_t terminal_width(FILE *stream)
-{
-    struct winsize size;
-    return is_terminal(stream) && ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col >= 40
-               ? size.ws_col
-               : 80;
 }
 
 /* We print UTF-8 whatever the user's locale, so widths come from a locale of our own. */

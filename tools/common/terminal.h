@@ -2,6 +2,8 @@
 #ifndef SD_TOOLS_TERMINAL_H
 #define SD_TOOLS_TERMINAL_H
 
+#include "os/os.h"
+
 #include <stdbool.h>
 #include <stdio.h>
 
@@ -9,12 +11,6 @@ typedef enum style { PLAIN, BOLD, DIM, RED, GREEN, YELLOW } style;
 
 /* The escape sequence that starts a style on this stream, or "". PLAIN ends it. */
 const char *paint(FILE *stream, style wanted);
-
-/* Whether the stream is a terminal that can redraw a line. */
-bool is_terminal(FILE *stream);
-
-/* The terminal's columns, or 80. */
-size_t terminal_width(FILE *stream);
 
 /* The columns that printable UTF-8 takes. */
 size_t display_width(const char *text);

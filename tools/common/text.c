@@ -111,7 +111,8 @@ static char *append_number(char *end, uint64_t number)
     do
         *--start = (char)('0' + number % 10);
     while ((number /= 10) > 0);
-    return mempcpy(end, start, (size_t)(digits + sizeof digits - start));
+    size_t size = (size_t)(digits + sizeof digits - start);
+    return (char *)memcpy(end, start, size) + size;
 }
 
 const char *shape_text(const sd_tensor *tensor)

@@ -2,11 +2,10 @@
 
 #include "common/messages.h"
 #include "common/text.h"
+#include "os/os.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 job_place job;
 
@@ -29,7 +28,7 @@ static void start_mpi(void)
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, job.rank, MPI_INFO_NULL, &host);
     MPI_Comm_rank(host, &job.local_rank);
     MPI_Comm_free(&host);
-    (void)gethostname(job.host, sizeof job.host - 1);
+    get_host_name(job.host, sizeof job.host);
 }
 
 /* The lowest rank for which this is true, or job.count. */
@@ -50,32 +49,16 @@ static void leave_in_step(void)
     MPI_Finalize();
 }
 
-/* Sends a stream to /dev/null, and returns a copy of what it was. */
-static int mute(int stream)
-{
-    int saved = dup(stream);
-    int nothing = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    dup2(nothing, stream);
-    close(nothing);
-    return saved;
-}
-
-static void unmute(int stream, int saved)
-{
-    dup2(saved, stream);
-    close(saved);
-}
-
 static void parse(const cli_tool *tool, int argc, char **argv, void (*check)(void))
 {
-    int out = job.rank > 0 ? mute(STDOUT_FILENO) : -1;
-    int errors = job.rank > 0 ? mute(STDERR_FILENO) : -1;
+    int out = job.rank > 0 ? mute(stdout) : -1;
+    int errors = job.rank > 0 ? mute(stderr) : -1;
     cli_start(tool, argc, argv);
     if (check)
         check();
     if (job.rank > 0) {
-        unmute(STDOUT_FILENO, out);
-        unmute(STDERR_FILENO, errors);
+        unmute(stdout, out);
+        unmute(stderr, errors);
         cli.quiet = true;
     }
 }
@@ -121,6 +104,8 @@ sd_status job_agree(sd_status status, sd_error *err)
             failures > 1 ? formatted(" (%d of the %d ranks failed)", failures, job.count) : "";
         const char *message =
             formatted("rank %d on %s: %s%s", first, escaped(job.host), err->message, others);
+        /* The candidates lie behind the message, so they are put into words first. */
+        advise(err, formatted("%s", advice_for(err)));
         snprintf(err->message, sizeof err->message, "%s", message);
     }
     MPI_Bcast(err, sizeof *err, MPI_BYTE, first, MPI_COMM_WORLD);

@@ -7,57 +7,24 @@
 
 enum { MOST_MERGE_NOTES = 10 };
 
-static const struct {
-    const char *name;
-    bool alters;
-} kinds[] = {
-    [SD_CHANGE_RENAMED] = {"renamed", true},
-    [SD_CHANGE_RENAMED_NAME] = {"renamed_name", true},
-    [SD_CHANGE_MERGED] = {"merged", true},
-    [SD_CHANGE_UNWRAPPED] = {"unwrapped", true},
-    [SD_CHANGE_WRAPPED] = {"wrapped", true},
-    [SD_CHANGE_MOVED] = {"moved", true},
-    [SD_CHANGE_PARTIAL] = {"partial", false},
-    [SD_CHANGE_MODEL_KEPT] = {"model_kept", false},
-    [SD_CHANGE_UNUSED_MAPPING] = {"unused_mapping", false},
-    [SD_CHANGE_DROPPED] = {"dropped", true},
-    [SD_CHANGE_METADATA] = {"metadata", true},
-    [SD_CHANGE_UNUSED_RULE] = {"unused_rule", false},
-    [SD_CHANGE_EXTRACTED] = {"extracted", true},
-    [SD_CHANGE_LEFT_OUT] = {"left_out", true},
-    [SD_CHANGE_MADE_PLAIN] = {"made_plain", true},
-    [SD_CHANGE_CAST] = {"cast", true},
+static const char *const kind_names[] = {
+    [SD_CHANGE_RENAMED] = "renamed",
+    [SD_CHANGE_RENAMED_NAME] = "renamed_name",
+    [SD_CHANGE_MERGED] = "merged",
+    [SD_CHANGE_UNWRAPPED] = "unwrapped",
+    [SD_CHANGE_WRAPPED] = "wrapped",
+    [SD_CHANGE_MOVED] = "moved",
+    [SD_CHANGE_PARTIAL] = "partial",
+    [SD_CHANGE_MODEL_KEPT] = "model_kept",
+    [SD_CHANGE_UNUSED_MAPPING] = "unused_mapping",
+    [SD_CHANGE_DROPPED] = "dropped",
+    [SD_CHANGE_METADATA] = "metadata",
+    [SD_CHANGE_UNUSED_RULE] = "unused_rule",
+    [SD_CHANGE_EXTRACTED] = "extracted",
+    [SD_CHANGE_LEFT_OUT] = "left_out",
+    [SD_CHANGE_MADE_PLAIN] = "made_plain",
+    [SD_CHANGE_CAST] = "cast",
 };
-
-bool changes_alter(const sd_changes *changes)
-{
-    for (size_t i = 0; i < sd_changes_count(changes); i++) {
-        if (kinds[sd_changes_at(changes, i)->kind].alters)
-            return true;
-    }
-    return false;
-}
-
-static bool loses(const sd_change *change)
-{
-    if (change->kind == SD_CHANGE_CAST)
-        return sd_dtype_size(sd_dtype_from_name(change->to)) <=
-               sd_dtype_size(sd_dtype_from_name(change->from));
-    /* Of a whole model, all but the state dict goes. */
-    if (change->kind == SD_CHANGE_EXTRACTED)
-        return change->from[0] != '\0';
-    return change->kind == SD_CHANGE_PARTIAL || change->kind == SD_CHANGE_DROPPED ||
-           change->kind == SD_CHANGE_LEFT_OUT || change->kind == SD_CHANGE_MADE_PLAIN;
-}
-
-bool changes_lose(const sd_changes *changes)
-{
-    for (size_t i = 0; i < sd_changes_count(changes); i++) {
-        if (loses(sd_changes_at(changes, i)))
-            return true;
-    }
-    return false;
-}
 
 /* The changes from first on that are about the keys of one dict. */
 static size_t end_of_keys(const sd_changes *changes, size_t first)
@@ -173,7 +140,7 @@ void changes_as_json(const sd_changes *changes)
     for (size_t i = 0; i < sd_changes_count(changes); i++) {
         const sd_change *c = sd_changes_at(changes, i);
         json_item(json_pack(
-            "{s:s, s:o, s:o*, s:o*, s:o*, s:o*}", "kind", kinds[c->kind].name, "path",
+            "{s:s, s:o, s:o*, s:o*, s:o*, s:o*}", "kind", kind_names[c->kind], "path",
             json_path(c->path), "from", c->from[0] ? json_text(c->from) : NULL, "to",
             c->to[0] ? json_text(c->to) : NULL, "count", c->count ? json_count(c->count) : NULL,
             "total", c->total ? json_count(c->total) : NULL));

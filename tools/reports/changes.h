@@ -4,12 +4,6 @@
 
 #include "common/cli.h"
 
-/* Whether the checkpoint is now different, as opposed to only commented on. */
-bool changes_alter(const sd_changes *changes);
-
-/* Whether the input could not be had back from the result. */
-bool changes_lose(const sd_changes *changes);
-
 /* A line for each dict, or with in_full for each key. */
 void print_changes(const sd_changes *changes, bool in_full);
 

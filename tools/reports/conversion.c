@@ -2,10 +2,10 @@
 
 #include "common/messages.h"
 #include "common/text.h"
+#include "os/os.h"
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { MOST_NAMES = 12 };
 
@@ -57,10 +57,8 @@ void tell_of_left_out(const sd_changes *changes, const char *file, bool asked_fo
 void print_written(const cli_list *files, sd_format format)
 {
     uint64_t size = 0;
-    for (size_t i = 0; i < files->count; i++) {
-        struct stat info;
-        size += stat(files->items[i], &info) == 0 ? (uint64_t)info.st_size : 0;
-    }
+    for (size_t i = 0; i < files->count; i++)
+        size += file_size(files->items[i]);
     printf("Wrote %s (%s, %s%s)\n", escaped(files->items[files->count - 1]), sd_format_name(format),
            size_text(size),
            files->count > 1 ? formatted(" in %s", counted(files->count - 1, "shard")) : "");

@@ -1,6 +1,5 @@
 #include "reports/fit.h"
 
-#include "common/fitting.h"
 #include "common/messages.h"
 #include "common/text.h"
 
@@ -47,12 +46,18 @@ void fit_as_json(const sd_fit *fit)
     json_field("flat_parameters", json_count(totals->flat_parameters));
 }
 
-const char *rule_text(const sd_rule *rule)
+static const char *rule_text(const sd_rule *rule)
 {
     if (rule->kind == SD_RULE_REPLACE)
         return formatted("--rule %s %s", shell_word(rule->pattern), shell_word(rule->replacement));
     return formatted("--%s %s", rule->kind == SD_RULE_KEEP ? "keep" : "drop",
                      shell_word(rule->pattern));
+}
+
+void command_add_rules(command *line, const sd_rules *rules)
+{
+    for (size_t i = 0; i < sd_rules_count(rules); i++)
+        command_join(line, &(command){(char *)rule_text(sd_rules_at(rules, i)), 0});
 }
 
 void print_rules(const sd_rules *rules, size_t most)

@@ -2,6 +2,7 @@
 #ifndef SD_TOOLS_REPORTS_FIT_H
 #define SD_TOOLS_REPORTS_FIT_H
 
+#include "common/command.h"
 #include "common/json.h"
 
 void print_fit(sd_fit *fit);
@@ -12,9 +13,6 @@ void misfits_as_json(const char *name, const sd_fit *fit, sd_misfit_kind kind);
 /* The verdict, the three lists and the totals. */
 void fit_as_json(const sd_fit *fit);
 
-/* As sd-rename takes it, quoted for a shell. It lives as the results of common/text.h do. */
-const char *rule_text(const sd_rule *rule);
-
 /* A line for each rule, up to most. */
 void print_rules(const sd_rules *rules, size_t most);
 json_t *rules_as_json(const sd_rules *rules);
@@ -22,5 +20,8 @@ json_t *rules_as_json(const sd_rules *rules);
 /* Shows readings that fit equally, or makes the field "readings" of them. Each gets a command if
  * there is a start for it, which is followed by the rules and then by end. */
 void report_readings(const sd_readings *readings, const char *start, const char *end);
+
+/* Adds the rules as the options of sd-rename. */
+void command_add_rules(command *line, const sd_rules *rules);
 
 #endif

@@ -8,49 +8,33 @@
 
 enum { WIDEST_KEY_COLUMN = 48, DEEPEST_INDENT = 20, NARROWEST_VALUE = 30 };
 
-typedef struct storage_use {
-    uintptr_t storage;
-    size_t entry;
-} storage_use;
-
-static int by_storage(const void *left, const void *right)
+bool has_nested_tensors(const sd_listing *listing)
 {
-    const storage_use *a = left;
-    const storage_use *b = right;
-    if (a->storage != b->storage)
-        return a->storage < b->storage ? -1 : 1;
-    return a->entry < b->entry ? -1 : 1;
+    const sd_total *layout;
+    for (size_t i = 0; (layout = sd_listing_total(listing, SD_BY_LAYOUT, i)); i++) {
+        if (strcmp(layout->name, sd_layout_name(SD_NESTED)) == 0)
+            return true;
+    }
+    return false;
 }
 
-size_t *find_shared_storages(const sd_listing *listing, size_t *group_count)
+uint64_t count_tensors(const sd_listing *listing)
 {
-    size_t count = sd_listing_count(listing);
-    size_t *groups = must(calloc(count + 1, sizeof *groups));
-    storage_use *uses = must(calloc(count + 1, sizeof *uses));
-    size_t used = 0;
-    for (size_t i = 0; i < count; i++) {
-        const sd_tensor *tensor = sd_listing_at(listing, i)->tensor;
-        if (tensor && sd_tensor_storage(tensor))
-            uses[used++] = (storage_use){(uintptr_t)sd_tensor_storage(tensor), i};
-    }
-    qsort(uses, used, sizeof *uses, by_storage);
-    /* First each sharer gets 1 + the entry of the first; then those become numbers in file order.
-     */
-    for (size_t i = 1, first = 0; i < used; i++) {
-        first = uses[i].storage == uses[first].storage ? first : i;
-        if (first != i)
-            groups[uses[i].entry] = groups[uses[first].entry] = uses[first].entry + 1;
-    }
-    *group_count = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (groups[i])
-            groups[i] = groups[i] == i + 1 ? ++*group_count : groups[groups[i] - 1];
-    }
-    free(uses);
-    return groups;
+    return listing ? sd_listing_total(listing, SD_ALL_TENSORS, 0)->tensors : 0;
 }
 
-const char *digest_text(const uint8_t *sha256)
+const char *other_device(const sd_listing *listing, bool cuda_counts)
+{
+    const sd_total *device;
+    for (size_t i = 0; (device = sd_listing_total(listing, SD_BY_DEVICE, i)); i++) {
+        if (strcmp(device->name, "cpu") != 0 && strcmp(device->name, "meta") != 0 &&
+            (cuda_counts || strncmp(device->name, "cuda", 4) != 0))
+            return device->name;
+    }
+    return NULL;
+}
+
+static const char *digest_text(const uint8_t *sha256)
 {
     static char text[2 * SD_SHA256_SIZE + 1];
     for (size_t i = 0; i < sizeof text - 1; i++)
@@ -66,7 +50,7 @@ typedef struct tree {
     size_t dtype_width;
     size_t shape_width;
     size_t line_width;
-    size_t *shared;
+    size_t shared_storages;
 } tree;
 
 static size_t larger(size_t a, size_t b)
@@ -92,6 +76,7 @@ static void measure(tree *t)
         const sd_entry *entry = sd_listing_at(listing, i);
         size_t width = indent_of(t, entry) + display_width(name_of(entry));
         t->key_width = larger(t->key_width, width < WIDEST_KEY_COLUMN ? width : WIDEST_KEY_COLUMN);
+        t->shared_storages = larger(t->shared_storages, entry->shared_storage);
         if (entry->tensor) {
             t->dtype_width =
                 larger(t->dtype_width, strlen(sd_dtype_name(sd_tensor_dtype(entry->tensor))));
@@ -128,8 +113,9 @@ static void print_tensor(const tree *t, size_t index)
     fputs(escaped(device), stdout);
     if (sd_tensor_layout(entry->tensor) != SD_STRIDED)
         printf("  %s", sd_layout_name(sd_tensor_layout(entry->tensor)));
-    if (t->shared[index])
-        printf("  %sshared #%zu%s", paint(stdout, DIM), t->shared[index], paint(stdout, PLAIN));
+    if (entry->shared_storage)
+        printf("  %sshared #%zu%s", paint(stdout, DIM), entry->shared_storage,
+               paint(stdout, PLAIN));
     if (entry->sha256)
         printf("\n%*s  %s%s%s", (int)indent_of(t, entry), "", paint(stdout, DIM),
                digest_text(entry->sha256), paint(stdout, PLAIN));
@@ -155,13 +141,13 @@ static void print_entry(const tree *t, size_t index)
     putchar('\n');
 }
 
-static void print_totals(const char *label, const group_totals *groups)
+static void print_totals(const char *label, const sd_listing *listing, sd_grouping grouping)
 {
     size_t width = 0;
-    for (size_t i = 0; i < groups->count; i++)
-        width = larger(width, display_width(escaped(groups->items[i].name)));
-    for (size_t i = 0; i < groups->count; i++) {
-        const group_total *total = &groups->items[i];
+    const sd_total *total;
+    for (size_t i = 0; (total = sd_listing_total(listing, grouping, i)); i++)
+        width = larger(width, display_width(escaped(total->name)));
+    for (size_t i = 0; (total = sd_listing_total(listing, grouping, i)); i++) {
         print_padded(i ? "" : label, 10);
         print_padded(escaped(total->name), width + 2);
         printf("%s, %s, %s\n", counted(total->tensors, "tensor"),
@@ -172,13 +158,11 @@ static void print_totals(const char *label, const group_totals *groups)
 void print_listing(const listing_report *report)
 {
     const sd_entry *start = sd_listing_at(report->listing, 0);
-    const overview *totals = report->totals;
-    size_t shared_count;
+    const sd_total *all = sd_listing_total(report->listing, SD_ALL_TENSORS, 0);
     tree t = {.report = report,
               .first = start->expanded,
               .base_depth = sd_path_length(start->path) + start->expanded,
-              .line_width = terminal_width(stdout),
-              .shared = find_shared_storages(report->listing, &shared_count)};
+              .line_width = terminal_width(stdout)};
     measure(&t);
     printf("%s%s%s: %s format%s%s%s%s\n\n", paint(stdout, BOLD), escaped(report->file),
            paint(stdout, PLAIN), sd_format_name(report->format),
@@ -188,15 +172,15 @@ void print_listing(const listing_report *report)
     for (size_t i = t.first; i < sd_listing_count(report->listing); i++)
         print_entry(&t, i);
     printf("%sTotal:    %s, %s, %s\n", t.first < sd_listing_count(report->listing) ? "\n" : "",
-           counted(totals->all.tensors, "tensor"), counted(totals->all.elements, "element"),
-           size_text(totals->all.bytes));
-    print_totals("Dtypes:", &totals->dtypes);
-    print_totals("Devices:", &totals->devices);
-    if (shared_count > 0)
+           counted(all->tensors, "tensor"), counted(all->elements, "element"),
+           size_text(all->bytes));
+    print_totals("Dtypes:", report->listing, SD_BY_DTYPE);
+    print_totals("Devices:", report->listing, SD_BY_DEVICE);
+    if (t.shared_storages > 0)
         printf("Shared:   %s used by several tensors; the totals count each tensor\n",
-               counted(shared_count, "storage"));
-    for (size_t i = 0; i < totals->wrappers.count; i++)
-        printf("%-10s%s in %s\n", i ? "" : "Wrappers:", totals->wrappers.items[i].name,
-               counted(totals->wrappers.items[i].tensors, "key"));
-    free(t.shared);
+               counted(t.shared_storages, "storage"));
+    const sd_total *wrapper;
+    for (size_t i = 0; (wrapper = sd_listing_total(report->listing, SD_BY_WRAPPER, i)); i++)
+        printf("%-10s%s in %s\n", i ? "" : "Wrappers:", wrapper->name,
+               counted(wrapper->tensors, "key"));
 }

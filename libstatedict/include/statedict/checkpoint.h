@@ -131,6 +131,12 @@ typedef struct sd_save_options {
 SD_API sd_status sd_checkpoint_save(const sd_checkpoint *checkpoint, const char *path,
                                     const sd_save_options *options, sd_error *err);
 
+/* Ask before sd_checkpoint_save() if the input must survive. It fails with
+ * SD_CAUSE_OUTPUT_IS_INPUT if that save would replace the file or index that the checkpoint was
+ * opened from, however the two are spelled. */
+SD_API sd_status sd_checkpoint_guard_input(const sd_checkpoint *checkpoint, const char *path,
+                                           const sd_save_options *options, sd_error *err);
+
 /* Saves to the file that the checkpoint was opened from, in its format. If only the description
  * changed, a zip file is patched: no tensor data is read or written, and the old description stays
  * in the file as dead bytes. Any other file, and one that is a link or has other hard links, is

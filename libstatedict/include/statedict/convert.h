@@ -24,8 +24,8 @@ SD_API sd_status sd_checkpoint_keep_weights(sd_checkpoint *checkpoint,
 SD_API sd_status sd_checkpoint_cast(sd_checkpoint *checkpoint, sd_dtype dtype,
                                     const sd_edit_options *options, sd_error *err);
 
-/* How many finite elements of a tensor its checkpoint's latest edit of data, if that was a cast,
- * made infinite. After a save this reads only the tensors in which some did. */
+/* The number of elements that overflowed to infinity when this tensor was cast. 0 if the last edit
+ * of its data was not a cast. After a save, it reads the tensor again only if some did. */
 SD_API sd_status sd_tensor_overflows(const sd_tensor *tensor, uint64_t *count,
                                      const sd_work_options *work, sd_error *err);
 

@@ -17,7 +17,7 @@
 #include <stdint.h>
 
 #define SD_VERSION_MAJOR 0
-#define SD_VERSION_MINOR 1
+#define SD_VERSION_MINOR 2
 #define SD_VERSION_PATCH 0
 
 #if defined(__GNUC__)
@@ -63,12 +63,55 @@ typedef enum sd_status {
     SD_ERR_CANCELLED = 13   /* the progress callback asked to stop */
 } sd_status;
 
-/* Filled on failure only. Both texts are single lines of UTF-8, safe to print on a terminal. */
+/* Filled on failure only. Both texts are single lines of UTF-8, safe to print on a terminal. They
+ * are for people, and may be reworded: a program asks sd_error_cause(). */
 typedef struct sd_error {
     sd_status status;
     char message[1024]; /* "file: cause" */
     char advice[1024];  /* what to do next; may be empty */
 } sd_error;
+
+/* The failures that a program may want to tell apart. Each belongs to the status that is named. */
+typedef enum sd_cause {
+    SD_CAUSE_OTHER = 0,                /* the status says all that is known */
+    SD_CAUSE_NO_SUCH_FILE = 1,         /* IO */
+    SD_CAUSE_NO_PERMISSION = 2,        /* IO */
+    SD_CAUSE_NO_SPACE = 3,             /* IO: the disk or the quota is full */
+    SD_CAUSE_OUTPUT_IS_FOLDER = 4,     /* IO */
+    SD_CAUSE_CHANGED = 5,              /* IO: another program wrote to the input meanwhile */
+    SD_CAUSE_NOT_A_CHECKPOINT = 6,     /* FORMAT */
+    SD_CAUSE_DAMAGED = 7,              /* FORMAT or CHECKSUM: a checkpoint, but a broken one */
+    SD_CAUSE_MALFORMED_LISTING = 8,    /* FORMAT */
+    SD_CAUSE_LISTING = 9,              /* UNSUPPORTED: it has no tensor data */
+    SD_CAUSE_NO_HASHES = 10,           /* UNSUPPORTED: the listing was made without them */
+    SD_CAUSE_WHOLE_MODEL = 11,         /* UNSUPPORTED: its class fixes its keys */
+    SD_CAUSE_NOT_IN_PLACE = 12,        /* UNSUPPORTED: a pipe, an archive or a read-only format */
+    SD_CAUSE_MAX_PICKLE_SIZE = 13,     /* LIMIT: this and the next four name an open option */
+    SD_CAUSE_MAX_DEPTH = 14,           /* LIMIT */
+    SD_CAUSE_MAX_PATHS = 15,           /* LIMIT */
+    SD_CAUSE_MAX_INFLATION = 16,       /* LIMIT */
+    SD_CAUSE_MAX_EXPANSION = 17,       /* LIMIT */
+    SD_CAUSE_NO_SUCH_PATH = 18,        /* NOT_FOUND; candidates: the keys at the wrong step */
+    SD_CAUSE_NO_STATE_DICT = 19,       /* NOT_FOUND */
+    SD_CAUSE_SEVERAL_STATE_DICTS = 20, /* AMBIGUOUS; candidates: their selections */
+    SD_CAUSE_SEVERAL_FILES = 21,       /* AMBIGUOUS; candidates: their names in the folder */
+    SD_CAUSE_SEVERAL_MEMBERS = 22,     /* AMBIGUOUS; candidates: their names in the archive */
+    SD_CAUSE_FILE_EXISTS = 23,         /* EXISTS */
+    SD_CAUSE_PREFIX_EXISTS = 24,       /* EXISTS */
+    SD_CAUSE_LOCKED = 25,              /* CONFLICT: another program is changing the file */
+    SD_CAUSE_UNSUPPORTED_TENSOR = 26,  /* CONFLICT: the output's format cannot hold it */
+    SD_CAUSE_LONE_SHARD = 27,          /* CONFLICT: its index would no longer match */
+    SD_CAUSE_OUTPUT_IS_INPUT = 28,     /* ARGUMENT */
+    SD_CAUSE_BEYOND_REPAIR = 29        /* FORMAT or CHECKSUM: nothing of it can be saved */
+} sd_cause;
+
+/* These three read an error as the library filled it, or a copy of the whole struct. */
+SD_API sd_cause sd_error_cause(const sd_error *err);
+/* How many things there were to choose from; 0 for a cause without candidates. */
+SD_API size_t sd_error_candidate_count(const sd_error *err);
+/* Lends a candidate, safe to print. NULL past the end, and for those that the error had no room
+ * for: they share 1,024 bytes with its message. A listing has all state dicts and keys. */
+SD_API const char *sd_error_candidate(const sd_error *err, size_t index);
 
 /* Told how many of the total bytes are done; returns false to cancel. It may be called from any
  * of the operation's threads, but never from two at once. It must not use the operation's handles.
@@ -83,7 +126,7 @@ typedef struct sd_work_options {
     void *context;
 } sd_work_options;
 
-/* The version of the library in use, such as "0.1.0". */
+/* The version of the library in use, such as "0.2.0". */
 SD_API const char *sd_version(void);
 
 /* Makes size bytes of text from a file safe to print: control characters, marks that reorder

@@ -14,8 +14,9 @@ typedef struct sd_dict sd_dict;
 
 SD_API sd_status sd_dict_new(sd_dict **out, sd_error *err);
 
-/* Takes the model's state dict from within the selection, with its _metadata: bare, under any
- * key, or from a whole pickled model. SD_ERR_AMBIGUOUS lists them if there are several. */
+/* Takes the model's state dict from within the selection, with its _metadata and the names of
+ * its tied weights: bare, under any key, or from a whole pickled model. SD_ERR_AMBIGUOUS lists them
+ * if there are several. */
 SD_API sd_status sd_dict_from_checkpoint(sd_dict **out, const sd_checkpoint *checkpoint,
                                          const char *selection, sd_error *err);
 
@@ -41,7 +42,9 @@ SD_API sd_status sd_dict_set(sd_dict *dict, const char *key, const sd_tensor *te
 /* Later entries move up, which takes time in proportion to the dictionary. */
 SD_API sd_status sd_dict_remove(sd_dict *dict, const char *key, sd_error *err);
 
-/* The entry keeps its place. SD_ERR_CONFLICT if new_key is taken. */
+/* The entry keeps its place. SD_ERR_CONFLICT if new_key is taken. The names of tied weights follow,
+ * and so does a module's entry in _metadata once its last key has moved. In a dictionary with
+ * either, this takes time in proportion to its size; sd_dict_apply_rules() renames many at once. */
 SD_API sd_status sd_dict_rename(sd_dict *dict, const char *key, const char *new_key, sd_error *err);
 
 /* As their namesakes in edit.h. */

@@ -21,7 +21,7 @@ typedef struct sd_diff_options {
     double atol;
     bool tolerate;
     bool ignore_prefix; /* keys may differ by a wrapper such as "module." */
-    bool replicas;      /* BatchNorm's running_mean and running_var may differ */
+    bool replicas;      /* BatchNorm's running_mean and running_var may differ, if finite */
     /* Shell patterns. A member is left out if one matches its key, with or without wrappers, or
      * its path. */
     const char *const *ignore;

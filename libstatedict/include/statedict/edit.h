@@ -45,6 +45,18 @@ SD_API size_t sd_changes_count(const sd_changes *changes);
 /* NULL past the end. Lent until the log grows or is freed. */
 SD_API const sd_change *sd_changes_at(const sd_changes *changes, size_t index);
 
+/* Whether the logged edits changed anything, as opposed to only making remarks. */
+SD_API bool sd_changes_alter(const sd_changes *changes);
+/* Whether they cannot be undone: something was dropped or made plain, a cast lost precision, or a
+ * prefix was stripped from only some keys. Ask before saving in place. */
+SD_API bool sd_changes_lose_data(const sd_changes *changes);
+
+/* Ask before saving in place. It fails with SD_CAUSE_LONE_SHARD if the checkpoint was opened from
+ * one file with a shard's name, and the logged edits renamed or dropped keys, since the index
+ * beside it would then be wrong. */
+SD_API sd_status sd_checkpoint_guard_index(const sd_checkpoint *checkpoint,
+                                           const sd_changes *changes, sd_error *err);
+
 typedef struct sd_edit_options {
     size_t struct_size;
     const char *selection; /* edit this part only; the rest stays as it is */

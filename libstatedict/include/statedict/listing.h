@@ -4,6 +4,8 @@
 
 #include <statedict/checkpoint.h>
 
+#include <stdio.h>
+
 SD_BEGIN_DECLS
 
 typedef struct sd_listing sd_listing;
@@ -18,6 +20,7 @@ typedef struct sd_entry {
     /* Sorting tensors by it gives the order in which the file names them. That is the listing's,
      * except in a distributed checkpoint, whose flat list mixes the members of its dicts. */
     size_t file_order;
+    size_t shared_storage; /* a number from 1 for each storage that several entries use, or 0 */
 } sd_entry;
 
 /* Lists the selected value, then its members, and the members of every container that holds a
@@ -34,6 +37,38 @@ SD_API const sd_entry *sd_listing_at(const sd_listing *listing, size_t index);
 
 /* Gives every tensor its sd_tensor_sha256(), on several threads. */
 SD_API sd_status sd_listing_hash(sd_listing *listing, const sd_work_options *work, sd_error *err);
+
+typedef enum sd_grouping {
+    SD_ALL_TENSORS = 0, /* one group, whose name is empty */
+    SD_BY_DTYPE = 1,
+    SD_BY_DEVICE = 2,
+    SD_BY_WRAPPER = 3, /* as sd_key_wrapper() names it; keys without one are in no group */
+    SD_BY_LAYOUT = 4
+} sd_grouping;
+
+/* Tensors count once for each path, also if they share a storage. Sums stop at UINT64_MAX. */
+typedef struct sd_total {
+    const char *name; /* a device is as the file has it; see sd_text_escape() */
+    uint64_t tensors;
+    uint64_t elements;
+    uint64_t bytes;
+} sd_total;
+
+/* The groups in the order of first use. If there are more than 64, the last is named "others" and
+ * stands for the rest. NULL past the end, and for a NULL listing. */
+SD_API const sd_total *sd_listing_total(const sd_listing *listing, sd_grouping grouping,
+                                        size_t index);
+
+typedef struct sd_listing_write_options {
+    size_t struct_size;
+    const char *const *saved_devices; /* by entry: each tensor's tag before a mapping; or NULL */
+} sd_listing_write_options;
+
+/* Writes the listing as one JSON document, which sd_checkpoint_open() reads as SD_FORMAT_LISTING.
+ * After sd_listing_hash() it has the hashes, and can stand for the checkpoint in a comparison.
+ * The stream is not flushed. After a failure it may hold a part of the document. */
+SD_API sd_status sd_listing_write(const sd_listing *listing, FILE *stream,
+                                  const sd_listing_write_options *options, sd_error *err);
 
 SD_END_DECLS
 

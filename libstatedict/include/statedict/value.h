@@ -65,6 +65,11 @@ SD_API const char *sd_value_describe(const sd_value *value, char *buffer, size_t
  * It is empty for values that the pickle gives without naming a class. */
 SD_API const char *sd_value_class(const sd_value *value, char *buffer, size_t capacity);
 
+/* Writes the value as a listing's JSON has it, in ASCII: None, booleans, numbers and strings as
+ * themselves, and anything else as a string that describes it. Like snprintf(), it returns the
+ * length of the whole result, which is 0 only if memory ran out. */
+SD_API size_t sd_value_json(const sd_value *value, char *buffer, size_t capacity);
+
 /* A path is a chain of keys and positions. The root's path is NULL, of length 0. */
 SD_API size_t sd_path_length(const sd_path *path);
 SD_API const sd_path *sd_path_parent(const sd_path *path);

@@ -12,10 +12,18 @@ static inline uint32_t sd_crc(uint32_t crc, const void *data, size_t size)
     return size > 0 ? libdeflate_crc32(crc, data, size) : crc;
 }
 
-/* The CRC of two pieces in a row, which lets threads share one large record. */
-static inline uint32_t sd_crc_join(uint32_t first, uint32_t second, uint64_t second_size)
+/* The CRC of so many bytes. A zeroed one is empty. */
+typedef struct sd_sum {
+    uint32_t crc;
+    uint64_t size;
+} sd_sum;
+
+/* Appends the next piece, which lets threads share one large record. */
+static inline void sd_sum_join(sd_sum *sum, sd_sum next)
 {
-    return first ? (uint32_t)crc32_combine(first, second, (z_off_t)second_size) : second;
+    sum->crc =
+        sum->crc ? (uint32_t)crc32_combine(sum->crc, next.crc, (z_off_t)next.size) : next.crc;
+    sum->size += next.size;
 }
 
 #endif

@@ -1,8 +1,7 @@
 #include "base/map.h"
 
 #include "base/memory.h"
-
-#include <sys/auxv.h>
+#include "os/os.h"
 
 typedef struct sd_map_slot {
     uint32_t hash;
@@ -35,7 +34,7 @@ static inline void absorb(uint64_t v[4], uint64_t word)
     v[0] ^= word;
 }
 
-/* SipHash-1-3 under the random bytes that the kernel gives each process, so that no file can be
+/* SipHash-1-3 under the process's own random bytes, so that no file can be
  * made of keys that collide. */
 static uint32_t hash_of(const sd_map *map, sd_text key)
 {
@@ -113,13 +112,12 @@ bool sd_map_reserve(sd_map *map, size_t count)
         grown.capacity *= 2;
     grown.slots = calloc(grown.capacity, sizeof *grown.slots);
     if (grown.slots)
-        grown.entries = reallocarray(map->entries, room_in(grown.capacity), sizeof *grown.entries);
+        grown.entries = realloc(map->entries, room_in(grown.capacity) * sizeof *grown.entries);
     if (!grown.entries) {
         free(grown.slots);
         return false;
     }
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    memcpy(grown.secret, (const void *)getauxval(AT_RANDOM), sizeof grown.secret);
+    memcpy(grown.secret, sd_os_secret(), sizeof grown.secret);
     for (size_t i = 0; i < map->capacity; i++) {
         if (map->slots[i].entry)
             place(&grown, map->slots[i]);

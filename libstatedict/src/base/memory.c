@@ -1,6 +1,6 @@
 #include "base/memory.h"
 
-#include <sys/mman.h>
+#include "os/os.h"
 
 /* AddressSanitizer sees an overrun within a block only if it is told where the objects end. */
 #if defined(__SANITIZE_ADDRESS__)
@@ -26,22 +26,15 @@ struct sd_arena_block {
     struct sd_arena_block *next;
 };
 
-enum { FIRST_BLOCK_SIZE = 4096, LARGEST_BLOCK_SIZE = 32 << 20, HUGE_PAGE_SIZE = 2 << 20 };
-
-/* With small pages, a large graph spends a third of its time in page faults. */
-static void ask_for_huge_pages(char *start, size_t size)
-{
-    size_t skipped = -(uintptr_t)start % HUGE_PAGE_SIZE;
-    if (size >= skipped + HUGE_PAGE_SIZE)
-        madvise(start + skipped, (size - skipped) / HUGE_PAGE_SIZE * HUGE_PAGE_SIZE, MADV_HUGEPAGE);
-}
+enum { FIRST_BLOCK_SIZE = 4096, LARGEST_BLOCK_SIZE = 32 << 20 };
 
 static void *add_block(sd_arena *arena, size_t size)
 {
     struct sd_arena_block *block = calloc(1, sizeof *block + size);
     if (!block)
         return NULL;
-    ask_for_huge_pages((char *)block, size);
+    /* With small pages, a large graph spends a third of its time in page faults. */
+    sd_os_prefer_huge_pages(block, size);
     block->next = arena->blocks;
     arena->blocks = block;
     return block + 1;
@@ -123,7 +116,7 @@ void sd_arena_free(sd_arena *arena)
 void *sd_grow(void *items, size_t *capacity, size_t needed, size_t item_size)
 {
     size_t wanted = sd_max(sd_max(needed, 16), 2 * *capacity);
-    void *grown = reallocarray(items, wanted, item_size);
+    void *grown = wanted <= SIZE_MAX / item_size ? realloc(items, wanted * item_size) : NULL;
     if (!grown)
         return items;
     *capacity = wanted;

@@ -42,6 +42,21 @@ static inline bool sd_text_ends(sd_text text, const char *end)
     return text.size >= size && sd_text_is(sd_text_from(text, text.size - size), end);
 }
 
+/* Where the character last stands; NULL if it does not. */
+static inline const char *sd_text_last(sd_text text, char wanted)
+{
+    while (text.size > 0 && text.data[text.size - 1] != wanted)
+        text.size--;
+    return text.size > 0 ? text.data + text.size - 1 : NULL;
+}
+
+/* What follows a path's last slash. */
+static inline const char *sd_base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 /* False unless the text is only decimal digits, and their number fits. */
 bool sd_text_to_number(sd_text text, uint64_t *number);
 

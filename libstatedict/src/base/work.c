@@ -1,43 +1,17 @@
 #include "base/work.h"
 
 #include "base/memory.h"
-
-#include <sched.h>
-#include <stdio.h>
-#include <unistd.h>
+#include "os/os.h"
 
 /* All threads' memory together stays below this, however many CPUs there are. */
 enum { SCRATCH_BUDGET = 32 << 20 };
-
-/* A container's CPU quota, rounded up; SIZE_MAX if it has none. */
-static size_t cpu_quota(void)
-{
-    char line[64] = "";
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (!file)
-        return SIZE_MAX;
-    bool read = fgets(line, sizeof line, file) != NULL;
-    fclose(file);
-    char *rest;
-    unsigned long quota = strtoul(line, &rest, 10);
-    unsigned long period = strtoul(rest, NULL, 10);
-    return read && quota > 0 && period > 0 ? (quota + period - 1) / period : SIZE_MAX;
-}
-
-static size_t usable_cpus(void)
-{
-    cpu_set_t set;
-    long count = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
-                                                             : sysconf(_SC_NPROCESSORS_ONLN);
-    return count > 1 ? sd_min((size_t)count, cpu_quota()) : 1;
-}
 
 sd_work sd_work_start(const sd_work_options *options)
 {
     sd_work work = {.lock = PTHREAD_MUTEX_INITIALIZER};
     sd_options_copy(&work.options, sizeof work.options, options);
     if (work.options.threads == 0)
-        work.options.threads = usable_cpus();
+        work.options.threads = sd_os_cpus();
     return work;
 }
 

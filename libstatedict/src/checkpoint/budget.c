@@ -1,31 +1,13 @@
 #include "checkpoint/budget.h"
 
+#include "tensor/elements.h"
 #include "tensor/hash_only.h"
-#include "torch/composite.h"
+#include "tensor/layout.h"
 
 #include <inttypes.h>
 
-#define MIB (UINT64_C(1) << 20)
-#define GIB (UINT64_C(1) << 30)
-#define DEFAULT_PICKLE_SIZE (4 * GIB)
-
 /* Weights shrink by a tenth when compressed, and pickles to about a tenth. */
 enum { FREE_INFLATION = 100, FREE_PICKLE_INFLATION = 32 };
-
-static void default_to(uint64_t *limit, uint64_t value)
-{
-    if (*limit == 0)
-        *limit = value;
-}
-
-void sd_limits_complete(sd_open_options *options)
-{
-    default_to(&options->max_pickle_size, DEFAULT_PICKLE_SIZE);
-    default_to(&options->max_depth, 2000);
-    default_to(&options->max_paths, 5000000);
-    default_to(&options->max_inflation, GIB);
-    default_to(&options->max_expansion, 16 * GIB);
-}
 
 static uint64_t allowance(uint64_t file_size, uint64_t factor, uint64_t extra)
 {
@@ -40,8 +22,8 @@ void sd_limits_set_file_size(sd_checkpoint *checkpoint, uint64_t size)
 {
     checkpoint->file_size = size;
     uint64_t *limit = &checkpoint->options.max_pickle_size;
-    if (*limit == DEFAULT_PICKLE_SIZE)
-        *limit = sd_min(*limit, allowance(size, FREE_PICKLE_INFLATION, 8 * MIB));
+    if (*limit == SD_DEFAULT_PICKLE_SIZE)
+        *limit = sd_min(*limit, allowance(size, FREE_PICKLE_INFLATION, 8 << 20));
 }
 
 sd_status sd_check_inflation(const sd_checkpoint *checkpoint, const sd_source *source,
@@ -51,43 +33,22 @@ sd_status sd_check_inflation(const sd_checkpoint *checkpoint, const sd_source *s
     uint64_t most = allowance(packed, FREE_INFLATION, checkpoint->options.max_inflation);
     if (size <= most)
         return SD_OK;
-    sd_error_fill(err, SD_ERR_LIMIT, "%s: its %" PRIu64 " bytes unpack to more than %" PRIu64,
-                  source->name, packed, most);
-    sd_advise(err, "If you trust the file, raise the limit max_inflation.");
-    return SD_ERR_LIMIT;
-}
-
-static uint64_t stored_size(const sd_tensor *tensor)
-{
-    if (sd_is_sparse(tensor) && tensor->composite)
-        tensor = tensor->composite->parts[tensor->composite->part_count - 1];
-    return tensor->storage->size;
+    return sd_fail_with(err, SD_CAUSE_MAX_INFLATION,
+                        "%s: its %" PRIu64 " bytes unpack to more than %" PRIu64, source->name,
+                        packed, most);
 }
 
 void sd_count_expansion(sd_checkpoint *checkpoint, sd_tensor *tensor)
 {
-    if (tensor->fault || !tensor->storage || sd_tensor_size(tensor) <= stored_size(tensor))
+    if (tensor->fault || !tensor->storage || sd_tensor_size(tensor) <= sd_stored_size(tensor))
         return;
-    uint64_t excess = sd_tensor_size(tensor) - stored_size(tensor);
+    uint64_t excess = sd_tensor_size(tensor) - sd_stored_size(tensor);
     /* The storage of a sparse tensor's dense form is not in the file. */
     if (sd_is_sparse(tensor))
         checkpoint->stored -= sd_min(excess, checkpoint->stored);
     tensor->overexpanded = excess > checkpoint->options.max_expansion - checkpoint->expansion;
     if (!tensor->overexpanded)
         checkpoint->expansion += excess;
-}
-
-sd_status sd_check_expansion(const sd_tensor *tensor, sd_error *err)
-{
-    if (!tensor->overexpanded)
-        return SD_OK;
-    sd_error_fill(err, SD_ERR_LIMIT,
-                  "%s: its tensors expand too far: one makes %" PRIu64 " bytes of the %" PRIu64
-                  " that are stored",
-                  sd_bytes_origin(tensor->storage->bytes), sd_tensor_size(tensor),
-                  stored_size(tensor));
-    sd_advise(err, "If you trust the file, raise the limit max_expansion.");
-    return SD_ERR_LIMIT;
 }
 
 sd_budget sd_budget_start(const sd_checkpoint *checkpoint)
@@ -118,17 +79,16 @@ sd_status sd_spend(sd_budget *budget, uint64_t weight, sd_error *err)
         budget->description -= weight;
         return SD_OK;
     }
-    sd_error_fill_limit(err, budget->checkpoint, budget->checkpoint->options.max_paths,
-                        "paths' worth of repeated values", "max_paths");
-    return SD_ERR_LIMIT;
+    return sd_fail_limit(err, budget->checkpoint, SD_CAUSE_MAX_PATHS,
+                         budget->checkpoint->options.max_paths, "paths' worth of repeated values");
 }
 
-sd_status sd_spend_on_path(sd_budget *budget, const sd_path *path, sd_error *err)
+sd_status sd_spend_on_path(sd_budget *budget, uint64_t size, sd_error *err)
 {
     if (budget->paths == 0)
         return sd_fail_paths(err, budget->checkpoint);
     budget->paths--;
-    return sd_spend(budget, path ? path->size : 0, err);
+    return sd_spend(budget, size, err);
 }
 
 sd_status sd_spend_on_data(sd_budget *budget, const sd_tensor *tensor, sd_error *err)
@@ -141,7 +101,6 @@ sd_status sd_spend_on_data(sd_budget *budget, const sd_tensor *tensor, sd_error 
         budget->data -= sd_tensor_size(tensor);
         return SD_OK;
     }
-    sd_error_fill_limit(err, budget->checkpoint, budget->checkpoint->options.max_expansion,
-                        "bytes of repeated tensors", "max_expansion");
-    return SD_ERR_LIMIT;
+    return sd_fail_limit(err, budget->checkpoint, SD_CAUSE_MAX_EXPANSION,
+                         budget->checkpoint->options.max_expansion, "bytes of repeated tensors");
 }

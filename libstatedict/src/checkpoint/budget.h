@@ -2,10 +2,7 @@
 #ifndef SD_CHECKPOINT_BUDGET_H
 #define SD_CHECKPOINT_BUDGET_H
 
-#include "view/path.h"
-
-/* Fills in the defaults. */
-void sd_limits_complete(sd_open_options *options);
+#include "checkpoint/checkpoint.h"
 
 /* Ties the limits to the size of the one file that holds the checkpoint, before any unpacking. */
 void sd_limits_set_file_size(sd_checkpoint *checkpoint, uint64_t size);
@@ -17,9 +14,6 @@ sd_status sd_check_inflation(const sd_checkpoint *checkpoint, const sd_source *s
 /* A view with a stride of 0 can have any number of elements. One that would take the checkpoint
  * past its limit is marked: it can be listed, renamed and saved, but its elements not read. */
 void sd_count_expansion(sd_checkpoint *checkpoint, sd_tensor *tensor);
-
-/* Fails for a tensor so marked. */
-sd_status sd_check_expansion(const sd_tensor *tensor, sd_error *err);
 
 /* What one pass over a checkpoint may still do. A shared value is met once for each of its uses, so
  * a small graph can stand for a huge tree. A pass may look at a multiple of what the checkpoint
@@ -38,7 +32,7 @@ uint64_t sd_weight(const sd_node *node);
 
 /* Each gives SD_ERR_LIMIT once the budget is used up. */
 sd_status sd_spend(sd_budget *budget, uint64_t weight, sd_error *err);
-sd_status sd_spend_on_path(sd_budget *budget, const sd_path *path, sd_error *err);
+sd_status sd_spend_on_path(sd_budget *budget, uint64_t size, sd_error *err);
 sd_status sd_spend_on_data(sd_budget *budget, const sd_tensor *tensor, sd_error *err);
 
 #endif

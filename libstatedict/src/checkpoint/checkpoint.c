@@ -1,8 +1,21 @@
 #include "checkpoint/checkpoint.h"
 
-#include "checkpoint/budget.h"
-
 #include <inttypes.h>
+
+static void default_to(uint64_t *limit, uint64_t value)
+{
+    if (*limit == 0)
+        *limit = value;
+}
+
+static void complete_limits(sd_open_options *options)
+{
+    default_to(&options->max_pickle_size, SD_DEFAULT_PICKLE_SIZE);
+    default_to(&options->max_depth, 2000);
+    default_to(&options->max_paths, 5000000);
+    default_to(&options->max_inflation, 1 << 30);
+    default_to(&options->max_expansion, UINT64_C(16) << 30);
+}
 
 sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name,
                                const sd_open_options *options, sd_error *err)
@@ -18,7 +31,7 @@ sd_status sd_checkpoint_create(sd_checkpoint **out, const char *name,
     checkpoint->name = memcpy(checkpoint + 1, name, name_size);
     checkpoint->protocol = 2;
     checkpoint->options = own;
-    sd_limits_complete(&checkpoint->options);
+    complete_limits(&checkpoint->options);
     return SD_OK;
 }
 
@@ -113,12 +126,4 @@ void sd_checkpoint_drop_pages(const sd_checkpoint *checkpoint)
             sd_source_drop_pages(last);
         }
     }
-}
-
-void sd_error_fill_limit(sd_error *err, const sd_checkpoint *checkpoint, uint64_t limit,
-                         const char *what, const char *option)
-{
-    sd_error_fill(err, SD_ERR_LIMIT, "%s: it has more than %" PRIu64 " %s", checkpoint->name, limit,
-                  what);
-    sd_advise(err, "If you trust the file, raise the limit %s.", option);
 }

@@ -3,9 +3,13 @@
 #define SD_CHECKPOINT_CHECKPOINT_H
 
 #include "base/map.h"
-#include "tensor/tensor.h"
+#include "checkpoint/roles.h"
 
 #include <statedict/checkpoint.h>
+
+#include <inttypes.h>
+
+#define SD_DEFAULT_PICKLE_SIZE (UINT64_C(4) << 30)
 
 /* A record of the container that the pickle does not refer to. */
 typedef struct sd_attachment {
@@ -80,21 +84,23 @@ sd_storage *sd_checkpoint_add_storage(sd_checkpoint *checkpoint, uint64_t size, 
 /* Fails if any file behind the checkpoint was written to since it was opened. */
 sd_status sd_checkpoint_check_unchanged(const sd_checkpoint *checkpoint, sd_error *err);
 
-/* "it has more than LIMIT WHAT", naming the option that raises it. */
-void sd_error_fill_limit(sd_error *err, const sd_checkpoint *checkpoint, uint64_t limit,
-                         const char *what, const char *option);
+static inline sd_status sd_fail_limit(sd_error *err, const sd_checkpoint *checkpoint,
+                                      sd_cause cause, uint64_t limit, const char *what)
+{
+    return sd_fail_with(err, cause, "%s: it has more than %" PRIu64 " %s", checkpoint->name, limit,
+                        what);
+}
 
 static inline sd_status sd_fail_depth(sd_error *err, const sd_checkpoint *checkpoint)
 {
-    sd_error_fill_limit(err, checkpoint, checkpoint->options.max_depth, "levels of nesting",
-                        "max_depth");
-    return SD_ERR_LIMIT;
+    return sd_fail_limit(err, checkpoint, SD_CAUSE_MAX_DEPTH, checkpoint->options.max_depth,
+                         "levels of nesting");
 }
 
 static inline sd_status sd_fail_paths(sd_error *err, const sd_checkpoint *checkpoint)
 {
-    sd_error_fill_limit(err, checkpoint, checkpoint->options.max_paths, "paths", "max_paths");
-    return SD_ERR_LIMIT;
+    return sd_fail_limit(err, checkpoint, SD_CAUSE_MAX_PATHS, checkpoint->options.max_paths,
+                         "paths");
 }
 
 #endif

@@ -3,7 +3,7 @@
 #include "compare/equal.h"
 #include "tensor/elements.h"
 #include "tensor/hash_only.h"
-#include "torch/key_names.h"
+#include "torch/key_wrappers.h"
 #include "view/view.h"
 
 #include <openssl/evp.h>
@@ -22,21 +22,6 @@ static sd_status digest_and_free(sd_digest *out, sd_buffer *buffer, sd_error *er
     return status;
 }
 
-static sd_status add_scales(sd_buffer *facts, const sd_tensor *tensor, sd_error *err)
-{
-    const sd_quantization *how = sd_tensor_quantization(tensor);
-    if (!how)
-        return SD_OK;
-    double *numbers = calloc(how->channels + 1, 2 * sizeof *numbers);
-    if (!numbers)
-        return sd_fail_memory(err);
-    sd_status status = sd_tensor_read_scales(tensor, numbers, numbers + how->channels, err);
-    sd_buffer_add(facts, &how->axis, sizeof how->axis);
-    sd_buffer_add(facts, numbers, 2 * how->channels * sizeof *numbers);
-    free(numbers);
-    return status;
-}
-
 sd_status sd_digest_tensor(sd_digest *out, const sd_tensor *tensor, void *block, sd_work *work,
                            sd_error *err)
 {
@@ -50,7 +35,7 @@ sd_status sd_digest_tensor(sd_digest *out, const sd_tensor *tensor, void *block,
         status = sd_elements_hash(tensor, block, work, values.bytes, err);
         sd_buffer_add(&facts, &values, sizeof values);
         if (status == SD_OK)
-            status = add_scales(&facts, tensor, err);
+            status = sd_add_scales(&facts, tensor, err);
         sd_nesting nesting = {0};
         if (status == SD_OK)
             status = sd_tensor_nesting(&nesting, tensor, err);
@@ -62,22 +47,10 @@ sd_status sd_digest_tensor(sd_digest *out, const sd_tensor *tensor, void *block,
     return status;
 }
 
-sd_status sd_digest_type(sd_digest *out, const sd_node *container, sd_error *err)
+sd_status sd_digest_identity(sd_digest *out, const sd_node *value, sd_error *err)
 {
-    sd_kind kind = sd_value_kind(container);
-    bool is_array = container->role == SD_ROLE_ARRAY;
-    uint8_t head[] = {'C', (uint8_t)(kind == SD_KIND_MODULE ? SD_KIND_DICT : kind),
-                      kind == SD_KIND_OBJECT ? sd_view(container)->kind : 0, is_array};
     sd_buffer facts = {0};
-    sd_buffer_add(&facts, head, sizeof head);
-    const sd_node *class = kind == SD_KIND_OBJECT && !is_array ? sd_class_of(container) : NULL;
-    if (sd_is(class, SD_NODE_OBJECT)) {
-        char text[1024];
-        sd_value_describe(class, text, sizeof text);
-        sd_buffer_add(&facts, text, strlen(text));
-    } else if (class) {
-        sd_spell_leaf(&facts, class);
-    }
+    sd_add_identity(&facts, value);
     return digest_and_free(out, &facts, err);
 }
 
@@ -89,7 +62,7 @@ typedef struct level {
 
 typedef struct digester {
     sd_budget *budget;
-    bool bare_names;
+    sd_digest_mode mode;
     SD_VECTOR(level) levels;
     SD_VECTOR(sd_digest) stack;
     /* Each container is digested once. One that is still open is all zeros, which ends a cycle. */
@@ -107,6 +80,8 @@ static sd_status digest_leaf(sd_digest *out, digester *d, const sd_node *leaf, s
 {
     if (sd_spend(d->budget, sd_weight(sd_plain(leaf)), err) != SD_OK)
         return SD_ERR_LIMIT;
+    if (sd_comparable_tensor(leaf) && d->mode == SD_DIGEST_KEY)
+        return sd_digest_tensor(out, sd_comparable_tensor(leaf), NULL, NULL, err);
     if (sd_comparable_tensor(leaf)) {
         if (sd_spend_on_data(d->budget, sd_comparable_tensor(leaf), err) != SD_OK)
             return SD_ERR_LIMIT;
@@ -118,10 +93,10 @@ static sd_status digest_leaf(sd_digest *out, digester *d, const sd_node *leaf, s
     sd_arena arena = {0};
     sd_buffer facts = {0};
     sd_split_key split;
-    if (!d->bare_names || !sd_is_string(leaf))
-        sd_spell_leaf(&facts, leaf);
+    if (d->mode != SD_DIGEST_BARE_NAMES || !sd_is_string(leaf))
+        sd_add_identity(&facts, leaf);
     else if (sd_split_wrappers(&split, &arena, leaf->text, SD_ANY_MODULE))
-        sd_spell_leaf(&facts, &(sd_node){.kind = SD_NODE_STRING, .text = split.bare});
+        sd_add_identity(&facts, &(sd_node){.kind = SD_NODE_STRING, .text = split.bare});
     else
         facts.failed = true;
     sd_arena_free(&arena);
@@ -147,7 +122,7 @@ static sd_status enter(digester *d, const sd_node *value, sd_error *err)
     if (!index || !SD_PUSH(&d->known, (sd_digest){0}) ||
         !SD_PUSH(&d->levels, (level){value, 0, d->stack.count - 1}))
         return sd_fail_memory(err);
-    return sd_digest_type(own, value, err);
+    return sd_digest_identity(own, value, err);
 }
 
 static int by_member(const void *a, const void *b)
@@ -178,10 +153,10 @@ static sd_status leave(digester *d, sd_error *err)
     return status;
 }
 
-sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *value, bool bare_names,
-                          sd_error *err)
+sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *value,
+                          sd_digest_mode mode, sd_error *err)
 {
-    digester d = {.budget = budget, .bare_names = bare_names};
+    digester d = {.budget = budget, .mode = mode};
     sd_status status = enter(&d, value, err);
     while (status == SD_OK && d.levels.count > 0) {
         level *at = &d.levels.items[d.levels.count - 1];
@@ -197,4 +172,24 @@ sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *valu
     free(d.block);
     sd_map_free(&d.index);
     return status;
+}
+
+sd_status sd_key_identity(sd_text *out, sd_arena *arena, sd_budget *budget, const sd_node *key,
+                          sd_error *err)
+{
+    key = sd_plain(key);
+    sd_digest digest = {0};
+    sd_text content = {(const char *)&digest, sizeof digest};
+    sd_status status = SD_OK;
+    if (sd_is_string(key)) {
+        *out = key->text;
+        return SD_OK;
+    }
+    if (key->kind == SD_NODE_INT)
+        content = (sd_text){(const char *)&key->integer, sizeof key->integer};
+    else
+        status = sd_digest_value(&digest, budget, key, SD_DIGEST_KEY, err);
+    /* UTF-8 never has this byte. */
+    *out = (sd_text){sd_arena_join(arena, sd_text_of("\xff"), content), 1 + content.size};
+    return status != SD_OK || out->data ? status : sd_fail_memory(err);
 }

@@ -19,11 +19,22 @@ sd_status sd_digest_buffer(sd_digest *out, const sd_buffer *buffer, sd_error *er
 sd_status sd_digest_tensor(sd_digest *out, const sd_tensor *tensor, void *block, sd_work *work,
                            sd_error *err);
 
-/* Covers a container's type, but not its members. */
-sd_status sd_digest_type(sd_digest *out, const sd_node *container, sd_error *err);
+/* Covers what sd_same_identity() compares. */
+sd_status sd_digest_identity(sd_digest *out, const sd_node *value, sd_error *err);
 
-/* Covers a value and all within it. With bare_names, strings count without their wrappers. */
-sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *value, bool bare_names,
+typedef enum sd_digest_mode {
+    SD_DIGEST_ALL,
+    SD_DIGEST_BARE_NAMES, /* strings count without their wrappers */
+    SD_DIGEST_KEY,        /* tensors count by dtype and shape, as an optimizer's keys must */
+} sd_digest_mode;
+
+/* Covers a value and all within it. */
+sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *value,
+                          sd_digest_mode mode, sd_error *err);
+
+/* Bytes that are the same for two keys, or members of sets, that are partners. A string is its own
+ * text. Keys with one identity, such as tensors of one shape, pair in order. */
+sd_status sd_key_identity(sd_text *out, sd_arena *arena, sd_budget *budget, const sd_node *key,
                           sd_error *err);
 
 #endif

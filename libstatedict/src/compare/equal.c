@@ -1,96 +1,192 @@
 #include "compare/equal.h"
 
-#include "view/describe.h"
-#include "view/view.h"
+#include "tensor/hash_only.h"
+#include "tensor/layout.h"
+#include "tensor/nonfinite.h"
+#include "torch/calls.h"
 
-static sd_text present_name(const sd_node *global)
+typedef struct identity {
+    uint8_t
+        kinds[4]; /* of the content, then of a container and its view, and whether it is an array */
+    sd_text parts[3];
+    char description[1024];
+} identity;
+
+/* numpy and pathlib have moved their classes between releases. */
+static void identify_global(identity *id, const sd_node *global)
 {
-    static const char *const renamed[][2] = {
-        {"xrange", "range"}, {"long", "int"}, {"unicode", "str"}};
-    for (size_t i = 0; i < SD_COUNT_OF(renamed) && sd_text_is(*global->module, "__builtin__");
-         i++) {
-        if (sd_text_is(*global->name, renamed[i][0]))
-            return sd_text_of(renamed[i][1]);
+    sd_text module = sd_python3_module(*global->module);
+    id->parts[0] = sd_text_is(module, "pathlib._local") ? sd_text_of("pathlib") : module;
+    id->parts[2] = sd_python3_name(*global->module, *global->name);
+    static const char *const cores[] = {"numpy.core", "numpy._core"};
+    for (size_t i = 0; i < SD_COUNT_OF(cores); i++) {
+        size_t size = strlen(cores[i]);
+        if (sd_text_starts(module, sd_text_of(cores[i])) &&
+            (module.size == size || module.data[size] == '.')) {
+            id->parts[0] = sd_text_of(cores[0]);
+            id->parts[1] = sd_text_from(module, size);
+        }
     }
-    return *global->name;
 }
 
-static bool same_globals(const sd_node *a, const sd_node *b)
+static void identify_content(identity *id, const sd_node *node)
 {
-    sd_text x[2];
-    sd_text y[2];
-    sd_module_name(a, x);
-    sd_module_name(b, y);
-    return sd_text_equal(x[0], y[0]) && sd_text_equal(x[1], y[1]) &&
-           sd_text_equal(present_name(a), present_name(b));
+    /* The legacy format saves a class's source with it, which does not count. */
+    bool has_source = sd_is(node, SD_NODE_PERSISTENT) && !node->storage_use;
+    node = has_source ? sd_item(node->persistent_id, 1) : sd_plain(node);
+    if (!node)
+        return;
+    id->kinds[0] = node->kind == SD_NODE_BYTEARRAY ? SD_NODE_BYTES : node->kind;
+    if (node->kind == SD_NODE_OLD_STRING)
+        id->kinds[0] = sd_utf8_valid(node->text) ? SD_NODE_STRING : SD_NODE_BYTES;
+    if (sd_has_text(node))
+        id->parts[0] = node->text;
+    else if (node->kind == SD_NODE_GLOBAL)
+        identify_global(id, node);
+    else if (node->kind <= SD_NODE_FLOAT || node->kind == SD_NODE_EXTENSION)
+        id->parts[0] = (sd_text){(const char *)&node->integer, sizeof node->integer};
+    else /* such as a class that dill saved */
+        id->parts[0] = sd_text_of(sd_value_describe(node, id->description, sizeof id->description));
 }
 
-/* Python 2's str served for both text and bytes. */
-static bool same_texts(const sd_node *a, const sd_node *b)
+static void identify(identity *id, const sd_node *value)
 {
-    bool alike = (a->kind == SD_NODE_BIG_INT) == (b->kind == SD_NODE_BIG_INT) &&
-                 (sd_is_string(a) == sd_is_string(b) || a->kind == SD_NODE_OLD_STRING ||
-                  b->kind == SD_NODE_OLD_STRING);
-    return alike && sd_text_equal(a->text, b->text);
+    memset(id->kinds, 0, sizeof id->kinds);
+    id->parts[0] = id->parts[1] = id->parts[2] = sd_text_of("");
+    if (!sd_has_items(sd_view(value))) {
+        identify_content(id, value);
+        return;
+    }
+    sd_kind kind = sd_value_kind(value);
+    id->kinds[1] = (uint8_t)(kind == SD_KIND_MODULE ? SD_KIND_DICT : kind);
+    id->kinds[2] = kind == SD_KIND_OBJECT ? sd_view(value)->kind : 0;
+    id->kinds[3] = value->role == SD_ROLE_ARRAY;
+    /* Protocols spell an array through different functions, so an array's callee does not count. */
+    if (kind == SD_KIND_OBJECT && value->role != SD_ROLE_ARRAY)
+        identify_content(id, sd_class_of(value));
 }
 
-static const sd_node *without_source(const sd_node *node)
+bool sd_same_identity(const sd_node *a, const sd_node *b)
 {
-    bool is_class = node->kind == SD_NODE_PERSISTENT && !node->storage_use;
-    return is_class ? sd_item(node->persistent_id, 1) : sd_plain(node);
+    identity x;
+    identity y;
+    identify(&x, a);
+    identify(&y, b);
+    return memcmp(x.kinds, y.kinds, sizeof x.kinds) == 0 && sd_text_equal(x.parts[0], y.parts[0]) &&
+           sd_text_equal(x.parts[1], y.parts[1]) && sd_text_equal(x.parts[2], y.parts[2]);
 }
 
-/* For what stands in a class's place without being a global, such as a class that dill saved. */
-static bool look_alike(const sd_node *a, const sd_node *b)
+void sd_add_identity(sd_buffer *bytes, const sd_node *value)
 {
-    char texts[2][1024];
-    return strcmp(sd_value_describe(a, texts[0], sizeof texts[0]),
-                  sd_value_describe(b, texts[1], sizeof texts[1])) == 0;
+    identity id;
+    identify(&id, value);
+    sd_buffer_add(bytes, id.kinds, sizeof id.kinds);
+    for (size_t i = 0; i < SD_COUNT_OF(id.parts); i++) {
+        sd_buffer_add_le(bytes, id.parts[i].size, sizeof(uint64_t));
+        sd_buffer_add(bytes, id.parts[i].data, id.parts[i].size);
+    }
 }
 
 bool sd_same_leaves(const sd_node *a, const sd_node *b, const sd_tolerance *tolerance,
                     sd_tally *tally)
 {
-    a = without_source(a);
-    b = without_source(b);
-    if (sd_has_text(a) && sd_has_text(b))
-        return same_texts(a, b);
-    if (a->kind != b->kind)
-        return false;
+    const sd_node *x = sd_plain(a);
+    const sd_node *y = sd_plain(b);
     uint64_t before = tally->count;
-    switch (a->kind) {
-    case SD_NODE_NONE:
-    case SD_NODE_BOOL:
-    case SD_NODE_EXTENSION:
-        return a->integer == b->integer;
-    case SD_NODE_INT:
-        sd_tally_add(tally, SD_INT64, &a->integer, &b->integer, 1, 0, &(sd_tolerance){0});
-        return tally->count == before;
-    case SD_NODE_FLOAT:
-        sd_tally_add(tally, SD_FLOAT64, &a->real, &b->real, 1, 0, tolerance);
-        return tally->count == before;
-    case SD_NODE_GLOBAL:
-        return same_globals(a, b);
-    default:
-        return look_alike(a, b);
-    }
+    if (x->kind == SD_NODE_INT && y->kind == SD_NODE_INT)
+        sd_tally_add(tally, SD_INT64, &x->integer, &y->integer, 1, 0, &(sd_tolerance){0});
+    else if (x->kind == SD_NODE_FLOAT && y->kind == SD_NODE_FLOAT)
+        sd_tally_add(tally, SD_FLOAT64, &x->real, &y->real, 1, 0, tolerance);
+    else
+        return sd_same_identity(a, b);
+    return tally->count == before;
 }
 
-void sd_spell_leaf(sd_buffer *bytes, const sd_node *leaf)
+bool sd_counts_as_whole(const sd_node *members)
 {
-    leaf = without_source(leaf);
-    sd_node_kind kind = leaf->kind == SD_NODE_BYTEARRAY ? SD_NODE_BYTES : leaf->kind;
-    if (kind == SD_NODE_OLD_STRING)
-        kind = sd_utf8_valid(leaf->text) ? SD_NODE_STRING : SD_NODE_BYTES;
-    sd_buffer_add_le(bytes, kind, 1);
-    if (sd_has_text(leaf)) {
-        sd_buffer_add(bytes, leaf->text.data, leaf->text.size);
-    } else if (kind == SD_NODE_GLOBAL) {
-        sd_text parts[4] = {[2] = {"", 1}, [3] = present_name(leaf)};
-        sd_module_name(leaf, parts);
-        for (size_t i = 0; i < SD_COUNT_OF(parts); i++)
-            sd_buffer_add(bytes, parts[i].data, parts[i].size);
-    } else if (kind <= SD_NODE_FLOAT || kind == SD_NODE_EXTENSION) {
-        sd_buffer_add(bytes, &leaf->integer, sizeof leaf->integer);
+    return members->kind != SD_NODE_DICT &&
+           !(sd_is_sequence(members) && sd_value_kind(sd_item(members, 0)) == SD_KIND_DICT);
+}
+
+sd_status sd_add_scales(sd_buffer *facts, const sd_tensor *tensor, sd_error *err)
+{
+    const sd_quantization *how = sd_tensor_quantization(tensor);
+    if (!how)
+        return SD_OK;
+    double *numbers = calloc(how->channels + 1, 2 * sizeof *numbers);
+    if (!numbers)
+        return sd_fail_memory(err);
+    sd_status status = sd_tensor_read_scales(tensor, numbers, numbers + how->channels, err);
+    sd_buffer_add(facts, &how->axis, sizeof how->axis);
+    sd_buffer_add(facts, numbers, 2 * how->channels * sizeof *numbers);
+    free(numbers);
+    return status;
+}
+
+static sd_status same_elements(bool *same, const sd_tensor *a, const sd_tensor *b, sd_error *err)
+{
+    enum { HALF = SD_BLOCK_SIZE / 2 };
+    *same = a->dtype == b->dtype && sd_tensor_same_shape(a, b) && !a->storage == !b->storage;
+    if (!*same || !a->storage)
+        return SD_OK;
+    uint8_t *block = malloc(SD_BLOCK_SIZE);
+    sd_elements x = sd_elements_open(a, 0, sd_tensor_size(a));
+    sd_elements y = sd_elements_open(b, 0, sd_tensor_size(b));
+    sd_status status = block ? SD_OK : sd_fail_memory(err);
+    while (status == SD_OK && *same && x.position < x.end) {
+        size_t size = sd_min(x.end - x.position, HALF);
+        status = sd_elements_next(&x, block, size, err);
+        if (status == SD_OK)
+            status = sd_elements_next(&y, block + HALF, size, err);
+        *same = status == SD_OK && memcmp(block, block + HALF, size) == 0;
     }
+    sd_elements_close(&x);
+    sd_elements_close(&y);
+    free(block);
+    return status;
+}
+
+sd_status sd_same_parts(bool *same, const sd_tensor *a, const sd_tensor *b, bool shapes_only,
+                        sd_error *err)
+{
+    const sd_composite *x = a->composite;
+    const sd_composite *y = b->composite;
+    *same = x && y && x->layout == y->layout && x->part_count == y->part_count &&
+            x->ragged_dimension == y->ragged_dimension;
+    sd_status status = SD_OK;
+    const char *name;
+    for (size_t i = 0; status == SD_OK && *same && sd_tensor_part(a, i, &name); i++) {
+        if (!shapes_only || strcmp(name, "values") != 0)
+            status = same_elements(same, x->parts[i], y->parts[i], err);
+    }
+    return status;
+}
+
+sd_status sd_same_nesting(bool *same, const sd_tensor *a, const sd_tensor *b, sd_error *err)
+{
+    if (!sd_tensor_is_hash_only(a) && !sd_tensor_is_hash_only(b))
+        return sd_is_nested(a) || sd_is_nested(b) ? sd_same_parts(same, a, b, true, err) : SD_OK;
+    sd_nesting x;
+    sd_nesting y;
+    sd_status status = sd_tensor_nesting(&x, a, err);
+    if (status == SD_OK)
+        status = sd_tensor_nesting(&y, b, err);
+    *same = status == SD_OK && memcmp(&x, &y, sizeof x) == 0;
+    return status;
+}
+
+sd_status sd_may_drift(bool *may, const sd_tensor *tensor, const sd_path *path, sd_error *err)
+{
+    *may = sd_is_running_statistic(path) && sd_tensor_has_data(tensor) && !tensor->quantizer &&
+           !sd_is_nested(tensor);
+    return *may ? sd_tensor_is_finite(may, tensor, err) : SD_OK;
+}
+
+sd_verdict sd_verdict_of(sd_difference_counts counts)
+{
+    if (counts.other_tensors > 0 || (counts.statistics > 0 && counts.other_values > 0))
+        return SD_VERDICT_DIFFERENT;
+    if (counts.statistics > 0)
+        return SD_VERDICT_BATCHNORM_ONLY;
+    return counts.other_values > 0 ? SD_VERDICT_OTHER_VALUES_ONLY : SD_VERDICT_PREFIX_ONLY;
 }

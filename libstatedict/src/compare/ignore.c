@@ -1,6 +1,6 @@
 #include "compare/ignore.h"
 
-#include "torch/key_names.h"
+#include "torch/key_wrappers.h"
 
 #include <fnmatch.h>
 

@@ -2,11 +2,11 @@
 #ifndef SD_COMPARE_PAIRING_H
 #define SD_COMPARE_PAIRING_H
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/budget.h"
 
 /* Gives each member of a the index of its partner in b, or SD_ABSENT. With across_wrappers, keys
- * that differ by a wrapper are partners if that pairs more of them. The caller frees the array.
- * NULL if memory ran out. */
-size_t *sd_pair_members(const sd_node *a, const sd_node *b, bool across_wrappers);
+ * that differ by a wrapper are partners if that pairs more of them. */
+sd_status sd_pair_members(size_t *partners, const sd_node *a, const sd_node *b,
+                          bool across_wrappers, sd_budget *budget, sd_error *err);
 
 #endif

@@ -9,10 +9,8 @@
 
 void sd_advise_more(sd_error *err, const char *sentence)
 {
-    if (!err)
-        return;
-    size_t used = strlen(err->advice);
-    snprintf(err->advice + used, sizeof err->advice - used, "%s%s", used ? " " : "", sentence);
+    if (err)
+        sd_advise(err, "%s%s%s", err->advice, err->advice[0] ? " " : "", sentence);
 }
 
 static void advise_on_visibility(sd_error *err)

@@ -1,33 +1,32 @@
 #include "device/module.h"
 
 #include "base/text.h"
+#include "os/os.h"
 
-#include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static const char MODULE_NAME[] = "libstatedict-cuda.so";
 
 static const char *choose_module(char beside[PATH_MAX])
 {
-    const char *chosen = secure_getenv("STATEDICT_CUDA_MODULE");
+    const char *chosen = sd_os_setting("STATEDICT_CUDA_MODULE");
     if (chosen && chosen[0])
         return chosen;
     /* In a program that links us statically, this gives argv[0], which is no place to look. */
-    Dl_info self;
-    const char *slash = dladdr(MODULE_NAME, &self) ? strrchr(self.dli_fname, '/') : NULL;
+    const char *self = sd_os_own_path();
+    const char *slash = self ? strrchr(self, '/') : NULL;
     if (!slash || !sd_text_starts(sd_text_of(slash), sd_text_of("/libstatedict.so")))
         return MODULE_NAME;
-    int length = snprintf(beside, PATH_MAX, "%.*s/%s", (int)(slash - self.dli_fname),
-                          self.dli_fname, MODULE_NAME);
-    return length < PATH_MAX && access(beside, F_OK) == 0 ? beside : MODULE_NAME;
+    int length = snprintf(beside, PATH_MAX, "%.*s/%s", (int)(slash - self), self, MODULE_NAME);
+    return length < PATH_MAX && !sd_os_stat(beside).error ? beside : MODULE_NAME;
 }
 
-static sd_status fail_to_load(const char *path, const char *subject, sd_error *err)
+static sd_status fail_to_load(const char *path, const char *reason, const char *subject,
+                              sd_error *err)
 {
-    const char *reason = dlerror();
+    /* The system's loader gives nothing but a text, which starts with the file that is missing. */
     if (path == MODULE_NAME && sd_text_starts(sd_text_of(reason), sd_text_of(MODULE_NAME))) {
         sd_error_fill(err, SD_ERR_DEVICE, "%s: the CUDA module (%s) is not installed", subject,
                       MODULE_NAME);
@@ -44,11 +43,11 @@ sd_status sd_load_cuda_module(const sd_backend **backend, const char *subject, s
 {
     char beside[PATH_MAX];
     const char *path = choose_module(beside);
-    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    if (!module)
-        return fail_to_load(path, subject, err);
-    *backend = dlsym(module, SD_BACKEND_SYMBOL);
-    dlclose(module);
+    const void *table = NULL;
+    const char *reason = sd_os_load_symbol(&table, path, SD_BACKEND_SYMBOL);
+    if (reason)
+        return fail_to_load(path, reason, subject, err);
+    *backend = table;
     if (*backend && (*backend)->version == SD_BACKEND_VERSION)
         return SD_OK;
     sd_error_fill(err, SD_ERR_DEVICE, "%s: %s is not the CUDA module of libstatedict %s", subject,

@@ -22,7 +22,7 @@ typedef struct uploader {
     sd_upload *uploads;
     sd_work *work;
     sd_pieces pieces;
-    uint32_t *crcs; /* by task */
+    sd_sum *sums; /* by task */
     stage stages[MAX_STAGES];
     pthread_mutex_t lock;
     stage *resting[MAX_STAGES]; /* a ring that is never empty */
@@ -47,15 +47,12 @@ static void return_stage(uploader *u, stage *used)
 
 /* Block by block, so that the CRC finds the bytes in the cache. */
 static sd_status fill_stage(uint8_t *buffer, sd_cursor *cursor, uint64_t offset, size_t size,
-                            uint32_t *crc, sd_error *err)
+                            sd_error *err)
 {
     sd_status status = SD_OK;
-    for (size_t done = 0; done < size && status == SD_OK; done += SD_BLOCK_SIZE) {
-        size_t part = sd_min(size - done, SD_BLOCK_SIZE);
-        status = sd_cursor_read(cursor, offset + done, buffer + done, part, err);
-        if (status == SD_OK && cursor->bytes->has_crc)
-            *crc = sd_crc(*crc, buffer + done, part);
-    }
+    for (size_t done = 0; done < size && status == SD_OK; done += SD_BLOCK_SIZE)
+        status = sd_cursor_read(cursor, offset + done, buffer + done,
+                                sd_min(size - done, SD_BLOCK_SIZE), err);
     return status;
 }
 
@@ -65,14 +62,15 @@ static sd_status upload_piece(void *context, size_t task, void *scratch, sd_erro
     uploader *u = context;
     sd_piece piece = sd_pieces_at(&u->pieces, task);
     const sd_upload *upload = &u->uploads[piece.item];
-    sd_cursor cursor = {.bytes = upload->storage->bytes};
+    sd_bytes *bytes = upload->storage->bytes;
+    sd_cursor cursor = {.bytes = bytes, .sum = bytes->has_crc ? &u->sums[task] : NULL};
     sd_status status = SD_OK;
     for (uint64_t at = piece.start; at < piece.end && status == SD_OK; at += STAGE_SIZE) {
         size_t size = sd_min(piece.end - at, STAGE_SIZE);
         stage *own = take_stage(u);
         status = sd_queue_wait(&own->queue, err);
         if (status == SD_OK)
-            status = fill_stage(own->buffer, &cursor, at, size, &u->crcs[task], err);
+            status = fill_stage(own->buffer, &cursor, at, size, err);
         if (status == SD_OK && cursor.bytes->big_endian)
             sd_swap_bytes(own->buffer, size, upload->storage->swap_width);
         if (status == SD_OK)
@@ -123,15 +121,16 @@ sd_status sd_upload_all(sd_upload *uploads, size_t count, sd_work *work, sd_erro
     }
     size_t threads =
         sd_min(sd_min(work->options.threads, MAX_THREADS), u.pieces.bytes / BYTES_PER_THREAD + 1);
-    u.crcs = ok ? calloc(u.pieces.tasks + 1, sizeof *u.crcs) : NULL;
+    u.sums = ok ? calloc(u.pieces.tasks + 1, sizeof *u.sums) : NULL;
     sd_status status =
-        u.crcs ? run_stages(&u, &uploads->target->device, threads, err) : sd_fail_memory(err);
+        u.sums ? run_stages(&u, &uploads->target->device, threads, err) : sd_fail_memory(err);
     for (size_t task = 0; task < u.pieces.tasks && status == SD_OK; task++) {
         sd_piece piece = sd_pieces_at(&u.pieces, task);
-        uint32_t *crc = &uploads[piece.item].crc;
-        *crc = sd_crc_join(piece.start ? *crc : 0, u.crcs[task], piece.end - piece.start);
+        sd_sum sum = {.crc = piece.start ? uploads[piece.item].crc : 0};
+        sd_sum_join(&sum, u.sums[task]);
+        uploads[piece.item].crc = sum.crc;
     }
-    free(u.crcs);
+    free(u.sums);
     free(u.pieces.items.items);
     return status;
 }

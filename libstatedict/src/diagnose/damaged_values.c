@@ -3,6 +3,7 @@
 #include "compare/pairing.h"
 #include "torch/recognize.h"
 #include "view/view.h"
+#include "view/walk.h"
 
 /* One use of a node. Those of a node are chained, so that damage spreads upwards in linear time. */
 typedef struct use {
@@ -17,15 +18,6 @@ typedef struct spreader {
     SD_VECTOR(use) uses;
     SD_VECTOR(const sd_node *) changed;
 } spreader;
-
-/* PyTorch's rebuilders make one value of their arguments, however deep those go. */
-static bool is_indivisible(const sd_node *node)
-{
-    if (sd_node_tensor(node) || sd_is_subclass_call(node))
-        return true;
-    const sd_node *callee = sd_is(node, SD_NODE_OBJECT) ? node->object->callee : NULL;
-    return sd_is(callee, SD_NODE_GLOBAL) && sd_text_is(*callee->module, "torch._utils");
-}
 
 /* The fields of a named tuple, which is made by __new__, can be None like any tuple's. */
 static bool is_required(const sd_damaged_values *c, const sd_node *user, sd_node *const *slot)
@@ -62,7 +54,8 @@ static bool link_uses(spreader *s)
 static bool mark_damaged(spreader *s, const sd_node *node, sd_defect cause, bool unusable)
 {
     sd_value_damage *damage = &s->damaged->by_node[node->id];
-    unusable |= is_indivisible(node);
+    /* PyTorch's rebuilders make one value of their arguments, however deep those go. */
+    unusable |= sd_node_tensor(node) || sd_is_rebuilder_call(node);
     if (damage->cause.kind && (damage->unusable || !unusable))
         return true;
     damage->cause = cause;
@@ -126,19 +119,15 @@ void sd_damaged_values_free(sd_damaged_values *damaged)
     free(damaged->by_node);
 }
 
-/* A container whose members are being looked at. */
-typedef struct level {
-    const sd_node *node;
-    const sd_path *path;
-    const sd_node *counterpart;
-    size_t *partners; /* by member: its index in counterpart; NULL if members go by position */
-    size_t next;
-} level;
+/* The same container in the other checkpoint, and each member's partner there. */
+typedef struct counterparts {
+    const sd_node *container;
+    size_t partners[];
+} counterparts;
 
 typedef struct visits {
     const sd_path *path; /* the first that led to it */
     bool named;          /* it has one */
-    bool open;
     bool searched;
 } visits;
 
@@ -146,9 +135,8 @@ typedef struct walker {
     const sd_damaged_values *damaged;
     sd_unusable_fn *tell;
     void *context;
-    SD_VECTOR(level) levels;
+    sd_walk walk;   /* its data are counterparts, or NULL */
     visits *visits; /* by node id */
-    uint64_t paths;
 } walker;
 
 static bool may_hold_damage(const walker *w, const sd_node *node)
@@ -156,51 +144,38 @@ static bool may_hold_damage(const walker *w, const sd_node *node)
     return node->id < w->damaged->node_count && w->damaged->by_node[node->id].cause.kind;
 }
 
-static sd_status meet(walker *w, const sd_node *node, const sd_path *path,
-                      const sd_node *counterpart, sd_error *err)
+static sd_status enter(walker *w, const sd_node *counterpart, sd_error *err)
 {
-    const sd_checkpoint *checkpoint = w->damaged->diagnosis->checkpoint;
-    visits *visited = &w->visits[node->id];
-    if (!visited->named)
-        *visited = (visits){.path = path, .named = true};
-    if (++w->paths > checkpoint->options.max_paths)
-        return sd_fail_paths(err, checkpoint);
-    if (sd_damage_of(w->damaged, node).unusable)
-        return w->tell(w->context, node, path, counterpart, err);
-    if (visited->open)
-        return SD_OK;
-    if (w->levels.count >= checkpoint->options.max_depth)
-        return sd_fail_depth(err, checkpoint);
+    const sd_node *node = w->walk.value;
     bool keyed = sd_value_key(node, 0) != NULL;
-    level inner = {node, path, keyed == (sd_value_key(counterpart, 0) != NULL) ? counterpart : NULL,
-                   NULL, 0};
-    if (keyed && inner.counterpart && !(inner.partners = sd_pair_members(node, counterpart, true)))
-        return sd_fail_memory(err);
-    visited->open = SD_PUSH(&w->levels, inner);
-    if (visited->open)
-        return SD_OK;
-    free(inner.partners);
-    return sd_fail_memory(err);
+    if (!counterpart || keyed != (sd_value_key(counterpart, 0) != NULL))
+        return sd_walk_enter(&w->walk, NULL, err);
+    counterparts *found = malloc(sizeof *found + sd_value_count(node) * sizeof *found->partners);
+    sd_status status = found ? sd_walk_enter(&w->walk, found, err) : sd_fail_memory(err);
+    if (status != SD_OK)
+        return status;
+    found->container = counterpart;
+    for (size_t i = 0; i < sd_value_count(node); i++)
+        found->partners[i] = i;
+    return keyed ? sd_pair_members(found->partners, node, counterpart, true, &w->walk.budget, err)
+                 : SD_OK;
 }
 
-static sd_status next_member(walker *w, sd_error *err)
+static sd_status visit(walker *w, const sd_node *counterpart, sd_error *err)
 {
-    level *at = &w->levels.items[w->levels.count - 1];
-    size_t index = at->next++;
-    const sd_node *member = sd_value_at(at->node, index);
-    if (!member) {
-        w->visits[at->node->id].open = false;
-        free(at->partners);
-        w->levels.count--;
-        return SD_OK;
-    }
-    if (!may_hold_damage(w, member))
-        return SD_OK;
-    sd_arena *arena = &w->damaged->diagnosis->salvage.arena;
-    const sd_path *path = sd_path_to_member(arena, at->path, at->node, index);
-    const sd_node *counterpart =
-        sd_value_at(at->counterpart, at->partners ? at->partners[index] : index);
-    return path ? meet(w, member, path, counterpart, err) : sd_fail_memory(err);
+    const sd_node *node = w->walk.value;
+    const counterparts *around = w->walk.data;
+    sd_status status = sd_walk_count(&w->walk, err);
+    if (status != SD_OK)
+        return status;
+    if (w->walk.levels.count > 0)
+        counterpart =
+            around ? sd_value_at(around->container, around->partners[w->walk.index]) : NULL;
+    if (!w->visits[node->id].named)
+        w->visits[node->id] = (visits){.path = w->walk.path, .named = true};
+    if (sd_damage_of(w->damaged, node).unusable)
+        return w->tell(w->context, node, w->walk.path, counterpart, err);
+    return sd_walk_in_cycle(&w->walk) ? SD_OK : enter(w, counterpart, err);
 }
 
 /* The path of a use: that of its user, and its key if it is a value in a dict. */
@@ -254,14 +229,14 @@ sd_status sd_damaged_values_walk(const sd_damaged_values *damaged, const sd_node
     w.visits = calloc(damaged->node_count, sizeof *w.visits);
     if (!w.visits)
         return sd_fail_memory(err);
-    sd_status status = meet(&w, start->node, start->path, counterpart, err);
-    while (status == SD_OK && w.levels.count > 0)
-        status = next_member(&w, err);
+    sd_status status = SD_OK;
+    sd_walk_start(&w.walk, damaged->diagnosis->checkpoint, start,
+                  &damaged->diagnosis->salvage.arena);
+    for (; status == SD_OK && w.walk.value; sd_walk_next(&w.walk))
+        status = may_hold_damage(&w, w.walk.value) ? visit(&w, counterpart, err) : SD_OK;
     if (status == SD_OK && !sd_damage_of(damaged, start->node).unusable)
         status = tell_hidden(&w, start->node, err);
-    for (size_t i = 0; i < w.levels.count; i++)
-        free(w.levels.items[i].partners);
-    free(w.levels.items);
+    sd_walk_free(&w.walk);
     free(w.visits);
     return status;
 }

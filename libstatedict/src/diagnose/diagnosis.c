@@ -4,6 +4,7 @@
 #include "formats/format.h"
 #include "io/lost.h"
 #include "query/check.h"
+#include "tensor/hash_only.h"
 
 /* Records that the pickle does not use are checked along with the storages, after them. */
 static bool list_readable(sd_diagnosis *d, const sd_storages *all, sd_storages *readable)
@@ -123,12 +124,8 @@ static bool has_found(const sd_diagnosis *d, sd_damage_kind kind)
 
 static sd_status examine(sd_diagnosis *d, const sd_diagnosis_options *options, sd_error *err)
 {
-    if (d->checkpoint->format == SD_FORMAT_LISTING) {
-        sd_error_fill(err, SD_ERR_UNSUPPORTED, "%s: is a listing, which has no tensor data",
-                      d->checkpoint->name);
-        sd_advise(err, "Use the checkpoint that it was made from.");
-        return SD_ERR_UNSUPPORTED;
-    }
+    if (d->checkpoint->format == SD_FORMAT_LISTING)
+        return sd_fail_listing(err, d->checkpoint->name);
     if (d->checkpoint->caveat)
         sd_salvage_add(&d->salvage, SD_DAMAGE_REMARK, NULL, d->checkpoint->caveat);
     d->summary.loading_judged = !has_found(d, SD_DAMAGE_STRUCTURE);
@@ -152,16 +149,13 @@ static sd_status examine(sd_diagnosis *d, const sd_diagnosis_options *options, s
 /* Damage that stops the reader is the one finding. */
 static sd_status give_up(sd_diagnosis *d, const char *path, sd_error *err)
 {
-    if (!sd_error_is_damage(&d->failure)) {
+    if (sd_error_cause(&d->failure) != SD_CAUSE_DAMAGED) {
         if (err)
             *err = d->failure;
         return d->failure.status;
     }
-    sd_text reason = sd_text_of(d->failure.message);
-    const char *name = sd_salvage_text(&d->salvage, "%s: ", path);
-    if (sd_text_starts(reason, sd_text_of(name)))
-        reason = sd_text_from(reason, strlen(name));
-    const char *kept = sd_arena_text(&d->salvage.arena, reason);
+    const char *kept =
+        sd_arena_text(&d->salvage.arena, sd_text_of(sd_error_reason(&d->failure, path)));
     sd_salvage_add(&d->salvage, SD_DAMAGE_LOST, NULL, kept);
     return kept ? SD_OK : sd_fail_memory(err);
 }

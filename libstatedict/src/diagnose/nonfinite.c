@@ -1,86 +1,27 @@
+#include "tensor/nonfinite.h"
 #include "base/pieces.h"
 #include "checkpoint/budget.h"
 #include "diagnose/diagnosis.h"
-#include "numeric/widen.h"
 #include "tensor/elements.h"
-#include "torch/composite.h"
+#include "tensor/layout.h"
 
 #include <statedict/listing.h>
 
 #include <inttypes.h>
 
-enum { BATCH = 1024 };
-
-typedef struct counts {
-    uint64_t nans;
-    uint64_t infinities;
-} counts;
-
 typedef struct searcher {
     SD_VECTOR(sd_entry) entries;
     sd_pieces pieces;
     sd_work work;
-    counts *by_task;
+    sd_nonfinite *by_task;
 } searcher;
-
-/* Without its sign, an infinity has all the exponent's bits and no others, and a NaN is larger. */
-#define DEFINE_COUNTER(name, type)                                                \
-    static void name(counts *sums, const void *data, size_t count, type infinity) \
-    {                                                                             \
-        const type *numbers = data;                                               \
-        uint32_t nans = 0;                                                        \
-        uint32_t infinities = 0;                                                  \
-        for (size_t i = 0; i < count; i++) {                                      \
-            type magnitude = numbers[i] & (type)((type)-1 >> 1);                  \
-            nans += magnitude > infinity;                                         \
-            infinities += magnitude == infinity;                                  \
-        }                                                                         \
-        sums->nans += nans;                                                       \
-        sums->infinities += infinities;                                           \
-    }
-
-DEFINE_COUNTER(count_16, uint16_t)
-DEFINE_COUNTER(count_32, uint32_t)
-DEFINE_COUNTER(count_64, uint64_t)
-
-static void count_block(counts *sums, sd_dtype scalar, const void *block, size_t size)
-{
-    if (scalar == SD_FLOAT16 || scalar == SD_BFLOAT16) {
-        count_16(sums, block, size / 2, scalar == SD_FLOAT16 ? 0x7C00 : 0x7F80);
-    } else if (scalar == SD_FLOAT32) {
-        count_32(sums, block, size / 4, 0x7F800000);
-    } else if (scalar == SD_FLOAT64) {
-        count_64(sums, block, size / 8, UINT64_C(0x7FF) << 52);
-    } else { /* the 8-bit types, which each have their own rules */
-        union {
-            float values[BATCH];
-            uint32_t bits[BATCH];
-        } batch;
-        for (size_t done = 0; done < size; done += BATCH) {
-            size_t count = sd_min(size - done, BATCH);
-            sd_to_floats(scalar, (const char *)block + done, count, batch.values);
-            count_32(sums, batch.bits, count, 0x7F800000);
-        }
-    }
-}
 
 static sd_status search_piece(void *context, size_t task, void *block, sd_error *err)
 {
     searcher *s = context;
     sd_piece piece = sd_pieces_at(&s->pieces, task);
-    const sd_tensor *tensor = s->entries.items[piece.item].tensor;
-    sd_elements elements = sd_elements_open(tensor, piece.start, piece.end);
-    sd_status status = SD_OK;
-    while (status == SD_OK && elements.position < elements.end) {
-        size_t size = sd_min(elements.end - elements.position, SD_BLOCK_SIZE);
-        status = sd_elements_next(&elements, block, size, err);
-        if (status == SD_OK) {
-            count_block(&s->by_task[task], sd_dtype_describe(tensor->dtype)->scalar, block, size);
-            status = sd_work_advance(&s->work, size, err);
-        }
-    }
-    sd_elements_close(&elements);
-    return status;
+    return sd_count_nonfinite(&s->by_task[task], s->entries.items[piece.item].tensor, piece.start,
+                              piece.end, block, &s->work, err);
 }
 
 static bool is_readable(const sd_diagnosis *d, const sd_tensor *tensor)
@@ -101,11 +42,10 @@ static const sd_tensor *numbers_of(const sd_diagnosis *d, const sd_tensor *tenso
         if (composite->parts[i]->dtype == tensor->dtype)
             tensor = composite->parts[i];
     }
-    sd_family family = sd_dtype_describe(tensor->dtype)->family;
-    return family == SD_FAMILY_FLOAT || family == SD_FAMILY_COMPLEX ? tensor : NULL;
+    return sd_may_be_nonfinite(tensor) ? tensor : NULL;
 }
 
-static void add_finding(sd_salvage *salvage, const sd_entry *entry, counts sums)
+static void add_finding(sd_salvage *salvage, const sd_entry *entry, sd_nonfinite sums)
 {
     bool complex = sd_dtype_describe(entry->tensor->dtype)->family == SD_FAMILY_COMPLEX;
     sd_salvage_add(
@@ -118,7 +58,7 @@ static void add_finding(sd_salvage *salvage, const sd_entry *entry, counts sums)
 /* False if memory ran out. */
 static bool add_findings(sd_salvage *salvage, const searcher *s)
 {
-    counts sums = {0};
+    sd_nonfinite sums = {0};
     for (size_t task = 0; task < s->pieces.tasks; task++) {
         sd_piece piece = sd_pieces_at(&s->pieces, task);
         sums.nans += s->by_task[task].nans;
@@ -131,7 +71,7 @@ static bool add_findings(sd_salvage *salvage, const searcher *s)
         if (!sd_path_copy(&salvage->arena, entry.path, &entry.path))
             return false;
         add_finding(salvage, &entry, sums);
-        sums = (counts){0};
+        sums = (sd_nonfinite){0};
     }
     return true;
 }

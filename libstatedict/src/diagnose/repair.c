@@ -1,6 +1,6 @@
 #include "diagnose/damaged_values.h"
 #include "torch/recognize.h"
-#include "torch/synthesize.h"
+#include "view/import.h"
 #include "view/view.h"
 
 typedef struct repairer {
@@ -155,6 +155,7 @@ static sd_status open_older(repairer *r, const char *path, const sd_node **count
     if (!r->older->checkpoint) {
         if (err)
             *err = r->older->failure;
+        sd_error_set_cause(err, SD_CAUSE_BEYOND_REPAIR);
         sd_advise(err, "Fill from another checkpoint.");
         return r->older->failure.status;
     }
@@ -176,6 +177,7 @@ static sd_status fail_nothing_left(const sd_diagnosis *d, sd_error *err)
         *err = d->failure;
     if (err)
         err->status = SD_ERR_FORMAT;
+    sd_error_set_cause(err, SD_CAUSE_BEYOND_REPAIR);
     sd_advise(err,
               "A repair can save nothing of it. Copy or download the file again, or go back to an "
               "earlier checkpoint.");

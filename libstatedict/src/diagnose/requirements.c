@@ -1,7 +1,5 @@
-/* What torch.load asks of a file when it is given nothing but the path, as of PyTorch 2.16:
- * weights_only=True, which takes only zip files, and a fixed set of opcodes and of globals. */
+/* What torch.load asks of a file when it is given nothing but the path. */
 #include "diagnose/diagnosis.h"
-#include "pickle/opcodes.h"
 #include "torch/calls.h"
 #include "torch/recognize.h"
 #include "view/view.h"
@@ -51,38 +49,23 @@ static void require_device(lister *l, sd_text tag)
 
 static void require_global(lister *l, const sd_node *global)
 {
-    sd_text module = *global->module;
-    sd_text name = *global->name;
-    sd_modernize_global(&module, &name);
+    sd_text module = sd_python3_module(*global->module);
+    sd_text name = sd_python3_name(*global->module, *global->name);
     require(l, SD_REQUIRES_GLOBAL,
             sd_salvage_text(&l->diagnosis->salvage, "%.400s.%.400s", module.data, name.data),
-            sd_is_safe_global(module, name));
-}
-
-/* Some rebuilders take a device as an argument, and put their tensor there. */
-static void check_device_argument(lister *l, const sd_node *rebuilder, const sd_node *args)
-{
-    if (!sd_is(rebuilder, SD_NODE_GLOBAL) || !sd_text_is(*rebuilder->module, "torch._utils"))
-        return;
-    const sd_node *device = NULL;
-    if (sd_text_starts(*rebuilder->name, sd_text_of("_rebuild_device_tensor_")) ||
-        sd_text_is(*rebuilder->name, "_rebuild_xla_tensor"))
-        device = sd_item(args, 2);
-    if (sd_is_string(device))
-        require_device(l, device->text);
+            sd_is_safe_global(global));
 }
 
 static void check_object(lister *l, const sd_node *node)
 {
     const sd_object *object = node->object;
-    if (sd_is_subclass_call(node))
-        check_device_argument(l, sd_argument(node, 0), sd_argument(node, 2));
-    else
-        check_device_argument(l, object->callee, object->args);
+    sd_call call = sd_call_of(node);
+    sd_text device = sd_call_device(call, (char[SD_TAG_SIZE]){0});
+    if (device.data)
+        require_device(l, device);
     if (object->tensor && object->tensor->fault)
         object_to_pickle(l, "a tensor in it is malformed");
-    if (sd_is_object_of(node, "torch._utils", "_rebuild_nested_tensor") &&
-        l->diagnosis->checkpoint->format == SD_FORMAT_LEGACY)
+    if (call.kind == SD_CALL_NESTED && l->diagnosis->checkpoint->format == SD_FORMAT_LEGACY)
         object_to_container(l, "it cannot read a nested tensor from the legacy format");
 }
 
@@ -126,19 +109,9 @@ static void check_graph(lister *l)
 
 static void check_opcodes(lister *l)
 {
-    static const uint8_t safe[] = {
-        OP_PROTO,           OP_STOP,        OP_MARK,        OP_NONE,
-        OP_NEWTRUE,         OP_NEWFALSE,    OP_BININT1,     OP_BININT2,
-        OP_BININT,          OP_LONG1,       OP_BINFLOAT,    OP_BINUNICODE,
-        OP_SHORT_BINSTRING, OP_EMPTY_TUPLE, OP_TUPLE,       OP_TUPLE1,
-        OP_TUPLE2,          OP_TUPLE3,      OP_EMPTY_LIST,  OP_APPEND,
-        OP_APPENDS,         OP_EMPTY_DICT,  OP_SETITEM,     OP_SETITEMS,
-        OP_EMPTY_SET,       OP_BINPUT,      OP_LONG_BINPUT, OP_BINGET,
-        OP_LONG_BINGET,     OP_GLOBAL,      OP_REDUCE,      OP_NEWOBJ,
-        OP_BUILD,           OP_BINPERSID};
     const sd_checkpoint *checkpoint = l->diagnosis->checkpoint;
     for (size_t opcode = 0; opcode < SD_COUNT_OF(checkpoint->graph.opcodes); opcode++) {
-        if (!checkpoint->graph.opcodes[opcode] || memchr(safe, (int)opcode, sizeof safe))
+        if (!checkpoint->graph.opcodes[opcode] || sd_is_safe_opcode((uint8_t)opcode))
             continue;
         sd_salvage *salvage = &l->diagnosis->salvage;
         if (checkpoint->protocol > 2)
@@ -158,15 +131,14 @@ static void check_container(lister *l)
 {
     const sd_checkpoint *checkpoint = l->diagnosis->checkpoint;
     bool safetensors = checkpoint->format == SD_FORMAT_SAFETENSORS;
-    struct stat info;
-    if (stat(checkpoint->name, &info) == 0 && S_ISDIR(info.st_mode))
+    if (sd_os_stat(checkpoint->name).kind == SD_FILE_FOLDER)
         object_to_container(l, "it does not open folders");
     else if (checkpoint->archive)
         object_to_container(l, sd_salvage_text(&l->diagnosis->salvage,
                                                "it does not unpack a %s archive",
                                                checkpoint->archive));
-    else if (checkpoint->format == SD_FORMAT_LEGACY)
-        object_to_container(l, "since PyTorch 2.16, weights_only refuses the legacy format");
+    else if (sd_unsafe_format(checkpoint->format))
+        object_to_container(l, sd_unsafe_format(checkpoint->format));
     else if (!safetensors && checkpoint->format != SD_FORMAT_ZIP)
         object_to_container(l, sd_salvage_text(&l->diagnosis->salvage,
                                                "it does not read the format %s by default",

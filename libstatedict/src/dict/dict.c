@@ -1,8 +1,9 @@
 /* An sd_dict is a checkpoint of its own whose root is one OrderedDict, plus an index of its keys.
  */
+#include "edit/keys/rekey.h"
 #include "torch/recognize.h"
-#include "torch/synthesize.h"
 #include "view/containers.h"
+#include "view/import.h"
 #include "view/view.h"
 
 #include <statedict/rename.h>
@@ -86,6 +87,8 @@ sd_status sd_dict_from_checkpoint(sd_dict **out, const sd_checkpoint *checkpoint
         status = create(out, checkpoint->name, &checkpoint->options, err);
     if (status == SD_OK)
         status = take_state_dict(*out, container->node, err);
+    if (status == SD_OK && !sd_copy_tied_names((*out)->checkpoint, checkpoint))
+        status = sd_fail_memory(err);
     if (status == SD_OK)
         status = reindex(*out, status, err);
     sd_containers_free(&containers);
@@ -190,6 +193,25 @@ sd_status sd_dict_remove(sd_dict *dict, const char *key, sd_error *err)
     return SD_OK;
 }
 
+static sd_status rename_one(void *context, sd_arena *arena, sd_text *name, sd_error *err)
+{
+    (void)arena, (void)err;
+    const sd_text *names = context;
+    *name = sd_text_equal(*name, names[0]) ? names[1] : *name;
+    return SD_OK;
+}
+
+/* A program may rename every key in turn, so this copies nothing that would stay allocated. */
+static sd_status rekey(sd_dict *dict, sd_text from, sd_text to, sd_error *err)
+{
+    sd_edit edit = {dict->checkpoint, .budget = sd_budget_start(dict->checkpoint),
+                    .is_direct = true};
+    sd_renamer renamer = {rename_one, NULL, (sd_text[]){from, to}, SD_MODULES_FOLLOW_KEYS};
+    sd_status status = sd_rekey(&edit, dict->checkpoint->root, NULL, &renamer, err);
+    sd_arena_free(&edit.scratch);
+    return reindex(dict, status, err);
+}
+
 sd_status sd_dict_rename(sd_dict *dict, const char *key, const char *new_key, sd_error *err)
 {
     size_t position = position_of(dict, key);
@@ -203,6 +225,9 @@ sd_status sd_dict_rename(sd_dict *dict, const char *key, const char *new_key, sd
     sd_status status = prepare_key(&name, dict, new_key, err);
     if (status != SD_OK)
         return status;
+    if (dict->checkpoint->notes || sd_metadata_of(dict->checkpoint->root))
+        return rekey(dict, sd_text_of(key), name->text, err);
+    /* Nothing else knows the key, so this takes constant time. */
     sd_map_remove(&dict->index, sd_text_of(key));
     sd_map_put(&dict->index, name->text, position);
     entries_of(dict)->items[2 * position] = name;

@@ -1,6 +1,6 @@
 #include "edit/edit.h"
 
-#include "torch/key_names.h"
+#include "torch/key_wrappers.h"
 #include "torch/recognize.h"
 #include "view/reach.h"
 #include "view/view.h"
@@ -62,20 +62,32 @@ static sd_status fail_shared(const sd_edit *edit, const sd_path *path, sd_error 
 sd_status sd_edit_draft(sd_node **draft, sd_edit *edit, sd_node *node, const sd_path *path,
                         sd_error *err)
 {
-    uint32_t *container = &edit->draft_of[node->id];
+    if (edit->is_direct) {
+        *draft = node;
+        return SD_OK;
+    }
+    uint32_t *number = &edit->draft_of[node->id];
     bool is_start = node == edit->containers.start.node;
     if (edit->outside && (edit->outside[node->id] || (edit->start_shared && !is_start)))
         return fail_shared(edit, path, err);
-    if (!*container) {
+    if (!*number) {
         sd_node *copy = sd_make_copy(&edit->checkpoint->graph, node);
         if (!copy || !SD_PUSH(&edit->drafts, (sd_draft){node, copy}))
             return sd_fail_memory(err);
-        *container = (uint32_t)edit->drafts.count;
+        *number = (uint32_t)edit->drafts.count;
     }
-    *draft = edit->drafts.items[*container - 1].copy;
+    *draft = edit->drafts.items[*number - 1].copy;
     if (is_start && edit->start_shared)
         edit->new_start = *draft;
     return SD_OK;
+}
+
+bool sd_edit_snapshot(sd_node *old, sd_edit *edit, const sd_node *container)
+{
+    *old = *container;
+    if (edit->is_direct)
+        old->items = sd_arena_copy(&edit->scratch, old->items, old->count * sizeof(sd_node *));
+    return old->items || !edit->is_direct;
 }
 
 /* Where the pickle holds a selected member. NULL if only a view does. */
@@ -164,8 +176,7 @@ sd_status sd_edit_mark_state_dicts(sd_edit *edit, sd_error *err)
         containers->list.items[0].is_state_dict = true;
         return SD_OK;
     }
-    sd_error_fill_no_state_dict(err, containers);
-    return SD_ERR_NOT_FOUND;
+    return sd_fail_no_state_dict(err, containers);
 }
 
 sd_status sd_edit_prefix(sd_text *out, sd_edit *edit, const char *prefix, sd_error *err)

@@ -25,6 +25,9 @@ typedef struct sd_edit {
     sd_node *new_start; /* takes the selected value's place */
     bool *outside;      /* by node id: also used outside the selection; NULL without a selection */
     bool start_shared;  /* the selected value has other uses, so its draft becomes a copy */
+    /* Drafts are the nodes themselves. For a small edit that cannot be refused, of a graph that
+     * shares nothing; it needs only checkpoint, budget and scratch. */
+    bool is_direct;
 } sd_edit;
 
 /* Call sd_edit_finish() afterwards, whatever the result. */
@@ -38,6 +41,10 @@ sd_status sd_edit_finish(sd_edit *edit, sd_status status, sd_error *err);
  * show outside the selection. path is for that message. */
 sd_status sd_edit_draft(sd_node **draft, sd_edit *edit, sd_node *node, const sd_path *path,
                         sd_error *err);
+
+/* Sets *old to a container that keeps its items while the draft changes. False if memory ran out.
+ */
+bool sd_edit_snapshot(sd_node *old, sd_edit *edit, const sd_node *container);
 
 /* Logs a change that has two texts and no numbers. */
 sd_status sd_edit_log(sd_edit *edit, sd_change_kind kind, const sd_path *path, sd_text from,

@@ -25,7 +25,7 @@ static bool find_last_number(member *m, const sd_key_group *group)
 {
     const char *name = group->name.data;
     for (m->end = group->unfolded; m->end > 0; m->end = m->start - (m->start > 0)) {
-        const char *dot = memrchr(name, '.', m->end);
+        const char *dot = sd_text_last((sd_text){name, m->end}, '.');
         m->start = dot ? (size_t)(dot - name) + 1 : 0;
         sd_text part = {name + m->start, m->end - m->start};
         if (sd_text_to_number(part, &m->number) && (part.data[0] != '0' || part.size == 1))

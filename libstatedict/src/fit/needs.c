@@ -153,7 +153,7 @@ static bool find_old_weight_norm(size_t *source, sd_text key, const sd_map *name
     if (!is_direction && !sd_text_ends(key, ".original0"))
         return true;
     key.size -= strlen(".original0");
-    const char *dot = memrchr(key.data, '.', key.size);
+    const char *dot = sd_text_last(key, '.');
     sd_text module = {key.data, dot ? (size_t)(dot - key.data) + 1 : 0};
     sd_text weight = sd_text_from(key, module.size);
     if (!ends_in_component(module, middle))

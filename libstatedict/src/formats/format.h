@@ -29,7 +29,8 @@ typedef struct sd_format_ops {
     bool (*probe)(sd_text head, uint64_t size); /* NULL if another format opens it */
     /* For a format that spans a folder: names the file in it that read() starts from, such as an
      * index. It leaves entry empty if the folder is not its own. May be NULL. */
-    sd_status (*find_entry)(char entry[SD_NAME_SIZE], const char *folder, sd_error *err);
+    sd_status (*find_entry)(char entry[SD_NAME_SIZE], const char *folder,
+                            const sd_folder_list *files, sd_error *err);
     /* Adds what source holds to the checkpoint's graph and storages. */
     sd_status (*read)(sd_node **root, sd_checkpoint *checkpoint, sd_source *source, sd_error *err);
     /* Makes every check, then fills the sink that sd_saving_start() gives. NULL if read-only. */
@@ -63,19 +64,21 @@ sd_status sd_probe(const sd_format_ops **format, const sd_source *source, sd_err
 sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE],
                           const char *folder, sd_error *err);
 
+/* Opens the file that folder, which may be empty, and name spell together. */
+sd_status sd_open_within(sd_source **out, const sd_checkpoint *checkpoint, sd_text folder,
+                         sd_text name, sd_error *err);
+
 /* Opens a file that index names, relative to the folder that index lies in. A name that is absolute
  * or has a ".." is refused. */
 sd_status sd_open_sibling(sd_source **out, const sd_checkpoint *checkpoint, const sd_source *index,
                           sd_text name, sd_error *err);
 
-/* Fails for a folder that a zip checkpoint was unpacked into. */
-sd_status sd_refuse_unpacked(const char *folder, sd_error *err);
-
 /* Fails for one data file of a distributed checkpoint, which would pass for a damaged zip. */
 sd_status sd_refuse_fragment(const sd_source *source, sd_error *err);
 
-/* Says what a file is that no format took. */
+/* Each says what a file or folder is that no format took. */
 sd_status sd_fail_foreign(sd_error *err, const char *name, sd_text head);
+sd_status sd_fail_foreign_folder(sd_error *err, const char *folder, const sd_folder_list *files);
 
 /* Keeps what follows the checkpoint in its file, from offset on, as an attachment. */
 sd_status sd_keep_rest(sd_checkpoint *checkpoint, sd_source *source, uint64_t offset,

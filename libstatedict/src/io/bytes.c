@@ -1,5 +1,7 @@
 #include "io/bytes.h"
 
+#include "base/memory.h"
+
 #include <stdlib.h>
 
 sd_bytes *sd_bytes_new(size_t struct_size, const sd_bytes_ops *ops, sd_source *source,
@@ -61,12 +63,14 @@ sd_status sd_cursor_read(sd_cursor *cursor, uint64_t offset, void *buffer, size_
         return sd_fail_damaged(err, sd_bytes_origin(bytes), "a read reaches past its storage");
     if (size == 0)
         return SD_OK;
-    if (bytes->ops)
-        return bytes->ops->read(cursor, offset, buffer, size, err);
-    if (cursor->window)
-        return sd_window_read(cursor->window, bytes->source, bytes->offset + offset, buffer, size,
-                              err);
-    return sd_source_read(bytes->source, bytes->offset + offset, buffer, size, err);
+    uint64_t at = bytes->offset + offset;
+    sd_status status = bytes->ops ? bytes->ops->read(cursor, offset, buffer, size, err)
+                       : cursor->window
+                           ? sd_window_read(cursor->window, bytes->source, at, buffer, size, err)
+                           : sd_source_read(bytes->source, at, buffer, size, err);
+    if (status == SD_OK && cursor->sum)
+        *cursor->sum = (sd_sum){sd_crc(cursor->sum->crc, buffer, size), cursor->sum->size + size};
+    return status;
 }
 
 void sd_cursor_close(sd_cursor *cursor)
@@ -82,6 +86,42 @@ sd_status sd_bytes_read(sd_bytes *bytes, uint64_t offset, void *buffer, size_t s
     sd_status status = sd_cursor_read(&cursor, offset, buffer, size, err);
     sd_cursor_close(&cursor);
     return status;
+}
+
+sd_status sd_cursor_skim(sd_cursor *cursor, uint64_t start, uint64_t end, void *block,
+                         sd_work *work, sd_error *err)
+{
+    void *room = block ? block : malloc(sd_min(end - start, SD_BLOCK_SIZE) + 1);
+    sd_status status = room ? SD_OK : sd_fail_memory(err);
+    for (uint64_t at = start; at < end && status == SD_OK; at += SD_BLOCK_SIZE) {
+        size_t size = sd_min(end - at, SD_BLOCK_SIZE);
+        status = sd_cursor_read(cursor, at, room, size, err);
+        if (status == SD_OK && work)
+            status = sd_work_advance(work, cursor->is_extra_pass ? 0 : size, err);
+    }
+    sd_cursor_close(cursor);
+    if (!block)
+        free(room);
+    return status;
+}
+
+sd_status sd_bytes_accept(sd_bytes *bytes, uint32_t crc, sd_error *err)
+{
+    if (bytes->has_crc && crc != bytes->crc)
+        return sd_fail_checksum(err, sd_bytes_origin(bytes), "a tensor's data");
+    bytes->read_through = true;
+    return SD_OK;
+}
+
+sd_status sd_bytes_verify(sd_bytes *bytes, sd_work *work, sd_error *err)
+{
+    bytes = bytes->has_crc ? bytes : bytes->origin;
+    if (!bytes || bytes->read_through)
+        return SD_OK;
+    sd_sum sum = {0};
+    sd_cursor cursor = {.bytes = bytes, .sum = &sum, .is_extra_pass = true};
+    sd_status status = sd_cursor_skim(&cursor, 0, bytes->size, NULL, work, err);
+    return status == SD_OK ? sd_bytes_accept(bytes, sum.crc, err) : status;
 }
 
 void sd_swap_bytes(void *data, size_t size, size_t width)

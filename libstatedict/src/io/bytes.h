@@ -3,6 +3,8 @@
 #ifndef SD_IO_BYTES_H
 #define SD_IO_BYTES_H
 
+#include "base/checksum.h"
+#include "base/work.h"
 #include "io/window.h"
 
 /* How much to read at a time: large enough for the kernel, small enough for the CPU's cache. */
@@ -13,12 +15,13 @@ typedef struct sd_bytes sd_bytes;
 /* One thread's way into some bytes. Start it as {bytes}, and close it after use. */
 typedef struct sd_cursor {
     sd_bytes *bytes;
-    void *state;       /* the table's own */
-    sd_window *window; /* to read plain ranges through; may be NULL */
-    /* If asked to, bytes that mirror their origin sum up what they read of it. */
-    bool sums_origin;
-    uint32_t origin_crc;
-    uint64_t origin_size;
+    void *state;        /* the table's own */
+    sd_window *window;  /* to read plain ranges through; may be NULL */
+    bool is_extra_pass; /* so sd_cursor_skim() counts it as no progress */
+    sd_sum *sum;        /* of all that is read, unless NULL */
+    /* Given only for bytes that mirror their origin: they sum what they read of it here, and leave
+     * the check to the reader. That saves a pass. */
+    sd_sum *origin_sum;
 } sd_cursor;
 
 typedef struct sd_bytes_ops {
@@ -43,8 +46,8 @@ struct sd_bytes {
     bool checks_itself; /* reading them checks the CRCs of what they are made from */
     bool big_endian;
     bool sequential; /* cheap to read only from start to end, so not worth splitting up */
-    /* Bytes that were cut or computed from others have no CRC of their own, so a copy checks that
-     * of their origin. They mirror it if reading them through reads it through, in order. */
+    /* Bytes that were cut or computed from others have no CRC of their own, so that of their
+     * origin is checked. They mirror it if reading them through reads it through, in order. */
     sd_bytes *origin;
     bool mirrors_origin;
     atomic_bool read_through; /* all were read once, and matched any CRC */
@@ -72,6 +75,18 @@ void sd_cursor_close(sd_cursor *cursor);
 
 /* One read through a cursor of its own. */
 sd_status sd_bytes_read(sd_bytes *bytes, uint64_t offset, void *buffer, size_t size, sd_error *err);
+
+/* Reads from start to end and keeps nothing, for the cursor's sum, then closes it. block has
+ * SD_BLOCK_SIZE bytes; it and work may be NULL. */
+sd_status sd_cursor_skim(sd_cursor *cursor, uint64_t start, uint64_t end, void *block,
+                         sd_work *work, sd_error *err);
+
+/* Takes the CRC of all of the bytes, and fails unless it is the one that they have, if any. */
+sd_status sd_bytes_accept(sd_bytes *bytes, uint32_t crc, sd_error *err);
+
+/* Checks their CRC, or else their origin's, in a pass of its own, unless that was done before. work
+ * may be NULL. */
+sd_status sd_bytes_verify(sd_bytes *bytes, sd_work *work, sd_error *err);
 
 /* Reverses each group of width bytes. */
 void sd_swap_bytes(void *data, size_t size, size_t width);

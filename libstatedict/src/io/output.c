@@ -1,15 +1,10 @@
 #include "io/output.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
-#include <sys/stat.h>
-#include <sys/xattr.h>
-#include <unistd.h>
 
 static char *folder_of(const char *path)
 {
@@ -19,19 +14,20 @@ static char *folder_of(const char *path)
 
 static sd_status fail_exists(const char *path, sd_error *err)
 {
-    sd_error_fill(err, SD_ERR_EXISTS, "%s: exists already", path);
-    sd_advise(err, "Choose another name, or ask to replace it.");
-    return SD_ERR_EXISTS;
+    return sd_fail_with(err, SD_CAUSE_FILE_EXISTS, "%s: exists already", path);
 }
 
 static sd_status check_target(const char *path, bool replace, sd_error *err)
 {
-    struct stat info;
-    if (lstat(path, &info) != 0)
-        return errno == ENOENT && path[0] ? SD_OK : sd_fail_system(err, path, "write", errno);
-    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode)) {
-        sd_error_fill(err, SD_ERR_IO, "%s: cannot write: it is a %s", path,
-                      S_ISDIR(info.st_mode) ? "folder" : "device or pipe");
+    int code = sd_os_lstat(path).error;
+    if (code)
+        return code == ENOENT && path[0] ? SD_OK : sd_fail_system(err, path, "write", code);
+    sd_file_kind kind = sd_os_stat(path).kind;
+    if (kind == SD_FILE_FOLDER)
+        return sd_fail_with(err, SD_CAUSE_OUTPUT_IS_FOLDER, "%s: cannot write: it is a folder",
+                            path);
+    if (kind == SD_FILE_PIPE || kind == SD_FILE_DEVICE) {
+        sd_error_fill(err, SD_ERR_IO, "%s: cannot write: it is a device or pipe", path);
         sd_advise(err, "Name a regular file.");
         return SD_ERR_IO;
     }
@@ -46,56 +42,36 @@ sd_status sd_output_check(const char *path, bool replace, sd_error *err)
     char *folder = folder_of(path);
     if (!folder)
         return sd_fail_memory(err);
-    if (faccessat(AT_FDCWD, folder, W_OK | X_OK, AT_EACCESS) != 0)
-        status = sd_fail_system(err, path, "write in its folder", errno);
+    int code = sd_os_may_write_in(folder);
     free(folder);
-    return status;
+    return code ? sd_fail_system(err, path, "write in its folder", code) : SD_OK;
 }
 
-static char *temporary_name(const char *folder)
+char *sd_temporary_name(const char *folder)
 {
     uint64_t random;
     char *name;
-    if (getrandom(&random, sizeof random, 0) != sizeof random ||
+    if (sd_os_random(&random) != 0 ||
         asprintf(&name, "%s/.statedict-%016" PRIx64 ".tmp", folder, random) < 0)
         return NULL;
     return name;
 }
 
-/* A file without a name vanishes even after SIGKILL. Not every file system offers one (NFS does
- * not), and naming it later needs /proc. */
-static sd_status create_file(sd_output *output, mode_t mode, sd_error *err)
+static sd_status create_file(sd_output *output, bool is_private, sd_error *err)
 {
-    if (access("/proc/self/fd", X_OK) == 0)
-        output->fd = open(output->folder, O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+    output->fd = sd_os_create_unnamed(output->folder, is_private);
     if (output->fd >= 0)
         return SD_OK;
-    char *name = temporary_name(output->folder);
+    char *name = sd_temporary_name(output->folder);
     if (!name)
         return sd_fail_memory(err);
-    output->fd = open(name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
-    if (output->fd < 0) {
-        int code = errno;
+    int code = sd_os_open(&output->fd, name, is_private ? SD_OPEN_NEW_PRIVATE : SD_OPEN_NEW);
+    if (code) {
         free(name);
         return sd_fail_system(err, output->path, "create", code);
     }
     output->temporary = name;
     return SD_OK;
-}
-
-/* Each part is kept as far as the user may and the file system can. */
-static void keep_permissions(const sd_output *output, const struct stat *old)
-{
-    static const char acl_name[] = "system.posix_acl_access";
-    mode_t mode = old->st_mode & 07777;
-    if (fchown(output->fd, old->st_uid, old->st_gid) != 0 &&
-        fchown(output->fd, (uid_t)-1, old->st_gid) != 0)
-        mode &= (mode_t) ~(S_ISUID | S_ISGID);
-    fchmod(output->fd, mode);
-    char acl[4096];
-    ssize_t size = getxattr(output->path, acl_name, acl, sizeof acl);
-    if (size > 0)
-        fsetxattr(output->fd, acl_name, acl, (size_t)size, 0);
 }
 
 sd_status sd_output_open(sd_output *output, const char *path, bool replace, sd_error *err)
@@ -107,76 +83,62 @@ sd_status sd_output_open(sd_output *output, const char *path, bool replace, sd_e
     output->folder = folder_of(path);
     if (!output->folder)
         return sd_fail_memory(err);
-    struct stat old;
-    output->replaces = replace && lstat(path, &old) == 0;
-    bool inherits = output->replaces && stat(path, &old) == 0;
-    status = create_file(output, inherits ? 0600 : 0666, err);
+    output->replaces = replace && !sd_os_lstat(path).error;
+    bool inherits = output->replaces && !sd_os_stat(path).error;
+    status = create_file(output, inherits, err);
     if (status == SD_OK && inherits)
-        keep_permissions(output, &old);
+        sd_os_copy_permissions(output->fd, path);
     return status;
-}
-
-static int link_unnamed(int fd, const char *name)
-{
-    char self[64];
-    snprintf(self, sizeof self, "/proc/self/fd/%d", fd);
-    return linkat(AT_FDCWD, self, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0 ? 0 : errno;
 }
 
 /* Takes a free name without racing another writer, by the best means that the file system has. */
 static int rename_to_free_name(const char *from, const char *to)
 {
-    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
-        return 0;
-    if (errno != EEXIST && link(from, to) == 0) {
-        unlink(from);
-        return 0;
-    }
-    if (errno == EEXIST || access(to, F_OK) == 0)
-        return EEXIST;
-    return rename(from, to) == 0 ? 0 : errno;
+    int code = sd_os_rename_if_free(from, to);
+    if (code != 0 && code != EEXIST && (code = sd_os_link(from, to)) == 0)
+        sd_os_remove(from);
+    if (code == 0 || code == EEXIST)
+        return code;
+    return sd_os_stat(to).error ? sd_os_rename(from, to) : EEXIST;
 }
 
 static int close_under_temporary_name(sd_output *output)
 {
     if (!output->temporary) {
-        output->temporary = temporary_name(output->folder);
-        int code = output->temporary ? link_unnamed(output->fd, output->temporary) : ENOMEM;
+        output->temporary = sd_temporary_name(output->folder);
+        int code = output->temporary ? sd_os_name_unnamed(output->fd, output->temporary) : ENOMEM;
         if (code != 0)
             return code;
     }
     /* Network file systems report a failed write only on closing. */
-    int closed = output->fd >= 0 ? close(output->fd) : 0;
-    output->fd = -1;
-    return closed == 0 ? 0 : errno;
+    return sd_os_close(&output->fd);
 }
 
 static int give_name(sd_output *output)
 {
     if (!output->temporary && !output->replaces)
-        return link_unnamed(output->fd, output->path);
+        return sd_os_name_unnamed(output->fd, output->path);
     int code = close_under_temporary_name(output);
     if (code != 0)
         return code;
     if (!output->replaces)
         return rename_to_free_name(output->temporary, output->path);
-    return rename(output->temporary, output->path) == 0 ? 0 : errno;
+    return sd_os_rename(output->temporary, output->path);
 }
 
 /* The rename has happened, so a failure here can no longer be undone or usefully reported. */
 void sd_output_flush_folder(const sd_output *output)
 {
-    int fd = open(output->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0) {
-        fsync(fd);
-        close(fd);
-    }
+    int fd;
+    if (sd_os_open(&fd, output->folder, SD_OPEN_READ) == 0)
+        sd_os_flush(fd, false);
+    sd_os_close(&fd);
 }
 
 sd_status sd_output_flush(const sd_output *output, sd_error *err)
 {
-    bool flushed = output->fd < 0 || fsync(output->fd) == 0;
-    return flushed ? SD_OK : sd_fail_system(err, output->path, "write", errno);
+    int code = output->fd >= 0 ? sd_os_flush(output->fd, false) : 0;
+    return code ? sd_fail_system(err, output->path, "write", code) : SD_OK;
 }
 
 sd_status sd_output_park(sd_output *output, sd_error *err)
@@ -188,10 +150,10 @@ sd_status sd_output_park(sd_output *output, sd_error *err)
 
 bool sd_output_link(const sd_output *output, const char *file)
 {
-    char *name = temporary_name(output->folder);
-    bool linked = name && link(file, name) == 0;
-    if (linked && rename(name, output->path) != 0) {
-        unlink(name);
+    char *name = sd_temporary_name(output->folder);
+    bool linked = name && sd_os_link(file, name) == 0;
+    if (linked && sd_os_rename(name, output->path) != 0) {
+        sd_os_remove(name);
         linked = false;
     }
     free(name);
@@ -216,10 +178,9 @@ sd_status sd_output_commit(sd_output *output, sd_error *err)
 
 void sd_output_close(sd_output *output)
 {
-    if (output->fd >= 0)
-        close(output->fd);
+    sd_os_close(&output->fd);
     if (output->temporary)
-        unlink(output->temporary);
+        sd_os_remove(output->temporary);
     free(output->temporary);
     free(output->folder);
     *output = (sd_output){.fd = -1};

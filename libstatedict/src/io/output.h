@@ -3,6 +3,7 @@
 #define SD_IO_OUTPUT_H
 
 #include "base/error.h"
+#include "os/os.h"
 
 typedef struct sd_output {
     const char *path; /* lent */
@@ -33,5 +34,8 @@ bool sd_output_link(const sd_output *output, const char *file);
 
 /* Without a commit, leaves no trace. */
 void sd_output_close(sd_output *output);
+
+/* A hidden, random path in the folder, which the caller frees. NULL if memory ran out. */
+char *sd_temporary_name(const char *folder);
 
 #endif

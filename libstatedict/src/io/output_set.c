@@ -1,7 +1,5 @@
 #include "io/output_set.h"
 
-#include <unistd.h>
-
 bool sd_output_set_needs_interim(const sd_output_set *set)
 {
     for (size_t i = 0; i < set->count; i++) {
@@ -53,7 +51,7 @@ static sd_status switch_to_new(sd_output_set *set, bool interim, sd_error *err)
     if (status == SD_OK)
         status = sd_output_commit(interim ? &set->interim_index : &set->index, err);
     for (size_t i = 0; i < named && status != SD_OK; i++)
-        unlink(first_path(&set->members[i], interim));
+        sd_os_remove(first_path(&set->members[i], interim));
     return status;
 }
 
@@ -69,7 +67,7 @@ static bool take_real_names(sd_output_set *set)
     if (sd_output_commit(&set->index, NULL) != SD_OK)
         return false;
     for (size_t i = 0; i < set->count; i++)
-        unlink(set->members[i].interim);
+        sd_os_remove(set->members[i].interim);
     return true;
 }
 

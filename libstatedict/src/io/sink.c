@@ -1,10 +1,5 @@
 #include "io/sink.h"
 
-#include "base/checksum.h"
-
-#include <errno.h>
-#include <unistd.h>
-
 enum {
     SMALL_SIZE = 128 << 10, /* below this, a system call of its own costs more than a copy */
     STREAM_PIECE_SIZE = 1 << 20,
@@ -30,7 +25,7 @@ void sd_sink_fail(sd_sink *sink, sd_status status)
 static sd_status write_at(const sd_sink *sink, uint64_t offset, const void *data, size_t size,
                           sd_error *err)
 {
-    int code = sd_write_at(sink->fd, offset, data, size);
+    int code = sd_os_write_at(sink->fd, offset, data, size);
     return code ? sd_fail_system(err, sink->name, "write", code) : SD_OK;
 }
 
@@ -72,38 +67,34 @@ void sd_sink_add_buffer(sd_sink *sink, const sd_buffer *buffer)
     sd_sink_add(sink, buffer->data, buffer->size);
 }
 
-/* CRCs of the bytes as read and as written. They differ only when bytes are swapped. */
-typedef struct crc_pair {
-    uint32_t read;
-    uint32_t written;
-    uint32_t origin; /* of origin_size bytes, where the bytes mirror an origin */
-    uint64_t origin_size;
-} crc_pair;
+typedef struct sums {
+    sd_sum read;
+    sd_sum swapped; /* only if bytes are swapped */
+    sd_sum origin;  /* only if they mirror one */
+} sums;
 
 typedef struct transfer {
     sd_sink *sink;
     sd_bytes *bytes;
     size_t swap_width;
     bool needs_crc;
-    crc_pair crc;
+    sums crc;
     uint64_t start; /* of the current round of pieces, within bytes */
     uint64_t piece_size;
-    crc_pair pieces[PIECES_PER_ROUND];
+    sums pieces[PIECES_PER_ROUND];
 } transfer;
 
 static sd_status read_block(const transfer *job, sd_cursor *cursor, uint64_t offset, void *block,
-                            size_t size, crc_pair *crc, sd_error *err)
+                            size_t size, sums *crc, sd_error *err)
 {
-    cursor->sums_origin = job->bytes->mirrors_origin;
+    cursor->sum = job->needs_crc ? &crc->read : NULL;
+    cursor->origin_sum = job->bytes->mirrors_origin ? &crc->origin : NULL;
     sd_status status = sd_cursor_read(cursor, offset, block, size, err);
     if (status != SD_OK)
         return status;
-    crc->origin = cursor->origin_crc;
-    crc->origin_size = cursor->origin_size;
-    if (job->needs_crc)
-        crc->read = sd_crc(crc->read, block, size);
     sd_swap_bytes(block, size, job->swap_width);
-    crc->written = job->swap_width > 1 ? sd_crc(crc->written, block, size) : crc->read;
+    if (job->swap_width > 1)
+        crc->swapped = (sd_sum){sd_crc(crc->swapped.crc, block, size), crc->swapped.size + size};
     return sd_work_advance(job->sink->work, size, err);
 }
 
@@ -124,7 +115,7 @@ static sd_status stream_piece(void *context, size_t index, void *block, sd_error
     uint64_t end = sd_min(offset + job->piece_size, job->bytes->size);
     sd_cursor cursor = {.bytes = job->bytes};
     sd_status status = SD_OK;
-    job->pieces[index] = (crc_pair){0};
+    job->pieces[index] = (sums){0};
     for (; offset < end && status == SD_OK; offset += SD_BLOCK_SIZE) {
         size_t size = sd_min(end - offset, SD_BLOCK_SIZE);
         status = read_block(job, &cursor, offset, block, size, &job->pieces[index], err);
@@ -150,12 +141,10 @@ static void copy_on_threads(transfer *job)
         size_t count = sd_min((size - job->start - 1) / job->piece_size + 1, PIECES_PER_ROUND);
         sink->status = sd_work_run(sink->work, count, stream_piece, job, SD_BLOCK_SIZE, sink->err);
         for (size_t i = 0; i < count && sink->status == SD_OK; i++) {
-            uint64_t piece = sd_min(job->piece_size, size - job->start);
-            job->crc.read = sd_crc_join(job->crc.read, job->pieces[i].read, piece);
-            job->crc.written = sd_crc_join(job->crc.written, job->pieces[i].written, piece);
-            job->crc.origin =
-                sd_crc_join(job->crc.origin, job->pieces[i].origin, job->pieces[i].origin_size);
-            job->start += piece;
+            sd_sum_join(&job->crc.read, job->pieces[i].read);
+            sd_sum_join(&job->crc.swapped, job->pieces[i].swapped);
+            sd_sum_join(&job->crc.origin, job->pieces[i].origin);
+            job->start += sd_min(job->piece_size, size - job->start);
         }
     }
 }
@@ -167,19 +156,16 @@ static void copy_in_kernel(transfer *job)
     sd_sink *sink = job->sink;
     const sd_bytes *bytes = job->bytes;
     while (job->start < bytes->size && sink->status == SD_OK && !sink->no_kernel_copy) {
-        off64_t from = (off64_t)(bytes->offset + job->start);
-        off64_t to = (off64_t)(sink->position + job->start);
+        uint64_t to = sink->position + job->start;
         /* File systems share only whole blocks, so the odd head goes alone. The kernel copies the
          * rest in strides, and a quarter faster if each fills one large page of the output. */
-        size_t head = (size_t)(-to & (to % SD_FILE_BLOCK ? SD_FILE_BLOCK - 1 : KERNEL_STRIDE - 1));
+        size_t head = -to % (to % SD_FILE_BLOCK ? SD_FILE_BLOCK : KERNEL_STRIDE);
         size_t size = sd_min(bytes->size - job->start, head ? head : 8 * SD_PIECE_SIZE);
-        ssize_t copied = copy_file_range(bytes->source->fd, &from, sink->fd, &to, size, 0);
-        if (copied > 0) {
-            job->start += (uint64_t)copied;
-            sink->status = sd_work_advance(sink->work, (uint64_t)copied, sink->err);
-        } else if (copied == 0 || errno != EINTR) {
-            sink->no_kernel_copy = true;
-        }
+        size_t copied =
+            sd_os_copy_range(bytes->source->fd, bytes->offset + job->start, sink->fd, to, size);
+        sink->no_kernel_copy = copied == 0;
+        job->start += copied;
+        sink->status = sd_work_advance(sink->work, copied, sink->err);
     }
 }
 
@@ -191,42 +177,18 @@ static void turn_to_source(sd_sink *sink, const sd_source *source)
     sink->last_source = source;
 }
 
-/* A pass of its own, made once however many parts of the origin are copied. */
-static uint32_t sum_origin(sd_sink *sink, sd_bytes *origin)
-{
-    flush(sink);
-    sd_cursor cursor = {.bytes = origin};
-    uint32_t crc = 0;
-    for (uint64_t at = 0; at < origin->size && sink->status == SD_OK; at += SD_BLOCK_SIZE) {
-        size_t size = sd_min(origin->size - at, SD_BLOCK_SIZE);
-        sink->status = sd_cursor_read(&cursor, at, sink->buffer, size, sink->err);
-        if (sink->status == SD_OK) {
-            crc = sd_crc(crc, sink->buffer, size);
-            sink->status = sd_work_advance(sink->work, 0, sink->err);
-        }
-    }
-    sd_cursor_close(&cursor);
-    return crc;
-}
-
-static void judge(sd_sink *sink, sd_bytes *bytes, uint32_t crc)
-{
-    if (sink->status == SD_OK && bytes->has_crc && crc != bytes->crc)
-        sink->status = sd_fail_checksum(sink->err, sd_bytes_origin(bytes), "a tensor's data");
-    if (sink->status == SD_OK)
-        bytes->read_through = true;
-}
-
 void sd_sink_add_bytes(sd_sink *sink, sd_bytes *bytes, size_t swap_width, uint32_t *crc)
 {
     turn_to_source(sink, bytes->source);
+    if (sink->status == SD_OK && bytes->origin && !bytes->mirrors_origin)
+        sink->status = sd_bytes_verify(bytes->origin, sink->work, sink->err);
     bool verbatim = !bytes->ops && swap_width <= 1 && bytes->has_crc == (crc != NULL);
     transfer job;
     job.sink = sink;
     job.bytes = bytes;
     job.swap_width = swap_width;
     job.needs_crc = !verbatim && (crc || bytes->has_crc);
-    job.crc = (crc_pair){0};
+    job.crc = (sums){0};
     job.start = 0;
     if (bytes->size < SMALL_SIZE) {
         copy_through_buffer(&job);
@@ -237,14 +199,12 @@ void sd_sink_add_bytes(sd_sink *sink, sd_bytes *bytes, size_t swap_width, uint32
         copy_on_threads(&job);
         sink->position += bytes->size;
     }
-    if (bytes->mirrors_origin)
-        judge(sink, bytes->origin, job.crc.origin);
-    else if (bytes->origin && !bytes->origin->read_through)
-        judge(sink, bytes->origin, sum_origin(sink, bytes->origin));
-    if (!verbatim)
-        judge(sink, bytes, job.crc.read);
+    if (sink->status == SD_OK && bytes->mirrors_origin)
+        sink->status = sd_bytes_accept(bytes->origin, job.crc.origin.crc, sink->err);
+    if (sink->status == SD_OK && !verbatim)
+        sink->status = sd_bytes_accept(bytes, job.crc.read.crc, sink->err);
     if (crc)
-        *crc = verbatim ? bytes->crc : job.crc.written;
+        *crc = verbatim ? bytes->crc : swap_width > 1 ? job.crc.swapped.crc : job.crc.read.crc;
 }
 
 sd_status sd_sink_finish(sd_sink *sink)

@@ -6,21 +6,12 @@
 #define SD_IO_SOURCE_H
 
 #include "base/error.h"
+#include "os/os.h"
 
 #include <statedict/tensor.h>
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <sys/stat.h>
-
-/* What a write to a file changes. */
-typedef struct sd_stamp {
-    off_t size;
-    struct timespec modified;
-} sd_stamp;
-
-sd_stamp sd_stamp_of(const struct stat *info);
-bool sd_stamp_equal(sd_stamp a, sd_stamp b);
 
 typedef struct sd_source {
     atomic_size_t references;
@@ -81,12 +72,5 @@ void sd_source_drop_pages(const sd_source *source);
 sd_status sd_source_check_unchanged(const sd_source *source, sd_error *err);
 
 sd_status sd_fail_changed(const sd_source *source, sd_error *err);
-
-/* Whole reads and writes at an offset. They return 0, an errno value, or -1 for an early end. */
-int sd_read_at(int fd, uint64_t offset, void *buffer, size_t size);
-int sd_write_at(int fd, uint64_t offset, const void *data, size_t size);
-
-/* Creates a file without a name in $TMPDIR, or else /var/tmp, which unlike /tmp is on disk. */
-sd_status sd_scratch_file(int *fd, sd_error *err);
 
 #endif

@@ -1,11 +1,28 @@
 #include "io/spool.h"
 
 #include "io/bytes.h"
+#include "io/output.h"
 
-#include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
-#include <unistd.h>
+
+sd_status sd_scratch_file(int *fd, sd_error *err)
+{
+    const char *folder = sd_os_setting("TMPDIR");
+    if (!folder || !folder[0])
+        folder = "/var/tmp";
+    char *name = sd_temporary_name(folder);
+    if (!name)
+        return sd_fail_memory(err);
+    int code = sd_os_open(fd, name, SD_OPEN_NEW_PRIVATE);
+    if (code) {
+        sd_error_fill_system(err, folder, "create a temporary file", code);
+        sd_advise(err, "Set TMPDIR to a folder that has room and that you may write to.");
+    } else {
+        sd_os_remove(name);
+    }
+    free(name);
+    return code ? SD_ERR_IO : SD_OK;
+}
 
 sd_spool sd_spool_start(const char *name, sd_error *err)
 {
@@ -16,7 +33,8 @@ sd_spool sd_spool_start(const char *name, sd_error *err)
 
 void sd_spool_add(sd_spool *spool, size_t size)
 {
-    int code = spool->status == SD_OK ? sd_write_at(spool->fd, spool->size, spool->block, size) : 0;
+    int code =
+        spool->status == SD_OK ? sd_os_write_at(spool->fd, spool->size, spool->block, size) : 0;
     spool->size += size;
     if (code != 0) {
         spool->status = sd_fail_system(spool->err, spool->name, "copy to a temporary file", code);
@@ -26,16 +44,12 @@ void sd_spool_add(sd_spool *spool, size_t size)
 
 void sd_spool_drain(sd_spool *spool, int fd)
 {
-    while (spool->status == SD_OK) {
-        ssize_t count = read(fd, spool->block, SD_BLOCK_SIZE);
-        if (count == 0)
-            return;
-        if (count > 0)
-            sd_spool_add(spool, (size_t)count);
-        else if (errno == EAGAIN) /* the program that started us may have set O_NONBLOCK */
-            poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, -1);
-        else if (errno != EINTR)
-            spool->status = sd_fail_system(spool->err, spool->name, "read", errno);
+    for (size_t size = SD_BLOCK_SIZE; size > 0 && spool->status == SD_OK;) {
+        size = SD_BLOCK_SIZE;
+        int code = sd_os_read(fd, spool->block, &size);
+        if (code)
+            spool->status = sd_fail_system(spool->err, spool->name, "read", code);
+        sd_spool_add(spool, size);
     }
 }
 
@@ -45,7 +59,6 @@ sd_status sd_spool_finish(sd_source **out, sd_spool *spool, bool map)
     free(spool->block);
     if (spool->status == SD_OK)
         return sd_source_adopt(out, spool->name, spool->fd, map, spool->err);
-    if (spool->fd >= 0)
-        close(spool->fd);
+    sd_os_close(&spool->fd);
     return spool->status;
 }

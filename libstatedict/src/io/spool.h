@@ -4,6 +4,9 @@
 
 #include "io/source.h"
 
+/* Creates a file without a name in $TMPDIR, or else /var/tmp, which unlike /tmp is on disk. */
+sd_status sd_scratch_file(int *fd, sd_error *err);
+
 /* The first failure sticks in status, and later calls do nothing. */
 typedef struct sd_spool {
     const char *name;

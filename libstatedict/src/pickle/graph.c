@@ -252,3 +252,11 @@ sd_node *sd_attribute(const sd_node *node, const char *name)
 {
     return sd_is(node, SD_NODE_OBJECT) ? sd_entry_value(node->object->state, name) : NULL;
 }
+
+sd_node *sd_make_with_item(sd_graph *graph, const sd_node *tuple, size_t index, sd_node *item)
+{
+    sd_node *copy = tuple && item ? sd_make_copy(graph, tuple) : NULL;
+    if (copy)
+        copy->items[index] = item;
+    return copy;
+}

@@ -4,6 +4,7 @@
 #define SD_PICKLE_GRAPH_H
 
 #include "base/memory.h"
+#include "pickle/python_names.h"
 
 /* The public sd_value is this same struct, seen through view/view.h. */
 typedef struct sd_value sd_node;
@@ -48,7 +49,7 @@ typedef struct sd_object {
         };
         sd_node *slots[SD_OBJECT_SLOTS];
     };
-    /* What the model layer recognised. */
+    /* What the torch and view layers recognised. */
     struct sd_tensor *tensor;
     sd_node *view;
 } sd_object;
@@ -56,7 +57,7 @@ typedef struct sd_object {
 struct sd_value {
     uint8_t kind;
     uint8_t making; /* of an object */
-    uint8_t role;   /* the model layer's */
+    uint8_t role;   /* see checkpoint/roles.h */
     bool old_names; /* a global of protocol 2 or less, whose Python 2 name the loader maps */
     uint32_t id;    /* dense, for tables beside the graph */
     union {
@@ -75,7 +76,7 @@ struct sd_value {
         sd_object *object;
         struct {
             sd_node *persistent_id;
-            struct sd_storage_use *storage_use; /* the model layer's */
+            struct sd_storage_use *storage_use; /* see tensor/tensor.h */
         };
     };
 };
@@ -86,7 +87,7 @@ typedef SD_VECTOR(sd_node *) sd_nodes;
 typedef struct sd_graph {
     sd_arena arena;
     uint32_t node_count;
-    sd_nodes pending;  /* objects and persistent ids that the model layer has not looked at */
+    sd_nodes pending;  /* objects and persistent ids that sd_recognize() has not looked at */
     bool unwritable;   /* the pickle did something that the graph cannot repeat */
     bool opcodes[256]; /* that its pickles used */
     sd_node *constants[3];
@@ -128,6 +129,8 @@ sd_node *sd_make_file_string(sd_graph *graph, sd_text text);
 
 /* A new container or object with the same children. An object gets its own items and entries. */
 sd_node *sd_make_copy(sd_graph *graph, const sd_node *node);
+/* A copy of a container with one item replaced. */
+sd_node *sd_make_with_item(sd_graph *graph, const sd_node *tuple, size_t index, sd_node *item);
 
 /* False if memory ran out or a node is NULL. */
 bool sd_append(sd_graph *graph, sd_node *container, sd_node *const *items, size_t count);
@@ -170,14 +173,11 @@ static inline bool sd_has_items(const sd_node *node)
     return node && node->kind >= SD_NODE_TUPLE && node->kind <= SD_NODE_DICT;
 }
 
-/* "builtins" and "copyreg" also match their Python 2 names. */
+/* A module also matches its Python 2 name. */
 static inline bool sd_is_global(const sd_node *node, const char *module, const char *name)
 {
-    if (!sd_is(node, SD_NODE_GLOBAL) || !sd_text_is(*node->name, name))
-        return false;
-    return sd_text_is(*node->module, module) ||
-           (strcmp(module, "builtins") == 0 && sd_text_is(*node->module, "__builtin__")) ||
-           (strcmp(module, "copyreg") == 0 && sd_text_is(*node->module, "copy_reg"));
+    return sd_is(node, SD_NODE_GLOBAL) && sd_text_is(*node->name, name) &&
+           sd_text_is(sd_python3_module(*node->module), module);
 }
 
 static inline bool sd_is_object_of(const sd_node *node, const char *module, const char *name)

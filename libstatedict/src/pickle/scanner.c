@@ -24,10 +24,9 @@ void *sd_scan_fail_memory(sd_scanner *scanner)
 
 sd_status sd_fail_pickle_size(sd_error *err, const char *name, uint64_t max_size)
 {
-    sd_error_fill(err, SD_ERR_LIMIT, "%s: its pickle is larger than the limit of %" PRIu64 " bytes",
-                  name, max_size);
-    sd_advise(err, "If you trust the file, raise the limit max_pickle_size.");
-    return SD_ERR_LIMIT;
+    return sd_fail_with(err, SD_CAUSE_MAX_PICKLE_SIZE,
+                        "%s: its pickle is larger than the limit of %" PRIu64 " bytes", name,
+                        max_size);
 }
 
 static sd_status fail_cut_off(const sd_scanner *scanner)
@@ -179,7 +178,9 @@ sd_node *sd_scan_decimal_float(sd_scanner *scanner)
     if (!plain)
         return NULL;
     char *end;
-    double value = strtod_l(line->text.data, &end, plain);
+    locale_t own = uselocale(plain);
+    double value = strtod(line->text.data, &end);
+    uselocale(own);
     freelocale(plain);
     if (line->text.size == 0 || end != line->text.data + line->text.size)
         return sd_scan_fail(scanner, "a malformed number");

@@ -1,6 +1,5 @@
 #include "query/check.h"
 
-#include "base/checksum.h"
 #include "base/pieces.h"
 #include "base/work.h"
 #include "torch/composite.h"
@@ -12,41 +11,32 @@ typedef struct checker {
     const sd_storages *storages;
     sd_work work;
     sd_pieces pieces;
-    uint32_t *crcs; /* by task */
-    bool *broken;   /* by task */
+    sd_sum *sums; /* by task */
+    bool *broken; /* by task */
 } checker;
 
 static sd_status check_piece(void *context, size_t task, void *block, sd_error *err)
 {
     checker *c = context;
     sd_piece piece = sd_pieces_at(&c->pieces, task);
-    sd_cursor cursor = {.bytes = c->storages->items[piece.item]->bytes};
-    sd_status status = SD_OK;
-    sd_error own;
-    err = err ? err : &own;
-    uint32_t crc = 0;
-    for (uint64_t at = piece.start; at < piece.end && status == SD_OK; at += SD_BLOCK_SIZE) {
-        size_t size = sd_min(piece.end - at, SD_BLOCK_SIZE);
-        status = sd_cursor_read(&cursor, at, block, size, err);
-        if (status == SD_OK && cursor.bytes->has_crc)
-            crc = sd_crc(crc, block, size);
-        if (status == SD_OK)
-            status = sd_work_advance(&c->work, size, err);
-    }
-    sd_cursor_close(&cursor);
-    c->crcs[task] = crc;
-    c->broken[task] = status != SD_OK && sd_error_is_damage(err);
+    sd_bytes *bytes = c->storages->items[piece.item]->bytes;
+    sd_sum sum = {0};
+    sd_cursor cursor = {.bytes = bytes, .sum = bytes->has_crc ? &sum : NULL};
+    sd_status status = sd_cursor_skim(&cursor, piece.start, piece.end, block, &c->work, err);
+    c->sums[task] = sum;
+    c->broken[task] = status != SD_OK && sd_error_cause(err) == SD_CAUSE_DAMAGED;
     return c->broken[task] ? SD_OK : status;
 }
 
 static void judge(const checker *c, bool *damaged)
 {
-    uint32_t crc = 0;
+    sd_sum sum = {0};
     for (size_t task = 0; task < c->pieces.tasks; task++) {
         sd_piece piece = sd_pieces_at(&c->pieces, task);
         const sd_bytes *bytes = c->storages->items[piece.item]->bytes;
-        crc = sd_crc_join(piece.start ? crc : 0, c->crcs[task], piece.end - piece.start);
-        damaged[piece.item] = c->broken[task] || (bytes->has_crc && crc != bytes->crc);
+        sum = piece.start ? sum : (sd_sum){0};
+        sd_sum_join(&sum, c->sums[task]);
+        damaged[piece.item] = c->broken[task] || (bytes->has_crc && sum.crc != bytes->crc);
     }
 }
 
@@ -61,14 +51,14 @@ sd_status sd_check_storages(const sd_storages *storages, bool *damaged, const sd
         c.work.task_memory = sd_max(c.work.task_memory, bytes->read_memory);
     }
     c.work.total = c.pieces.bytes;
-    c.crcs = ok ? calloc(c.pieces.tasks + 1, sizeof *c.crcs) : NULL;
+    c.sums = ok ? calloc(c.pieces.tasks + 1, sizeof *c.sums) : NULL;
     c.broken = calloc(c.pieces.tasks + 1, sizeof *c.broken);
-    sd_status status = c.crcs && c.broken ? sd_work_run(&c.work, c.pieces.tasks, check_piece, &c,
+    sd_status status = c.sums && c.broken ? sd_work_run(&c.work, c.pieces.tasks, check_piece, &c,
                                                         SD_BLOCK_SIZE, err)
                                           : sd_fail_memory(err);
     if (status == SD_OK)
         judge(&c, damaged);
-    free(c.crcs);
+    free(c.sums);
     free(c.broken);
     free(c.pieces.items.items);
     return status;

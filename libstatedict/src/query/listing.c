@@ -1,85 +1,40 @@
-#include "checkpoint/budget.h"
+#include "query/listing.h"
+
 #include "tensor/elements.h"
-#include "torch/recognize.h"
-#include "view/containers.h"
-#include "view/view.h"
+#include "view/walk.h"
 
-#include <statedict/listing.h>
-
-struct sd_listing {
-    sd_containers containers;
-    SD_VECTOR(sd_entry) entries;
-    uint8_t (*digests)[SD_SHA256_SIZE]; /* by entry */
-};
-
-typedef struct level {
-    const sd_container *container;
-    const sd_path *path;
-    size_t next_member;
-} level;
-
-typedef struct lister {
-    sd_listing *listing;
-    sd_budget budget;
-    SD_VECTOR(level) levels;
-    bool *is_open; /* by place: it lies on the current path, so meeting it again is a cycle */
-} lister;
-
-static sd_status add_entry(lister *l, const sd_node *value, const sd_path *path, sd_error *err)
+static sd_status add_entry(sd_listing *listing, sd_walk *walk, sd_error *err)
 {
-    const sd_containers *containers = &l->listing->containers;
-    const sd_container *container = sd_container_of(containers, value);
-    sd_entry entry = {.path = path, .value = value, .tensor = sd_node_tensor(value)};
-    bool by_storage =
-        containers->checkpoint->storages_give_order && entry.tensor && entry.tensor->storage;
-    entry.file_order = by_storage ? entry.tensor->storage->index : l->listing->entries.count;
-    if (container) {
-        bool *is_open = &l->is_open[container - containers->list.items];
-        entry.is_state_dict = container->is_state_dict;
-        entry.expanded = !*is_open && (container->holds_tensors || l->levels.count == 0);
-        *is_open |= entry.expanded;
-    }
+    const sd_node *value = walk->value;
     uint64_t text = sd_value_kind(value) == SD_KIND_STRING ? sd_weight(sd_plain(value)) : 0;
-    if (sd_spend_on_path(&l->budget, path, err) != SD_OK ||
-        sd_spend(&l->budget, text, err) != SD_OK)
-        return SD_ERR_LIMIT;
-    if (entry.expanded && l->levels.count >= containers->checkpoint->options.max_depth)
-        return sd_fail_depth(err, containers->checkpoint);
-    bool ok = SD_PUSH(&l->listing->entries, entry) &&
-              (!entry.expanded || SD_PUSH(&l->levels, (level){container, path, 0}));
-    return ok ? SD_OK : sd_fail_memory(err);
-}
-
-static sd_status list_next_member(lister *l, sd_error *err)
-{
-    sd_containers *containers = &l->listing->containers;
-    level *at = &l->levels.items[l->levels.count - 1];
-    size_t index = at->next_member++;
-    const sd_node *member = sd_value_at(at->container->node, index);
-    if (!member) {
-        l->is_open[at->container - containers->list.items] = false;
-        l->levels.count--;
-        return SD_OK;
-    }
-    const sd_path *path =
-        sd_path_to_member(&containers->arena, at->path, at->container->node, index);
-    return path ? add_entry(l, member, path, err) : sd_fail_memory(err);
+    sd_status status = sd_walk_count(walk, err);
+    if (status == SD_OK)
+        status = sd_spend(&walk->budget, text, err);
+    if (status != SD_OK)
+        return status;
+    const sd_container *container = sd_container_of(&listing->containers, value);
+    sd_entry entry = {.path = walk->path, .value = value, .tensor = sd_node_tensor(value)};
+    bool by_storage = listing->containers.checkpoint->storages_give_order && entry.tensor &&
+                      entry.tensor->storage;
+    entry.file_order = by_storage ? entry.tensor->storage->index : listing->entries.count;
+    entry.is_state_dict = container && container->is_state_dict;
+    entry.expanded = container && !sd_walk_in_cycle(walk) &&
+                     (container->holds_tensors || walk->levels.count == 0);
+    if (!SD_PUSH(&listing->entries, entry))
+        return sd_fail_memory(err);
+    return entry.expanded ? sd_walk_enter(walk, NULL, err) : SD_OK;
 }
 
 static sd_status list_all(sd_listing *listing, sd_error *err)
 {
     sd_containers *containers = &listing->containers;
-    lister l = {.listing = listing,
-                .budget = sd_budget_start(containers->checkpoint),
-                .is_open = calloc(containers->list.count + 1, sizeof(bool))};
-    sd_status status = l.is_open && sd_find_state_dicts(containers) != SD_ABSENT
-                           ? add_entry(&l, containers->start.node, containers->start.path, err)
-                           : sd_fail_memory(err);
-    while (status == SD_OK && l.levels.count > 0)
-        status = list_next_member(&l, err);
-    free(l.levels.items);
-    free(l.is_open);
-    return status;
+    sd_status status = sd_find_state_dicts(containers) != SD_ABSENT ? SD_OK : sd_fail_memory(err);
+    sd_walk walk;
+    sd_walk_start(&walk, containers->checkpoint, &containers->start, &containers->arena);
+    for (; status == SD_OK && walk.value; sd_walk_next(&walk))
+        status = add_entry(listing, &walk, err);
+    sd_walk_free(&walk);
+    return status != SD_OK || sd_listing_add_up(listing) ? status : sd_fail_memory(err);
 }
 
 sd_status sd_listing_new(sd_listing **out, const sd_checkpoint *checkpoint, const char *selection,

@@ -1,4 +1,5 @@
 /* The files from which PyTorch can replay a run. */
+#include "os/os.h"
 #include "replica/run.h"
 #include "replica/seeded.h"
 #include "tensor/tensor.h"
@@ -8,7 +9,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 /* A process writes the files of its replicas; that of replica 0 also these two. */
 enum { INITIAL, BATCHES, FIRST_REPLICA };
@@ -33,10 +33,10 @@ static sd_status make_folders(char *path, sd_error *err)
 {
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        struct stat info;
-        int code = mkdir(path, 0777) == 0 ? 0 : errno;
-        if (code && stat(path, &info) == 0)
-            code = S_ISDIR(info.st_mode) ? 0 : ENOTDIR;
+        int code = sd_os_make_folder(path);
+        sd_file_kind kind = sd_os_stat(path).kind;
+        if (kind != SD_FILE_UNKNOWN)
+            code = kind == SD_FILE_FOLDER ? 0 : ENOTDIR;
         if (code)
             return sd_fail_system(err, path, "make the folder", code);
         *slash = '/';

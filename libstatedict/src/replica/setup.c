@@ -1,9 +1,9 @@
 /* From the caller's options to replicas that are ready on their devices. */
+#include "os/os.h"
 #include "replica/exchange.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
-#include <unistd.h>
 
 enum { DEFAULT_STEPS = 5 };
 
@@ -141,7 +141,7 @@ static sd_status adopt_ranks(sd_run *run, sd_error *err)
         return sd_fail(err, SD_ERR_ARGUMENT, "the description of the ranks is incomplete");
     if (ranks->count < 2) {
         sd_error_fill(err, SD_ERR_ARGUMENT, "one rank has nothing to be compared with");
-        sd_advise(err, "Start several, as with mpirun -n 2 or srun --mpi=pmix -n 2.");
+        sd_advise(err, "Start the job with two ranks or more.");
         return SD_ERR_ARGUMENT;
     }
     run->exchange = &sd_exchange_across_ranks;
@@ -166,7 +166,7 @@ static bool allocate_tables(sd_run *run)
     for (size_t i = 0; i < local_count; i++) {
         size_t index = run->ranks.rank + i;
         run->local[i] = (sd_replica){.index = index, .note = &run->notes[index]};
-        (void)gethostname(run->identities[index].host, sizeof run->identities->host - 1);
+        sd_os_host_name(run->identities[index].host, sizeof run->identities->host);
     }
     return true;
 }

@@ -222,7 +222,7 @@ sd_status sd_weights_prepare(sd_run *run, sd_error *err)
     if (run->report->summary.weight_tensors > 0)
         return SD_OK;
     sd_error_fill(err, SD_ERR_NOT_FOUND, "%s: it holds no tensor data to copy", weights->name);
-    sd_advise(err, "Choose a checkpoint with weights; sd-load shows what a file holds.");
+    sd_advise(err, "Choose a checkpoint with weights.");
     return SD_ERR_NOT_FOUND;
 }
 

@@ -1,9 +1,10 @@
 #include "tensor/elements.h"
 
-#include "checkpoint/budget.h"
 #include "tensor/gather.h"
 #include "tensor/hash_only.h"
+#include "tensor/layout.h"
 
+#include <inttypes.h>
 #include <openssl/evp.h>
 
 enum { TILE_SIZE = 4 << 20 };
@@ -22,6 +23,24 @@ static uint64_t run_start(const sd_tensor *tensor)
 {
     bool from_start = is_packed(tensor) || tensor->count == 0;
     return from_start ? 0 : (uint64_t)tensor->offset * sd_dtype_size(tensor->dtype);
+}
+
+uint64_t sd_stored_size(const sd_tensor *tensor)
+{
+    if (sd_is_sparse(tensor) && tensor->composite)
+        tensor = tensor->composite->parts[tensor->composite->part_count - 1];
+    return tensor->storage->size;
+}
+
+sd_status sd_check_expansion(const sd_tensor *tensor, sd_error *err)
+{
+    if (!tensor->overexpanded)
+        return SD_OK;
+    return sd_fail_with(err, SD_CAUSE_MAX_EXPANSION,
+                        "%s: its tensors expand too far: one makes %" PRIu64
+                        " bytes of the %" PRIu64 " that are stored",
+                        sd_bytes_origin(tensor->storage->bytes), sd_tensor_size(tensor),
+                        sd_stored_size(tensor));
 }
 
 sd_elements sd_elements_open(const sd_tensor *tensor, uint64_t start, uint64_t end)

@@ -37,4 +37,10 @@ bool sd_elements_divisible(const sd_tensor *tensor);
 sd_status sd_elements_hash(const sd_tensor *tensor, void *block, sd_work *work,
                            uint8_t digest[SD_SHA256_SIZE], sd_error *err);
 
+/* The bytes that the file holds for a tensor with data: its storage, or a sparse one's values. */
+uint64_t sd_stored_size(const sd_tensor *tensor);
+
+/* Fails for a tensor that sd_count_expansion() marked. */
+sd_status sd_check_expansion(const sd_tensor *tensor, sd_error *err);
+
 #endif

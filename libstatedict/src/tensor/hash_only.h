@@ -3,7 +3,7 @@
 #ifndef SD_TENSOR_HASH_ONLY_H
 #define SD_TENSOR_HASH_ONLY_H
 
-#include "checkpoint/checkpoint.h"
+#include "tensor/tensor.h"
 
 enum { SD_NESTING_TABLES = 3 };
 
@@ -16,6 +16,7 @@ typedef struct sd_nesting {
 typedef struct sd_tensor_hashes {
     uint8_t values[SD_SHA256_SIZE];
     sd_nesting nesting;
+    bool nonfinite; /* a listing says so of running statistics only */
 } sd_tensor_hashes;
 
 /* hashes may be NULL. NULL if memory ran out. */
@@ -24,7 +25,13 @@ sd_bytes *sd_hash_only_bytes(sd_source *source, uint64_t size, const sd_tensor_h
 /* For a tensor that is listed or real. It fails if a listing has no hashes. */
 sd_status sd_tensor_nesting(sd_nesting *out, const sd_tensor *tensor, sd_error *err);
 
-bool sd_tensor_is_hash_only(const sd_tensor *tensor);
+/* NULL unless the tensor is known only from a listing. They are zero if that has none. */
+const sd_tensor_hashes *sd_recorded_hashes(const sd_tensor *tensor);
+
+static inline bool sd_tensor_is_hash_only(const sd_tensor *tensor)
+{
+    return sd_recorded_hashes(tensor) != NULL;
+}
 
 /* What sd_tensor_sha256() gives for a listed tensor. It fails if the listing has no hashes. */
 sd_status sd_recorded_sha256(const sd_tensor *tensor, uint8_t digest[SD_SHA256_SIZE],
@@ -32,9 +39,5 @@ sd_status sd_recorded_sha256(const sd_tensor *tensor, uint8_t digest[SD_SHA256_S
 
 /* "name: is a listing, which has no tensor data", with advice. */
 sd_status sd_fail_listing(sd_error *err, const char *name);
-
-/* A key as a listing's JSON has it: itself if JSON can hold it, or else a string that describes it.
- * The result depends on the graph alone. NULL if memory ran out. */
-sd_node *sd_listed_key(sd_graph *graph, const sd_node *key);
 
 #endif

@@ -17,7 +17,7 @@ struct sd_storage {
     size_t index;         /* in its checkpoint */
     sd_dtype class_dtype; /* of its storage class; SD_DTYPE_NONE for UntypedStorage */
     size_t swap_width;    /* of the elements in it */
-    bool derived;         /* made for a tensor of composite.h, and no storage of the file */
+    bool derived;         /* made for a tensor of torch/composite.h, and no storage of the file */
 };
 
 /* One mention of a storage in the pickle. */
@@ -49,7 +49,7 @@ struct sd_tensor {
     uint64_t count;
     sd_storage *storage; /* NULL for a meta tensor */
     const sd_quantizer *quantizer;
-    const struct sd_composite *composite; /* see composite.h; NULL for most */
+    const struct sd_composite *composite; /* see layout.h; NULL for most */
     sd_node *node;                        /* NULL if it stands alone */
     const char *fault; /* why it cannot be used; such a checkpoint does not open */
 };

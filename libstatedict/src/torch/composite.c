@@ -2,8 +2,7 @@
 
 #include "numeric/half.h"
 #include "tensor/lazy/sparse.h"
-#include "torch/recognize.h"
-#include "view/view.h"
+#include "torch/python_values.h"
 
 typedef struct reading {
     sd_checkpoint *checkpoint;
@@ -12,17 +11,6 @@ typedef struct reading {
     sd_composite composite;
     bool out_of_memory;
 } reading;
-
-/* A subclass, or a tensor with attributes, names its rebuilder without calling it. */
-static const sd_node *rebuilder_of(const sd_node *call)
-{
-    return sd_is_subclass_call(call) ? sd_argument(call, 0) : call->object->callee;
-}
-
-static const sd_node *arguments_of(const sd_node *call)
-{
-    return sd_is_subclass_call(call) ? sd_argument(call, 2) : call->object->args;
-}
 
 /* Each function below is false if this version cannot read the call, or memory ran out. */
 
@@ -80,7 +68,7 @@ static sd_layout sparse_layout(const sd_node *node)
 {
     static const char start[] = "torch.";
     const sd_node *name = sd_argument(node, 0);
-    if (!sd_is_object_of(node, "torch.serialization", "_get_layout") || !sd_is_string(name) ||
+    if (sd_call_of(node).kind != SD_CALL_LAYOUT || !sd_is_string(name) ||
         !sd_text_starts(name->text, sd_text_of(start)))
         return SD_STRIDED;
     for (sd_layout layout = SD_SPARSE_COO; layout <= SD_SPARSE_BSC; layout++) {
@@ -207,36 +195,22 @@ static bool read_moved_array(reading *r)
     return set_storage(r, copy_array(r, view[3]->text, widened), device->text);
 }
 
-bool sd_read_composite(sd_tensor *tensor, sd_checkpoint *checkpoint, const sd_node *node)
+bool sd_read_composite(sd_tensor *tensor, sd_checkpoint *checkpoint, const sd_node *node,
+                       sd_call call)
 {
-    static const struct {
-        const char *module;
-        const char *name;
-        bool (*read)(reading *r);
-    } rebuilders[] = {
-        {"torch._utils", "_rebuild_sparse_tensor", read_sparse},
-        {"torch._utils", "_rebuild_sparse_csr_tensor", read_sparse},
-        {"torch._utils", "_rebuild_nested_tensor", read_nested},
-        {"torch.nested._internal.nested_tensor", "_rebuild_njt", read_jagged},
-        {"torch._utils", "_rebuild_device_tensor_from_cpu_tensor", read_moved_tensor},
-        {"torch._utils", "_rebuild_device_tensor_from_numpy", read_moved_array},
-        {"torch._utils", "_rebuild_xla_tensor", read_moved_array},
-    };
-    const sd_node *rebuilder = rebuilder_of(node);
-    if (!sd_is(rebuilder, SD_NODE_GLOBAL) ||
-        !sd_text_starts(*rebuilder->name, sd_text_of("_rebuild_")))
+    static bool (*const readers[])(reading * r) = {[SD_CALL_SPARSE] = read_sparse,
+                                                   [SD_CALL_NESTED] = read_nested,
+                                                   [SD_CALL_JAGGED] = read_jagged,
+                                                   [SD_CALL_MOVED_TENSOR] = read_moved_tensor,
+                                                   [SD_CALL_MOVED_ARRAY] = read_moved_array};
+    if (call.kind >= SD_COUNT_OF(readers) || !readers[call.kind])
         return true;
-    reading r = {checkpoint, arguments_of(node), tensor, .composite.call = node};
-    for (size_t i = 0; i < SD_COUNT_OF(rebuilders); i++) {
-        if (sd_is_global(rebuilder, rebuilders[i].module, rebuilders[i].name) &&
-            rebuilders[i].read(&r)) {
-            tensor->plain = false;
-            tensor->composite =
-                sd_arena_copy(&checkpoint->graph.arena, &r.composite, sizeof r.composite);
-            return tensor->composite != NULL;
-        }
-    }
-    return !r.out_of_memory;
+    reading r = {checkpoint, call.args, tensor, .composite.call = node};
+    if (!readers[call.kind](&r))
+        return !r.out_of_memory;
+    tensor->plain = false;
+    tensor->composite = sd_arena_copy(&checkpoint->graph.arena, &r.composite, sizeof r.composite);
+    return tensor->composite != NULL;
 }
 
 void sd_composite_follow_device(const sd_tensor *tensor)
@@ -244,7 +218,8 @@ void sd_composite_follow_device(const sd_tensor *tensor)
     const sd_composite *composite = tensor->composite;
     if (!composite || !tensor->storage || sd_is_nested(tensor))
         return;
+    sd_call call = sd_call_of(composite->call);
     tensor->storage->device = sd_is_sparse(tensor)
                                   ? composite->parts[composite->part_count - 1]->storage->device
-                                  : sd_item(arguments_of(composite->call), 2)->text;
+                                  : sd_item(call.args, call.device_argument)->text;
 }

@@ -3,45 +3,17 @@
 #include "torch/recognize.h"
 #include "torch/synthesize.h"
 #include "torch/tensor_calls.h"
-#include "view/view.h"
 
 /* A value that nests deeper is no part of any model's weights. */
 enum { DEEPEST = 64 };
 
-static bool is_listed(const sd_node *global, const char *const (*names)[2], size_t count)
+/* Strided tensors are spelled anew. A nested one has no other spelling, so it stays if refused. */
+static bool may_be_called(const sd_node *callee)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (sd_is_global(global, names[i][0], names[i][1]))
-            return true;
-    }
-    return false;
-}
-
-static bool may_be_called(const sd_node *global)
-{
-    static const char *const names[][2] = {
-        {"torch", "Size"},
-        {"torch", "device"},
-        {"torch.serialization", "_get_layout"},
-        {"torch._utils", "_rebuild_qtensor"},
-        {"torch._utils", "_rebuild_sparse_tensor"},
-        {"torch._utils", "_rebuild_nested_tensor"},
-        {"builtins", "complex"},
-        {"builtins", "set"},
-    };
-    return is_listed(global, names, SD_COUNT_OF(names));
-}
-
-static bool may_be_named(const sd_node *global)
-{
-    static const char *const names[][2] = {
-        {"torch", "per_tensor_affine"},
-        {"torch", "per_tensor_symmetric"},
-        {"torch", "per_channel_affine"},
-        {"torch", "per_channel_symmetric"},
-        {"torch", "per_channel_affine_float_qparams"},
-    };
-    return sd_dtype_of_node(global) || is_listed(global, names, SD_COUNT_OF(names));
+    sd_call_kind kind = sd_callee_kind(callee);
+    bool needed = kind == SD_CALL_QUANTIZED || kind == SD_CALL_SPARSE || kind == SD_CALL_LAYOUT ||
+                  kind == SD_CALL_VALUE;
+    return kind == SD_CALL_NESTED || (needed && sd_is_safe_global(callee));
 }
 
 static sd_node *checked(sd_loadable *maker, sd_node *made)
@@ -72,16 +44,14 @@ static sd_node *copy_items(sd_loadable *maker, const sd_node *container, sd_node
 static sd_node *copy_call(sd_loadable *maker, const sd_node *node, size_t depth)
 {
     const sd_object *object = node->object;
-    bool subclass = sd_is_subclass_call(node);
-    sd_node *callee = subclass ? sd_argument(node, 0) : object->callee;
-    const sd_node *args = subclass ? sd_argument(node, 2) : object->args;
+    sd_call call = sd_call_of(node);
     bool bare = !object->kwargs && !object->items && !object->entries && !object->state;
-    if (!may_be_called(callee) || !bare || !sd_is(args, SD_NODE_TUPLE))
+    if (!may_be_called(call.callee) || !bare || !sd_is(call.args, SD_NODE_TUPLE))
         return NULL;
-    sd_node *copy = copy_items(maker, args, SD_NODE_TUPLE, depth);
-    return copy
-               ? checked(maker, sd_make_object(&maker->checkpoint->graph, SD_BY_CALL, callee, copy))
-               : NULL;
+    sd_node *copy = copy_items(maker, call.args, SD_NODE_TUPLE, depth);
+    return copy ? checked(maker,
+                          sd_make_object(&maker->checkpoint->graph, SD_BY_CALL, call.callee, copy))
+                : NULL;
 }
 
 static sd_node *copy_object(sd_loadable *maker, const sd_node *node, size_t depth)
@@ -118,7 +88,7 @@ static sd_node *copy_anew(sd_loadable *maker, const sd_node *value, size_t depth
     case SD_NODE_DICT:
         return copy_items(maker, value, value->kind, depth);
     case SD_NODE_GLOBAL:
-        return may_be_named(value) ? same : NULL;
+        return sd_dtype_of_node(value) || sd_callee_kind(value) == SD_CALL_QSCHEME ? same : NULL;
     case SD_NODE_OBJECT:
         return copy_object(maker, value, depth);
     case SD_NODE_PERSISTENT:

@@ -1,6 +1,6 @@
 #include "torch/module.h"
 
-#include "view/view.h"
+#include "torch/calls.h"
 
 static const char COMPILED_CHILD[] = "_orig_mod";
 static const char CHECKPOINTED_CHILD[] = "_checkpoint_wrapped_module";

@@ -1,6 +1,6 @@
-/* Built-in and numpy values that pickles spell as calls. */
+#include "torch/python_values.h"
+
 #include "numeric/widen.h"
-#include "view/view.h"
 
 static bool set_view(sd_node *node, sd_role role, sd_node *view)
 {

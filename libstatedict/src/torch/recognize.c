@@ -2,7 +2,6 @@
 
 #include "checkpoint/budget.h"
 #include "torch/composite.h"
-#include "view/view.h"
 
 static const char MALFORMED[] = "its description is malformed";
 static const char UNKNOWN_DTYPE[] = "its dtype is unknown to this version";
@@ -26,19 +25,6 @@ static void *allocate(reading *r, size_t size)
     void *memory = sd_arena_alloc(&r->checkpoint->graph.arena, size);
     r->out_of_memory |= !memory;
     return memory;
-}
-
-sd_dtype sd_dtype_of_node(const sd_node *node)
-{
-    bool in_torch = sd_is(node, SD_NODE_GLOBAL) && sd_text_is(*node->module, "torch");
-    return in_torch ? sd_dtype_named(*node->name) : SD_DTYPE_NONE;
-}
-
-sd_dtype sd_dtype_of_class_node(const sd_node *node, const char *suffix)
-{
-    bool in_torch = sd_is(node, SD_NODE_GLOBAL) &&
-                    (sd_text_is(*node->module, "torch") || sd_text_is(*node->module, "torch.cuda"));
-    return in_torch ? sd_dtype_of_class(*node->name, suffix) : SD_DTYPE_NONE;
 }
 
 static bool is_true(const sd_node *node)
@@ -192,47 +178,20 @@ static const char *read_meta(reading *r)
     return fault ? fault : sd_tensor_check(&r->tensor, 0);
 }
 
-typedef const char *rebuilder_fn(reading *r);
-
-static rebuilder_fn *find_rebuilder(const sd_node *callee)
-{
-    static const struct {
-        const char *name;
-        rebuilder_fn *read;
-    } rebuilders[] = {
-        {"_rebuild_tensor_v2", read_v2},
-        {"_rebuild_tensor_v3", read_v3},
-        {"_rebuild_tensor", read_v1},
-        {"_rebuild_qtensor", read_quantized},
-        {"_rebuild_meta_tensor_no_storage", read_meta},
-    };
-    if (!sd_is(callee, SD_NODE_GLOBAL) || !sd_text_is(*callee->module, "torch._utils"))
-        return NULL;
-    for (size_t i = 0; i < SD_COUNT_OF(rebuilders); i++) {
-        if (sd_text_is(*callee->name, rebuilders[i].name))
-            return rebuilders[i].read;
-    }
-    return NULL;
-}
-
 /* Each function below is false if the object is not of its kind. */
 
-static bool read_rebuilt(reading *r, const sd_node *callee, sd_node *args)
+static bool read_rebuilt(reading *r, sd_call call)
 {
-    rebuilder_fn *read = find_rebuilder(callee);
-    if (read) {
-        r->args = args;
-        r->tensor.fault = read(r);
-    }
-    return read != NULL;
-}
-
-/* A subclass, or a tensor with attributes. The inner rebuilder is named, not called. */
-static bool read_subclass(reading *r, const sd_node *node)
-{
-    if (!sd_is_subclass_call(node) || !read_rebuilt(r, sd_argument(node, 0), sd_argument(node, 2)))
+    static const char *(*const readers[])(reading * r) = {[SD_CALL_TENSOR_V1] = read_v1,
+                                                          [SD_CALL_TENSOR_V2] = read_v2,
+                                                          [SD_CALL_TENSOR_V3] = read_v3,
+                                                          [SD_CALL_QUANTIZED] = read_quantized,
+                                                          [SD_CALL_META] = read_meta};
+    if (call.kind >= SD_COUNT_OF(readers) || !readers[call.kind])
         return false;
-    r->tensor.plain = false;
+    r->args = call.args;
+    r->tensor.fault = readers[call.kind](r);
+    r->tensor.plain &= !call.in_subclass;
     return true;
 }
 
@@ -249,22 +208,19 @@ static bool read_built(reading *r, const sd_node *node)
     return true;
 }
 
-static bool read_parameter(reading *r, const sd_node *node)
+static bool read_parameter(reading *r, const sd_node *node, sd_call call)
 {
-    const sd_node *callee = node->object->callee;
+    if (!sd_is_parameter_call(call))
+        return false;
     const sd_node *state = node->object->state;
     const sd_node *data = sd_argument(node, 0);
     const sd_node *requires_grad = sd_argument(node, 1);
-    if (sd_is_global(callee, "torch.nn.parameter", "Parameter") ||
-        sd_is_global(callee, "torch.autograd.variable", "Variable")) {
+    if (call.kind == SD_CALL_PARAMETER_CLASS) {
         /* Their state is (data, grad, hooks, requires_grad, volatile), or starts at the flag. */
         if (sd_item(state, 4))
             data = sd_item(state, 0);
         if (state)
             requires_grad = sd_item(state, sd_item(state, 4) ? 3 : 0);
-    } else if (!sd_is_global(callee, "torch._utils", "_rebuild_parameter") &&
-               !sd_is_global(callee, "torch._utils", "_rebuild_parameter_with_state")) {
-        return false;
     }
     if (!sd_node_tensor(data))
         return false;
@@ -296,21 +252,20 @@ static bool lift_old_items(sd_graph *graph, sd_node *node)
     return entries && no_args;
 }
 
-static bool read_composite(reading *r, const sd_node *node)
+static bool read_composite(reading *r, const sd_node *node, sd_call call)
 {
-    r->out_of_memory = !sd_read_composite(&r->tensor, r->checkpoint, node);
+    r->out_of_memory = !sd_read_composite(&r->tensor, r->checkpoint, node, call);
     return r->tensor.composite != NULL;
 }
 
 /* What is made of other tensors comes in a second pass, since old parameters get their tensor only
  * after they are made. */
-static bool recognize_node(sd_checkpoint *checkpoint, sd_node *node, bool second_pass)
+static bool recognize_node(sd_checkpoint *checkpoint, sd_node *node, sd_call call, bool second_pass)
 {
     reading r = {.checkpoint = checkpoint};
     sd_object *object = node->object;
-    bool found = second_pass ? read_parameter(&r, node) || read_composite(&r, node)
-                             : read_rebuilt(&r, object->callee, object->args) ||
-                                   read_subclass(&r, node) || read_built(&r, node);
+    bool found = second_pass ? read_parameter(&r, node, call) || read_composite(&r, node, call)
+                             : read_rebuilt(&r, call) || read_built(&r, node);
     if (!found)
         return second_pass ? !r.out_of_memory : lift_old_items(&checkpoint->graph, node);
     bool quantized = sd_dtype_describe(r.tensor.dtype)->family == SD_FAMILY_QUANTIZED;
@@ -324,12 +279,11 @@ static bool recognize_node(sd_checkpoint *checkpoint, sd_node *node, bool second
 }
 
 /* The lists that recognising a node goes through. Many nodes may share them. */
-static uint64_t weight_of_lists(const sd_node *node)
+static uint64_t weight_of_lists(const sd_node *node, sd_call call)
 {
     if (sd_is_object_of(node, "collections", "OrderedDict"))
         return sd_weight(sd_argument(node, 0));
-    bool quantized = sd_is_object_of(node, "torch._utils", "_rebuild_qtensor");
-    return quantized ? sd_weight(sd_item(sd_argument(node, 4), 1)) : 0;
+    return call.kind == SD_CALL_QUANTIZED ? sd_weight(sd_item(sd_item(call.args, 4), 1)) : 0;
 }
 
 /* A tensor that was saved as a numpy array gets a copy of its data. */
@@ -350,9 +304,10 @@ sd_status sd_recognize(sd_checkpoint *checkpoint, const sd_tensor **faulty, sd_e
             sd_node *node = pending->items[i];
             if (node->kind != SD_NODE_OBJECT || node->object->tensor)
                 continue;
-            if (pass == 0 && sd_spend(&budget, weight_of_lists(node), err) != SD_OK)
+            sd_call call = sd_call_of(node);
+            if (pass == 0 && sd_spend(&budget, weight_of_lists(node, call), err) != SD_OK)
                 return SD_ERR_LIMIT;
-            if (!recognize_node(checkpoint, node, pass == 1))
+            if (!recognize_node(checkpoint, node, call, pass == 1))
                 return sd_fail_memory(err);
             if (sd_spend(&budget, weight_of_copy(node->object->tensor), err) != SD_OK)
                 return SD_ERR_LIMIT;

@@ -1,6 +1,6 @@
 #include "torch/synthesize.h"
 
-#include "view/view.h"
+#include "torch/calls.h"
 
 sd_storage *sd_adopt_storage(sd_checkpoint *checkpoint, const sd_storage *storage,
                              sd_dtype class_dtype)
@@ -41,20 +41,12 @@ sd_node *sd_make_storage_use(sd_checkpoint *checkpoint, sd_storage *storage)
     return node->storage_use ? node : NULL;
 }
 
-static sd_node *shared_global(sd_graph *graph, sd_node **cache, const char *module,
-                              const char *name)
-{
-    if (!*cache)
-        *cache = sd_make_global(graph, module, name);
-    return *cache;
-}
-
 static sd_node *make_empty_ordered_dict(sd_checkpoint *checkpoint)
 {
     sd_graph *graph = &checkpoint->graph;
-    sd_node *class =
-        shared_global(graph, &checkpoint->globals.ordered_dict, "collections", "OrderedDict");
-    return sd_make_object(graph, SD_BY_CALL, class, sd_make_items(graph, SD_NODE_TUPLE, NULL, 0));
+    sd_node **class = &checkpoint->globals.ordered_dict;
+    *class = *class ? *class : sd_make_global(graph, "collections", "OrderedDict");
+    return sd_make_object(graph, SD_BY_CALL, *class, sd_make_items(graph, SD_NODE_TUPLE, NULL, 0));
 }
 
 sd_node *sd_make_ordered_dict(sd_checkpoint *checkpoint)
@@ -93,7 +85,7 @@ static sd_node *make_sign_flags(sd_graph *graph, const sd_tensor *tensor)
 static sd_node *make_meta_call(sd_graph *graph, const sd_tensor *tensor)
 {
     return sd_make_object(
-        graph, SD_BY_CALL, sd_make_global(graph, "torch._utils", "_rebuild_meta_tensor_no_storage"),
+        graph, SD_BY_CALL, sd_make_callee(graph, SD_CALL_META),
         SD_MAKE_TUPLE(graph, sd_make_global(graph, "torch", sd_dtype_name(tensor->dtype)),
                       sd_make_int_tuple(graph, tensor->shape, tensor->rank),
                       sd_make_int_tuple(graph, tensor->strides, tensor->rank),
@@ -112,18 +104,16 @@ static sd_node *make_strided_call(sd_checkpoint *checkpoint, const sd_tensor *te
                         sd_make_bool(graph, tensor->requires_grad),
                         make_empty_ordered_dict(checkpoint)};
     size_t count = 6;
-    sd_node *callee;
-    if (tensor->storage->class_dtype == tensor->dtype) {
-        callee = shared_global(graph, &checkpoint->globals.rebuild_v2, "torch._utils",
-                               "_rebuild_tensor_v2");
-    } else {
-        callee = shared_global(graph, &checkpoint->globals.rebuild_v3, "torch._utils",
-                               "_rebuild_tensor_v3");
+    bool names_dtype = tensor->storage->class_dtype != tensor->dtype;
+    sd_node **callee =
+        names_dtype ? &checkpoint->globals.rebuild_v3 : &checkpoint->globals.rebuild_v2;
+    if (!*callee)
+        *callee = sd_make_callee(graph, names_dtype ? SD_CALL_TENSOR_V3 : SD_CALL_TENSOR_V2);
+    if (names_dtype)
         args[count++] = sd_make_global(graph, "torch", sd_dtype_name(tensor->dtype));
-    }
     if (tensor->conj || tensor->neg)
         args[count++] = make_sign_flags(graph, tensor);
-    return sd_make_object(graph, SD_BY_CALL, callee,
+    return sd_make_object(graph, SD_BY_CALL, *callee,
                           sd_make_items(graph, SD_NODE_TUPLE, args, count));
 }
 

@@ -1,4 +1,4 @@
-/* Brings values and tensors from elsewhere into a checkpoint. Descriptions are copied, bytes are
+/* Spells new tensors and state dicts in a checkpoint. Descriptions are copied, bytes are
  * shared, and tensors that shared a storage still do. */
 #ifndef SD_TORCH_SYNTHESIZE_H
 #define SD_TORCH_SYNTHESIZE_H
@@ -23,10 +23,5 @@ sd_node *sd_make_ordered_dict(sd_checkpoint *checkpoint);
 
 /* An OrderedDict with the entries of a dict node, and with _metadata unless that is NULL. */
 sd_node *sd_make_state_dict(sd_checkpoint *checkpoint, const sd_node *entries, sd_node *metadata);
-
-/* A deep copy, with its sharing and cycles, recognised and with views. */
-sd_status sd_import(sd_node **out, sd_checkpoint *checkpoint, const sd_node *value, sd_error *err);
-sd_status sd_import_tensor(sd_node **out, sd_checkpoint *checkpoint, const sd_tensor *tensor,
-                           sd_error *err);
 
 #endif

@@ -45,7 +45,7 @@ sd_status sd_choose_state_dict(sd_containers *containers, const sd_container **c
                                sd_error *err);
 
 /* "NAME: no state dict in it", with advice. */
-void sd_error_fill_no_state_dict(sd_error *err, const sd_containers *containers);
+sd_status sd_fail_no_state_dict(sd_error *err, const sd_containers *containers);
 
 /* Whether the value has an optimizer's "state" and "param_groups". */
 bool sd_is_optimizer(const sd_node *node);

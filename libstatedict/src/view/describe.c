@@ -1,5 +1,5 @@
-#include "view/describe.h"
-
+/* Values as a line of text, in the manner of Python's repr(). */
+#include "torch/python_values.h"
 #include "view/view.h"
 
 #include <inttypes.h>
@@ -7,28 +7,6 @@
 #include <stdio.h>
 
 enum { DEEPEST = 6 };
-
-void sd_module_name(const sd_node *global, sd_text parts[2])
-{
-    static const char *const renamed[][2] = {{"__builtin__", "builtins"},
-                                             {"copy_reg", "copyreg"},
-                                             {"numpy.core", "numpy._core"},
-                                             {"pathlib._local", "pathlib"}};
-    sd_text module = *global->module;
-    const char *dot = memchr(module.data, '.', module.size);
-    parts[0] = (sd_text){module.data, dot ? (size_t)(dot - module.data) : module.size};
-    parts[1] = sd_text_from(module, parts[0].size);
-    for (size_t i = 0; i < SD_COUNT_OF(renamed); i++) {
-        for (size_t side = 0; side < 2; side++) {
-            sd_text start = sd_text_of(renamed[i][side]);
-            if (sd_text_starts(module, start) &&
-                (module.size == start.size || (i == 2 && module.data[start.size] == '.'))) {
-                parts[0] = sd_text_of(renamed[i][1]);
-                parts[1] = sd_text_from(module, start.size);
-            }
-        }
-    }
-}
 
 /* A value may be megabytes long, and only what can be shown is looked at. */
 static void add_clipped(sd_line *line, sd_text text)
@@ -43,9 +21,7 @@ static void add_global(sd_line *line, const sd_node *global, bool qualified)
         sd_line_printf(line, "object");
         return;
     }
-    sd_text module[2];
-    sd_module_name(global, module);
-    if (qualified && !sd_text_is(module[0], "builtins")) {
+    if (qualified && !sd_text_is(sd_python3_module(*global->module), "builtins")) {
         add_clipped(line, *global->module);
         sd_line_printf(line, ".");
     }

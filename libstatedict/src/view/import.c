@@ -1,5 +1,5 @@
+#include "view/import.h"
 #include "torch/recognize.h"
-#include "torch/synthesize.h"
 #include "view/view.h"
 
 /* Each copy starts with its original's children in its slots. They are replaced one by one. */

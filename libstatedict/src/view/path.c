@@ -1,6 +1,5 @@
 #include "view/path.h"
 
-#include "view/describe.h"
 #include "view/view.h"
 
 #include <stdio.h>
@@ -137,21 +136,20 @@ bool sd_follow(sd_selected *out, const sd_checkpoint *checkpoint, const char *se
     return true;
 }
 
-static void advise_members(const sd_selected *reached, sd_error *err)
+static void offer_members(const sd_selected *reached, sd_error *err)
 {
-    char names[560];
-    sd_line line = sd_line_start(names, sizeof names);
-    size_t count = sd_value_count(reached->node);
-    for (size_t i = 0; i < count && !sd_line_full(&line); i++) {
+    sd_choices choices = {0};
+    for (size_t i = 0; i < sd_value_count(reached->node); i++) {
         char buffer[KEY_LABEL_SIZE];
-        sd_line_add(&line, sd_text_of(i ? ", " : ""));
-        sd_line_add(&line, member_name(reached->node, i, buffer));
+        sd_text name = member_name(reached->node, i, buffer);
+        sd_choices_add(&choices, name.data, name.size);
     }
-    if (count == 0)
+    if (choices.count == 0)
         sd_advise(err, "There is nothing within %s.", sd_label(reached->path).text);
     else
         sd_advise(err, "Choose from what %s holds: %s", sd_label(reached->path).text,
-                  sd_line_finish(&line));
+                  sd_choices_text(&choices, ""));
+    sd_error_offer(err, &choices);
 }
 
 sd_status sd_select(sd_selected *out, const sd_checkpoint *checkpoint, const char *selection,
@@ -161,8 +159,9 @@ sd_status sd_select(sd_selected *out, const sd_checkpoint *checkpoint, const cha
         return sd_fail_memory(err);
     if (!out->rest[0])
         return SD_OK;
-    sd_error_fill(err, SD_ERR_NOT_FOUND, "%s: there is no '%s' in it", checkpoint->name, selection);
-    advise_members(out, err);
+    sd_error_fill_cause(err, SD_CAUSE_NO_SUCH_PATH, "%s: there is no '%s' in it", checkpoint->name,
+                        selection);
+    offer_members(out, err);
     return SD_ERR_NOT_FOUND;
 }
 
@@ -175,4 +174,22 @@ sd_status sd_checkpoint_select(const sd_checkpoint *checkpoint, const char *sele
     *value = status == SD_OK ? selected.node : NULL;
     sd_arena_free(&arena);
     return status;
+}
+
+bool sd_path_ends_in(const sd_path *path, const char *name)
+{
+    if (!path || !sd_is_string(path->key) || !sd_text_ends(path->key->text, name))
+        return false;
+    size_t before = path->key->text.size - strlen(name);
+    return before == 0 || path->key->text.data[before - 1] == '.';
+}
+
+bool sd_is_running_statistic(const sd_path *path)
+{
+    return sd_path_ends_in(path, "running_mean") || sd_path_ends_in(path, "running_var");
+}
+
+bool sd_holds_parameter_names(const sd_path *path)
+{
+    return sd_path_ends_in(path, "param_names") || sd_path_ends_in(path, "params");
 }

@@ -42,4 +42,19 @@ bool sd_follow(sd_selected *out, const sd_checkpoint *checkpoint, const char *se
 sd_status sd_select(sd_selected *out, const sd_checkpoint *checkpoint, const char *selection,
                     sd_arena *arena, sd_error *err);
 
+/* Roughly the size of its text, which is what a budget counts. */
+static inline uint64_t sd_path_size(const sd_path *path)
+{
+    return path ? path->size : 0;
+}
+
+/* Whether the path's key is name, alone or as its last dotted component. */
+bool sd_path_ends_in(const sd_path *path, const char *name);
+
+/* Whether the path is that of one of BatchNorm's running statistics. */
+bool sd_is_running_statistic(const sd_path *path);
+
+/* Whether the strings at the path are an optimizer's names, which have wrappers as keys do. */
+bool sd_holds_parameter_names(const sd_path *path);
+
 #endif

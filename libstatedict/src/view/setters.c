@@ -1,5 +1,5 @@
 /* The public setters that put values into a checkpoint. */
-#include "torch/synthesize.h"
+#include "view/import.h"
 #include "view/path.h"
 #include "view/view.h"
 
@@ -20,7 +20,7 @@ static sd_node *editable_members(const sd_node *node)
 /* Wraps value in a dict for each step of rest but the first, and cuts rest down to that step. */
 static sd_node *nest(sd_graph *graph, sd_text *rest, sd_node *value)
 {
-    for (const char *slash; value && (slash = memrchr(rest->data, '/', rest->size));) {
+    for (const char *slash; value && (slash = sd_text_last(*rest, '/'));) {
         size_t before = (size_t)(slash - rest->data);
         sd_node *entry[] = {sd_make_text(graph, SD_NODE_STRING, sd_text_from(*rest, before + 1)),
                             value};

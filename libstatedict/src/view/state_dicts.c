@@ -143,12 +143,11 @@ size_t sd_find_state_dicts(sd_containers *containers)
     return found;
 }
 
-void sd_error_fill_no_state_dict(sd_error *err, const sd_containers *containers)
+sd_status sd_fail_no_state_dict(sd_error *err, const sd_containers *containers)
 {
-    sd_error_fill(err, SD_ERR_NOT_FOUND, "%s: there is no model's state dict in %s",
-                  containers->checkpoint->name,
-                  containers->start.path ? sd_label(containers->start.path).text : "it");
-    sd_advise(err, "See what it holds with sd-load, and select the dict that you mean.");
+    return sd_fail_with(err, SD_CAUSE_NO_STATE_DICT, "%s: there is no model's state dict in %s",
+                        containers->checkpoint->name,
+                        containers->start.path ? sd_label(containers->start.path).text : "it");
 }
 
 sd_status sd_choose_state_dict(sd_containers *containers, const sd_container **container,
@@ -164,23 +163,22 @@ sd_status sd_choose_state_dict(sd_containers *containers, const sd_container **c
         *container = &containers->list.items[0];
         return SD_OK;
     }
-    if (found == 0) {
-        sd_error_fill_no_state_dict(err, containers);
-        return SD_ERR_NOT_FOUND;
-    }
-    char names[900];
-    sd_line line = sd_line_start(names, sizeof names);
+    if (found == 0)
+        return sd_never_ok(sd_fail_no_state_dict(err, containers));
+    sd_choices choices = {0};
     for (size_t i = 0; i < containers->list.count; i++) {
         if (!containers->list.items[i].is_state_dict)
             continue;
         *container = &containers->list.items[i];
-        sd_line_add(&line, sd_text_of(line.length ? ", " : ""));
-        sd_line_add(&line, sd_text_of(sd_label((*container)->path).text));
+        char path[sizeof choices.names + 8];
+        sd_path_text((*container)->path, path, sizeof path);
+        sd_choices_add(&choices, path, strlen(path));
     }
     if (found == 1)
         return SD_OK;
-    sd_error_fill(err, SD_ERR_AMBIGUOUS, "%s: it holds %zu state dicts",
-                  containers->checkpoint->name, found);
-    sd_advise(err, "Select one of them: %s", sd_line_finish(&line));
+    sd_error_fill_cause(err, SD_CAUSE_SEVERAL_STATE_DICTS, "%s: it holds %zu state dicts",
+                        containers->checkpoint->name, found);
+    sd_advise(err, "Select one of them: %s", sd_choices_text(&choices, "'"));
+    sd_error_offer(err, &choices);
     return SD_ERR_AMBIGUOUS;
 }

@@ -2,40 +2,8 @@
 
 #include "checkpoint/budget.h"
 #include "torch/module.h"
+#include "torch/python_values.h"
 #include "torch/recognize.h"
-
-const sd_tensor *sd_comparable_tensor(const sd_node *node)
-{
-    if (sd_is(node, SD_NODE_PERSISTENT))
-        return node->storage_use ? node->storage_use->whole : NULL;
-    return sd_node_tensor(node);
-}
-
-bool sd_is_subclass_call(const sd_node *node)
-{
-    return sd_is_object_of(node, "torch._tensor", "_rebuild_from_type_v2") ||
-           sd_is_object_of(node, "torch._tensor", "_rebuild_from_type") ||
-           sd_is_object_of(node, "torch.tensor", "_rebuild_from_type");
-}
-
-/* Protocols 0 and 1 have no NEWOBJ, and say copyreg._reconstructor(class, base, value). */
-static bool is_reconstructed(const sd_node *node)
-{
-    return sd_is_object_of(node, "copyreg", "_reconstructor") && sd_argument(node, 2);
-}
-
-const sd_node *sd_class_of(const sd_node *node)
-{
-    if (!sd_is(node, SD_NODE_OBJECT))
-        return NULL;
-    const sd_node *class = is_reconstructed(node)      ? sd_argument(node, 0)
-                           : sd_is_subclass_call(node) ? sd_argument(node, 1)
-                                                       : node->object->callee;
-    /* The legacy format names a module's class as ("module", class, file, source). */
-    if (sd_is(class, SD_NODE_PERSISTENT) && !class->storage_use)
-        class = sd_item(class->persistent_id, 1);
-    return class;
-}
 
 /* What an object holds, apart from its class. Any part may be NULL. */
 typedef struct content {
@@ -60,7 +28,7 @@ static content content_of(const sd_node *node)
                  .args = unless_empty(object->args),
                  .kwargs = unless_empty(object->kwargs)};
     sd_node *state = object->state;
-    if (is_reconstructed(node)) {
+    if (sd_is_reconstructed(node)) {
         sd_node *value = sd_argument(node, 2);
         c.entries = sd_is(value, SD_NODE_DICT) ? value : c.entries;
         c.items = sd_is(value, SD_NODE_LIST) ? value : c.items;

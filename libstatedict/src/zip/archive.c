@@ -5,7 +5,6 @@
 #include "zip/inflater.h"
 #include "zip/layout.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 
 enum { LONGEST_TAIL = SD_ZIP_LOCATOR_SIZE + SD_ZIP_END_SIZE + UINT16_MAX };
@@ -201,7 +200,7 @@ void sd_zip_prefetch_headers(const sd_zip *zip)
         uint64_t offset = zip->records[i].header_offset;
         /* The kernel's own read-ahead serves those that lie close together. */
         if (zip->records[i - 1].stored_size >= SD_WINDOW_STRIDE && offset < zip->source->size)
-            posix_fadvise(zip->source->fd, (off_t)offset, SD_ZIP_LOCAL_SIZE, POSIX_FADV_WILLNEED);
+            sd_os_expect_reads(zip->source->fd, offset, SD_ZIP_LOCAL_SIZE);
     }
 }
 

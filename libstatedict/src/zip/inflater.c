@@ -1,11 +1,11 @@
 #include "zip/inflater.h"
 
 #include "base/memory.h"
+#include "io/spool.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <unistd.h>
 #include <zip.h>
 #include <zlib.h>
 
@@ -211,7 +211,8 @@ static sd_status unpack_to_spill(record *r, sd_error *err)
         size_t size = sd_min(r->bytes.size - done, SD_BLOCK_SIZE);
         status = read_stream(&cursor, block, size, err);
         int code =
-            status ? 0 : sd_write_at(inflater->spill_fd, inflater->spill_size + done, block, size);
+            status ? 0
+                   : sd_os_write_at(inflater->spill_fd, inflater->spill_size + done, block, size);
         if (code != 0) {
             status = sd_fail_system(err, r->bytes.source->name, "unpack to a temporary file", code);
             sd_advise(err, "Set TMPDIR to a folder that has room.");
@@ -242,7 +243,7 @@ static sd_status read_record(sd_cursor *cursor, uint64_t offset, void *buffer, s
         if (status != SD_OK)
             return status;
     }
-    int code = sd_read_at(r->inflater->spill_fd, r->spill_offset + offset, buffer, size);
+    int code = sd_os_read_at(r->inflater->spill_fd, r->spill_offset + offset, buffer, size);
     return code ? sd_fail_system(err, r->bytes.source->name, "read a temporary file", code) : SD_OK;
 }
 
@@ -283,7 +284,6 @@ void sd_inflater_release(sd_inflater *inflater)
         zip_discard(h->archive);
         free(h);
     }
-    if (inflater->spill_fd >= 0)
-        close(inflater->spill_fd);
+    sd_os_close(&inflater->spill_fd);
     free(inflater);
 }

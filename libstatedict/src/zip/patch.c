@@ -2,9 +2,6 @@
 
 #include "zip/writer.h"
 
-#include <errno.h>
-#include <unistd.h>
-
 enum {
     SECTOR_SIZE = 512,
     ALIGNMENT = 64,
@@ -77,33 +74,22 @@ static void plan(patcher *p)
     p->ending_position = (p->start + most + SECTOR_SIZE - 1) / SECTOR_SIZE * SECTOR_SIZE;
 }
 
-static sd_status fail_write(const patcher *p, int code, sd_error *err)
+/* Flushes after a call that gave this result. */
+static sd_status flush(const patcher *p, int code, sd_error *err)
 {
-    return sd_fail_system(err, p->zip->source->name, "write", code);
-}
-
-static sd_status flush(const patcher *p, sd_error *err)
-{
-    return fdatasync(p->zip->source->fd) == 0 ? SD_OK : fail_write(p, errno, err);
+    code = code ? code : sd_os_flush(p->zip->source->fd, true);
+    return code ? sd_fail_system(err, p->zip->source->name, "write", code) : SD_OK;
 }
 
 static sd_status cut_to_start(const patcher *p, sd_error *err)
 {
-    return ftruncate(p->zip->source->fd, (off_t)p->start) == 0 ? flush(p, err)
-                                                               : fail_write(p, errno, err);
+    return flush(p, sd_os_truncate(p->zip->source->fd, p->start), err);
 }
 
-/* Only a limit on the file's size cuts so small a write short. Trying the rest would raise SIGXFSZ
- * while the file has half an ending. */
 static sd_status write_ending(const patcher *p, sd_zip_ending ending, sd_error *err)
 {
-    ssize_t count;
-    do
-        count = pwrite(p->zip->source->fd, &ending, sizeof ending, (off_t)p->ending_position);
-    while (count < 0 && errno == EINTR);
-    if (count != sizeof ending)
-        return fail_write(p, count < 0 ? errno : EFBIG, err);
-    return flush(p, err);
+    return flush(
+        p, sd_os_write_once(p->zip->source->fd, p->ending_position, &ending, sizeof ending), err);
 }
 
 static sd_status write_record_and_directory(patcher *p, sd_work *work, sd_error *err)
@@ -130,7 +116,7 @@ static sd_status write_record_and_directory(patcher *p, sd_work *work, sd_error 
     }
     p->new_ending = sd_zip_make_ending(p->ending_position, offset, size, writer.count);
     sd_status status = sd_sink_finish(&sink);
-    return status == SD_OK ? flush(p, err) : status;
+    return status == SD_OK ? flush(p, 0, err) : status;
 }
 
 sd_status sd_zip_apply_patch(const sd_zip *zip, const sd_zip_patch *patch, sd_work *work,

@@ -1,6 +1,5 @@
 #include "zip/scan.h"
 
-#include "base/checksum.h"
 #include "zip/layout.h"
 
 enum { WINDOW = 64 << 10, MAGIC_SIZE = 4, LONGEST_NAME = 1024, LONGEST_EXTRA = 64 };
@@ -156,9 +155,11 @@ bool sd_zip_scan_crc(sd_zip_scan *scan, uint64_t offset, uint64_t size, uint32_t
 {
     if (!sd_source_has(scan->source, offset, size))
         return false;
-    char window[WINDOW];
-    *crc = 0;
-    for (uint64_t done = 0; done < size && scan->status == SD_OK; done += WINDOW)
-        *crc = sd_crc(*crc, window, peek(scan, offset + done, window, sd_min(size - done, WINDOW)));
+    sd_bytes range = {.source = (sd_source *)scan->source, .offset = offset, .size = size};
+    sd_sum sum = {0};
+    if (scan->status == SD_OK)
+        scan->status =
+            sd_cursor_skim(&(sd_cursor){&range, .sum = &sum}, 0, size, NULL, NULL, scan->err);
+    *crc = sum.crc;
     return scan->status == SD_OK;
 }

@@ -22,12 +22,13 @@ static size_t intern(sd_census *census, sd_map *map, sd_text *key, size_t next)
     return key->data && next < UINT32_MAX - 1 && sd_map_put(map, *key, next) ? next : SD_ABSENT;
 }
 
+/* What follows a NUL tells texts apart, but is not shown. */
 static size_t find_text(sd_census *census, sd_text text)
 {
     size_t index = intern(census, &census->text_of, &text, census->texts.count);
     if (index != census->texts.count)
         return index;
-    const char *safe = sd_arena_escaped(&census->graph.arena, text);
+    const char *safe = sd_arena_escaped(&census->graph.arena, sd_text_of(text.data));
     return safe && SD_PUSH(&census->texts, safe) ? index : SD_ABSENT;
 }
 
@@ -91,8 +92,10 @@ static bool add_item(adder *a, const sd_fingerprint_item *item)
     }
     size_t variant = find_variant(census, row, item);
     size_t wrappers = find_text(census, item->wrappers);
-    a->cells.items[index] = (sd_cell){(uint32_t)variant + 1, (uint32_t)wrappers};
-    return variant != SD_ABSENT && wrappers != SD_ABSENT;
+    size_t exact_key = find_text(census, item->exact_key);
+    a->cells.items[index] =
+        (sd_cell){(uint32_t)variant + 1, (uint32_t)wrappers, (uint32_t)exact_key};
+    return variant != SD_ABSENT && wrappers != SD_ABSENT && exact_key != SD_ABSENT;
 }
 
 static bool add_column(adder *a)

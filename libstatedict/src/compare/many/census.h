@@ -23,8 +23,9 @@ typedef struct sd_row {
 } sd_row;
 
 typedef struct sd_cell {
-    uint32_t variant;  /* 1 + its index; 0 if the input lacks the path */
-    uint32_t wrappers; /* in texts */
+    uint32_t variant;   /* 1 + its index; 0 if the input lacks the path */
+    uint32_t wrappers;  /* in texts */
+    uint32_t exact_key; /* in texts */
 } sd_cell;
 
 typedef struct sd_column {

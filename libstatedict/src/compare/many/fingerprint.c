@@ -3,14 +3,14 @@
  * names. */
 #include "compare/many/fingerprint.h"
 
-#include "checkpoint/budget.h"
+#include "compare/equal.h"
 #include "compare/ignore.h"
-#include "compare/pair/diff.h"
+#include "formats/listing/keys.h"
 #include "tensor/elements.h"
 #include "tensor/hash_only.h"
-#include "torch/key_names.h"
-#include "torch/recognize.h"
-#include "view/view.h"
+#include "torch/key_wrappers.h"
+#include "view/containers.h"
+#include "view/walk.h"
 
 #include <statedict/census.h>
 
@@ -19,13 +19,6 @@ enum { VALUE_DESCRIPTION_SIZE = 61, TENSOR_DESCRIPTION_SIZE = 256 };
 struct sd_fingerprint {
     sd_buffer bytes;
 };
-
-typedef struct level {
-    const sd_node *container;
-    const sd_path *path;
-    sd_fingerprint_item *members; /* with their keys filled in */
-    size_t next;
-} level;
 
 typedef struct waiting_tensor {
     const sd_tensor *tensor;
@@ -36,34 +29,45 @@ typedef struct maker {
     sd_diff_options options;
     sd_containers containers;
     sd_buffer *bytes;
-    sd_graph keys;
-    SD_VECTOR(level) levels;
-    bool *is_open; /* by place: it lies on the current path, so meeting it again is a cycle */
-    sd_budget budget;
+    sd_arena keys;
+    sd_walk walk; /* its data are the items of the members, with their keys filled in */
     SD_VECTOR(waiting_tensor) tensors;
     sd_work work;
 } maker;
 
-static bool spell_key(sd_fingerprint_item *item, maker *m, const sd_node *key, bool across_wrappers)
+/* Keys go by what a listing has of them, so that a listing can stand for its checkpoint. */
+static sd_status spell_key(sd_fingerprint_item *item, maker *m, const sd_node *exact,
+                           bool across_wrappers, sd_error *err)
 {
-    sd_arena *arena = &m->keys.arena;
-    key = sd_listed_key(&m->keys, key);
-    item->key = key ? sd_item_spell_key(arena, key) : (sd_text){0};
-    if (!item->key.data || !across_wrappers || !sd_is_string(key))
-        return item->key.data != NULL;
-    sd_split_key split;
-    if (!sd_split_wrappers(&split, arena, key->text, SD_ANY_MODULE))
-        return false;
+    sd_arena *arena = &m->keys;
+    sd_node key;
+    if (!sd_listed_value(&key, arena, exact) || !(item->key = sd_item_spell_key(arena, &key)).data)
+        return sd_fail_memory(err);
+    if (key.kind != SD_NODE_STRING)
+        return SD_OK;
+    if (!sd_is_string(sd_plain(exact)))
+        return sd_key_identity(&item->exact_key, arena, &m->walk.budget, exact, err);
+    /* JSON holds a string that is not UTF-8 only with escapes. */
+    item->exact_key = sd_text_of(sd_plain(exact)->text.size == key.text.size ? "" : "escaped");
+    sd_split_key split = {0};
+    if (across_wrappers && !sd_split_wrappers(&split, arena, key.text, SD_ANY_MODULE))
+        return sd_fail_memory(err);
     if (split.wrappers.size == 0)
-        return true;
-    item->wrappers = split.wrappers;
-    item->bare = sd_item_spell_key(arena, &(sd_node){.kind = SD_NODE_STRING, .text = split.bare});
-    return item->bare.data != NULL;
+        return SD_OK;
+    split.wrappers.size++;
+    item->wrappers =
+        (sd_text){sd_arena_join(arena, split.wrappers, (sd_text){key.text.data, split.head_size}),
+                  m->options.ignore_prefix ? 0 : split.wrappers.size + split.head_size};
+    key.text = split.bare;
+    item->bare = sd_item_spell_key(arena, &key);
+    return item->wrappers.data && item->bare.data ? SD_OK : sd_fail_memory(err);
 }
 
 static int compare_texts(sd_text a, sd_text b)
 {
-    return a.size != b.size ? (a.size < b.size ? -1 : 1) : memcmp(a.data, b.data, a.size);
+    if (a.size != b.size)
+        return a.size < b.size ? -1 : 1;
+    return a.size > 0 ? memcmp(a.data, b.data, a.size) : 0;
 }
 
 static int by_bare_key(const void *left, const void *right)
@@ -72,6 +76,7 @@ static int by_bare_key(const void *left, const void *right)
     const sd_fingerprint_item *b = *(const sd_fingerprint_item *const *)right;
     int order = compare_texts(sd_item_bare_key(a), sd_item_bare_key(b));
     order = order ? order : compare_texts(a->key, b->key);
+    order = order ? order : compare_texts(a->exact_key, b->exact_key);
     return order ? order : (a > b) - (a < b);
 }
 
@@ -92,43 +97,35 @@ static bool number_repeats(sd_fingerprint_item *members, size_t count)
     return true;
 }
 
-static sd_status enter(maker *m, const sd_container *container, const sd_path *path, sd_error *err)
+static sd_status enter(maker *m, const sd_container *container, sd_error *err)
 {
-    if (m->levels.count >= m->containers.checkpoint->options.max_depth)
-        return sd_fail_depth(err, m->containers.checkpoint);
-    if (sd_spend(&m->budget, sd_weight(sd_view(container->node)), err) != SD_OK)
-        return SD_ERR_LIMIT;
     size_t count = sd_value_count(container->node);
     sd_fingerprint_item *members = calloc(count + 1, sizeof *members);
-    bool ok = members != NULL;
-    for (size_t i = 0; i < count && ok; i++) {
+    sd_status status = members ? sd_walk_enter(&m->walk, members, err) : sd_fail_memory(err);
+    if (status == SD_OK)
+        status = sd_spend(&m->walk.budget, sd_weight(sd_view(container->node)), err);
+    for (size_t i = 0; i < count && status == SD_OK; i++) {
         const sd_node *key = sd_value_key(container->node, i);
         sd_node position = {.kind = SD_NODE_INT, .integer = (int64_t)i};
-        members[i].depth = (uint32_t)m->levels.count + 1;
-        ok = spell_key(&members[i], m, key ? key : &position, container->holds_tensors);
+        members[i].depth = (uint32_t)m->walk.levels.count;
+        status = spell_key(&members[i], m, key ? key : &position, container->holds_tensors, err);
     }
-    if (ok && number_repeats(members, count) &&
-        SD_PUSH(&m->levels, (level){container->node, path, members, 0})) {
-        m->is_open[container - m->containers.list.items] = true;
-        return SD_OK;
-    }
-    free(members);
-    return sd_fail_memory(err);
-}
-
-static void leave(maker *m)
-{
-    level *done = &m->levels.items[--m->levels.count];
-    m->is_open[sd_container_of(&m->containers, done->container) - m->containers.list.items] = false;
-    free(done->members);
+    return status != SD_OK || number_repeats(members, count) ? status : sd_fail_memory(err);
 }
 
 static sd_status add_tensor(maker *m, sd_fingerprint_item item, const sd_tensor *tensor,
-                            const sd_path *path, sd_error *err)
+                            sd_error *err)
 {
-    bool excused = m->options.replicas && sd_is_running_statistic(path);
-    item.flags = SD_ITEM_TENSOR | (excused ? SD_ITEM_EXCUSED : 0);
-    sd_status status = excused ? sd_digest_tensor(&item.digest, tensor, NULL, NULL, err) : SD_OK;
+    bool may_drift;
+    sd_status status = sd_spend_on_data(&m->walk.budget, tensor, err);
+    if (status == SD_OK)
+        status = sd_may_drift(&may_drift, tensor, m->walk.path, err);
+    if (status != SD_OK)
+        return status;
+    bool excused = may_drift && m->options.replicas;
+    item.flags =
+        SD_ITEM_TENSOR | (may_drift ? SD_ITEM_MAY_DRIFT : 0) | (excused ? SD_ITEM_EXCUSED : 0);
+    status = excused ? sd_digest_tensor(&item.digest, tensor, NULL, NULL, err) : SD_OK;
     sd_fingerprint_add(m->bytes, &item);
     if (excused)
         return status;
@@ -139,68 +136,58 @@ static sd_status add_tensor(maker *m, sd_fingerprint_item item, const sd_tensor 
     return SD_PUSH(&m->tensors, waiting) ? SD_OK : sd_fail_memory(err);
 }
 
-static sd_status add_value(maker *m, sd_fingerprint_item item, const sd_node *value,
-                           const sd_path *path, sd_error *err)
+static sd_status add_value(maker *m, sd_fingerprint_item item, sd_error *err)
 {
+    const sd_node *value = m->walk.value;
     const sd_tensor *tensor = sd_node_tensor(value);
-    if (sd_spend_on_path(&m->budget, path, err) != SD_OK ||
-        (tensor && sd_spend_on_data(&m->budget, tensor, err) != SD_OK))
-        return SD_ERR_LIMIT;
     char text[TENSOR_DESCRIPTION_SIZE];
     item.description =
         sd_text_of(sd_value_describe(value, text, tensor ? sizeof text : VALUE_DESCRIPTION_SIZE));
     if (tensor)
-        return add_tensor(m, item, tensor, path, err);
+        return add_tensor(m, item, tensor, err);
 
     const sd_container *container = sd_container_of(&m->containers, value);
     bool has_paths = container && (container->holds_tensors || !sd_counts_as_whole(sd_view(value)));
-    bool expands = has_paths && !m->is_open[container - m->containers.list.items];
-    bool bare_names = m->options.ignore_prefix && sd_holds_parameter_names(path);
-    sd_status status = has_paths
-                           ? sd_digest_type(&item.digest, value, err)
-                           : sd_digest_value(&item.digest, &m->budget, value, bare_names, err);
+    bool expands = has_paths && !sd_walk_in_cycle(&m->walk);
+    sd_digest_mode mode = m->options.ignore_prefix && sd_holds_parameter_names(m->walk.path)
+                              ? SD_DIGEST_BARE_NAMES
+                              : SD_DIGEST_ALL;
+    sd_status status = has_paths ? sd_digest_identity(&item.digest, value, err)
+                                 : sd_digest_value(&item.digest, &m->walk.budget, value, mode, err);
     item.flags = expands ? SD_ITEM_CONTAINER : 0;
     sd_fingerprint_add(m->bytes, &item);
-    return status == SD_OK && expands ? enter(m, container, path, err) : status;
+    return status == SD_OK && expands ? enter(m, container, err) : status;
 }
 
-static sd_status step(maker *m, sd_error *err)
+static sd_status visit(maker *m, sd_error *err)
 {
-    level *at = &m->levels.items[m->levels.count - 1];
-    size_t index = at->next++;
-    const sd_node *member = sd_value_at(at->container, index);
-    if (!member) {
-        leave(m);
-        return SD_OK;
-    }
-    sd_fingerprint_item item = at->members[index];
-    if (m->options.ignore_prefix)
-        item.wrappers.size = 0;
+    const sd_fingerprint_item *members = m->walk.data;
+    sd_fingerprint_item item = members ? members[m->walk.index] : (sd_fingerprint_item){0};
     bool ignored = false;
-    const sd_path *path = sd_path_to_member(&m->containers.arena, at->path, at->container, index);
-    sd_status status =
-        path ? sd_is_ignored(&ignored, m->options.ignore, m->options.ignore_count, path, err)
-             : sd_fail_memory(err);
+    sd_status status = sd_walk_count(&m->walk, err);
+    if (status == SD_OK && members)
+        status =
+            sd_is_ignored(&ignored, m->options.ignore, m->options.ignore_count, m->walk.path, err);
     if (status != SD_OK || !ignored)
-        return status == SD_OK ? add_value(m, item, member, path, err) : status;
+        return status == SD_OK ? add_value(m, item, err) : status;
     /* It is still named, since a pattern may not match it under another input's wrappers. */
     item.flags = SD_ITEM_IGNORED;
     sd_fingerprint_add(m->bytes, &item);
     return SD_OK;
 }
 
-static bool add_selection(maker *m)
+static sd_status add_selection(maker *m, sd_error *err)
 {
-    for (size_t length = 1; length <= sd_path_length(m->containers.start.path); length++) {
-        const sd_path *path = m->containers.start.path;
+    sd_status status = SD_OK;
+    for (size_t length = 1; length <= sd_path_length(m->walk.path) && status == SD_OK; length++) {
+        const sd_path *path = m->walk.path;
         while (path->length > length)
             path = path->parent;
         sd_fingerprint_item item = {.flags = SD_ITEM_STEP};
-        if (!spell_key(&item, m, path->key, false))
-            return false;
+        status = spell_key(&item, m, path->key, false, err);
         sd_fingerprint_add(m->bytes, &item);
     }
-    return true;
+    return status;
 }
 
 static sd_status digest_waiting(void *context, size_t index, void *block, sd_error *err)
@@ -217,13 +204,9 @@ static sd_status make(maker *m, const sd_checkpoint *checkpoint, sd_error *err)
     if (status != SD_OK)
         return status;
     sd_fingerprint_start(m->bytes, checkpoint->format == SD_FORMAT_LISTING);
-    m->is_open = calloc(m->containers.list.count + 1, sizeof *m->is_open);
-    if (!m->is_open || !add_selection(m))
-        return sd_fail_memory(err);
-    status = add_value(m, (sd_fingerprint_item){0}, m->containers.start.node,
-                       m->containers.start.path, err);
-    while (status == SD_OK && m->levels.count > 0)
-        status = step(m, err);
+    sd_walk_start(&m->walk, checkpoint, &m->containers.start, &m->containers.arena);
+    for (status = add_selection(m, err); status == SD_OK && m->walk.value; sd_walk_next(&m->walk))
+        status = visit(m, err);
     if (status == SD_OK && m->bytes->failed)
         status = sd_fail_memory(err);
     if (status == SD_OK)
@@ -237,7 +220,7 @@ sd_status sd_fingerprint_new(sd_fingerprint **out, const sd_checkpoint *checkpoi
                              const sd_diff_options *options, sd_error *err)
 {
     *out = NULL;
-    maker m = {.budget = sd_budget_start(checkpoint)};
+    maker m = {0};
     if (sd_options_take(&m.options, sizeof m.options, options, err) != SD_OK)
         return SD_ERR_ARGUMENT;
     if (m.options.tolerate) {
@@ -253,12 +236,9 @@ sd_status sd_fingerprint_new(sd_fingerprint **out, const sd_checkpoint *checkpoi
     m.bytes = &fingerprint->bytes;
     m.work = sd_work_start(m.options.work);
     sd_status status = make(&m, checkpoint, err);
-    while (m.levels.count > 0)
-        leave(&m);
-    free(m.levels.items);
+    sd_walk_free(&m.walk);
     free(m.tensors.items);
-    free(m.is_open);
-    sd_graph_free(&m.keys);
+    sd_arena_free(&m.keys);
     sd_containers_free(&m.containers);
     if (status == SD_OK)
         *out = fingerprint;

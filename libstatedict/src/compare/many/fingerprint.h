@@ -1,9 +1,9 @@
 /* The bytes of a fingerprint, with little-endian numbers:
  *
- *     "sdprint1"  u8 is_listing  item...  SHA-256 of all before
- *     item:  u8 flags  u32 depth  u32 repeat  key  bare key  wrappers  description  digest
+ *     "sdprint2"  u8 is_listing  item...  SHA-256 of all before
+ *     item:  u8 flags  u32 depth  u32 repeat  key  bare  exact key  wrappers  description  digest
  *
- * The four texts each follow their u32 size. The steps of the selection come first, then the
+ * The five texts each follow their u32 size. The steps of the selection come first, then the
  * selected value at depth 0, then all within it, depth first. */
 #ifndef SD_COMPARE_MANY_FINGERPRINT_H
 #define SD_COMPARE_MANY_FINGERPRINT_H
@@ -15,16 +15,18 @@ enum {
     SD_ITEM_CONTAINER = 2, /* its members follow, and its digest covers only its type */
     SD_ITEM_TENSOR = 4,
     SD_ITEM_IGNORED = 8,
-    SD_ITEM_EXCUSED = 16, /* a tensor whose values do not count */
+    SD_ITEM_MAY_DRIFT = 32, /* see sd_may_drift() */
+    SD_ITEM_EXCUSED = 16,   /* a tensor whose values do not count */
 };
 
 typedef struct sd_fingerprint_item {
     uint8_t flags;
     uint32_t depth;
-    uint32_t repeat; /* tells apart the members of one container that have the same bare key */
-    sd_text key;     /* from sd_item_spell_key() */
-    sd_text bare;    /* the same without wrappers; empty if there are none */
-    sd_text wrappers;
+    uint32_t repeat;   /* tells apart the members of one container that have the same bare key */
+    sd_text key;       /* from sd_item_spell_key() */
+    sd_text bare;      /* the same without wrappers; empty if there are none */
+    sd_text exact_key; /* tells apart keys that a listing cannot hold; else empty */
+    sd_text wrappers;  /* then a NUL, and the key up to the last of them */
     sd_text description;
     sd_digest digest;
 } sd_fingerprint_item;
@@ -46,7 +48,7 @@ sd_status sd_fingerprint_open(sd_text *items, bool *is_listing, sd_text bytes, s
 /* Takes an item from the start of *items. False at their end. */
 bool sd_fingerprint_next(sd_fingerprint_item *item, sd_text *items);
 
-/* Spell and read a key that sd_listed_key() gave. NULL if memory ran out. */
+/* Spell and read a key that sd_listed_value() gave. NULL if memory ran out. */
 sd_text sd_item_spell_key(sd_arena *arena, const sd_node *key);
 sd_node *sd_item_read_key(sd_graph *graph, sd_text key);
 

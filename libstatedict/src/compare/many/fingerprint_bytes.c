@@ -1,6 +1,6 @@
 #include "compare/many/fingerprint.h"
 
-static const char MAGIC[] = "sdprint1";
+static const char MAGIC[] = "sdprint2";
 
 enum { HEAD_SIZE = sizeof MAGIC, NUMBER_KEY_SIZE = 1 + sizeof(int64_t) };
 
@@ -15,12 +15,11 @@ void sd_fingerprint_add(sd_buffer *bytes, const sd_fingerprint_item *item)
     sd_buffer_add_le(bytes, item->flags, 1);
     sd_buffer_add_le(bytes, item->depth, 4);
     sd_buffer_add_le(bytes, item->repeat, 4);
-    sd_text texts[] = {item->key, item->bare, item->wrappers, item->description};
+    sd_text texts[] = {item->key, item->bare, item->exact_key, item->wrappers, item->description};
     for (size_t i = 0; i < SD_COUNT_OF(texts); i++) {
         bytes->failed |= texts[i].size > UINT32_MAX;
         sd_buffer_add_le(bytes, texts[i].size, 4);
-        if (texts[i].size > 0)
-            sd_buffer_add(bytes, texts[i].data, texts[i].size);
+        sd_buffer_add(bytes, texts[i].data, texts[i].size);
     }
     sd_buffer_add(bytes, &item->digest, sizeof item->digest);
 }
@@ -56,8 +55,9 @@ bool sd_fingerprint_next(sd_fingerprint_item *item, sd_text *items)
 {
     return take(&item->flags, 1, items) && take(&item->depth, 4, items) &&
            take(&item->repeat, 4, items) && take_text(&item->key, items) &&
-           take_text(&item->bare, items) && take_text(&item->wrappers, items) &&
-           take_text(&item->description, items) && take(&item->digest, sizeof item->digest, items);
+           take_text(&item->bare, items) && take_text(&item->exact_key, items) &&
+           take_text(&item->wrappers, items) && take_text(&item->description, items) &&
+           take(&item->digest, sizeof item->digest, items);
 }
 
 static bool is_key(sd_text key)

@@ -1,8 +1,8 @@
 /* Takes a vote in each row of a census. A vote for each path, rather than one for whole inputs,
  * still finds the odd rank when every rank has something of its own, such as its RNG state. */
+#include "compare/equal.h"
 #include "compare/many/census.h"
 #include "compare/many/fingerprint.h"
-#include "compare/pair/diff.h"
 
 /* The columns that made the same choice. */
 typedef struct choice_count {
@@ -16,11 +16,9 @@ typedef struct voter {
     uint32_t *choices; /* by column */
     choice_count *sides;
     size_t side_count;
-    uint32_t *side_by_choice; /* by choice: 1 + index; all zeros between votes */
-    sd_map prefixes;          /* the votes on wrappers, by their choices */
-    size_t statistics;        /* disputes, by what they concern */
-    size_t other_tensors;
-    size_t other_values;
+    uint32_t *side_by_choice;    /* by choice: 1 + index; all zeros between votes */
+    sd_map prefixes;             /* the votes on wrappers, by their choices */
+    sd_difference_counts counts; /* of disputes */
 } voter;
 
 static int larger_first(const void *left, const void *right)
@@ -70,12 +68,13 @@ static bool cell_is(const sd_census *census, size_t row, size_t column, unsigned
 
 /* An input that lacks a whole dict is outvoted there, and has no say within it. A listing knows
  * nothing for certain of dicts, so with one, each tensor stands for itself. */
-static uint32_t value_choice(const sd_census *census, size_t row, size_t column)
+static uint32_t value_choice(const sd_census *census, size_t row, size_t column, uint32_t key)
 {
     size_t parent = census->rows.items[row].parent;
-    uint32_t variant = cell_at(census, row, column).variant;
+    sd_cell cell = cell_at(census, row, column);
     if (census->summary.tensors_only)
-        return cell_is(census, row, column, SD_ITEM_TENSOR) ? variant : 0;
+        return cell_is(census, row, column, SD_ITEM_TENSOR) ? cell.variant : 0;
+    uint32_t variant = cell.exact_key == key ? cell.variant : 0;
     bool votes =
         variant || parent == SD_ABSENT || cell_is(census, parent, column, SD_ITEM_CONTAINER);
     return votes ? variant : SD_NO_VOTE;
@@ -107,10 +106,10 @@ static sd_difference_kind kind_between(const sd_census *census, const sd_variant
         return a ? SD_ONLY_IN_A : SD_ONLY_IN_B;
     if (!(a->flags & b->flags & SD_ITEM_TENSOR) || a->description == b->description)
         return SD_DIFFERENT_VALUE;
-    return strcmp(strchrnul(census->texts.items[a->description], ' '),
-                  strchrnul(census->texts.items[b->description], ' ')) == 0
-               ? SD_DIFFERENT_DTYPE
-               : SD_DIFFERENT_SHAPE;
+    const char *x = census->texts.items[a->description];
+    const char *y = census->texts.items[b->description];
+    return strcmp(x + strcspn(x, " "), y + strcspn(y, " ")) == 0 ? SD_DIFFERENT_DTYPE
+                                                                 : SD_DIFFERENT_SHAPE;
 }
 
 static const sd_variant *variant_of(const sd_row *row, const choice_count *side)
@@ -118,35 +117,56 @@ static const sd_variant *variant_of(const sd_row *row, const choice_count *side)
     return side->choice ? &row->variants.items[side->choice - 1] : NULL;
 }
 
-static bool vote_on_values(voter *v, size_t index, bool holds_tensors)
+static bool vote_on_values(voter *v, size_t index, uint32_t key, bool holds_tensors)
 {
     sd_census *census = v->census;
     const sd_row *row = &census->rows.items[index];
     for (size_t c = 0; c < census->columns.count; c++)
-        v->choices[c] = value_choice(census, index, c);
+        v->choices[c] = value_choice(census, index, c, key);
     count_votes(v);
     if (v->side_count < 2)
         return true;
     sd_vote *vote = add_vote(v, row->path);
     if (!vote)
         return false;
-    bool only_values = true;
+    bool drifted = true;
     for (size_t p = 0; p < v->side_count; p++) {
         const sd_variant *own = variant_of(row, &v->sides[p]);
         vote->sides[p].description = own ? census->texts.items[own->description] : NULL;
         vote->sides[p].kind = kind_between(census, variant_of(row, &v->sides[0]),
                                            p ? own : variant_of(row, &v->sides[1]));
-        only_values &= vote->sides[p].kind == SD_DIFFERENT_VALUE;
+        drifted &=
+            own && (own->flags & SD_ITEM_MAY_DRIFT) && vote->sides[p].kind == SD_DIFFERENT_VALUE;
     }
     vote->dispute.is_tensor = row->flags & SD_ITEM_TENSOR;
     census->summary.different_tensors += vote->dispute.is_tensor;
     if (!holds_tensors)
-        v->other_values++;
-    else if (only_values && sd_is_running_statistic(row->path))
-        v->statistics++;
+        v->counts.other_values++;
+    else if (drifted)
+        v->counts.statistics++;
     else
-        v->other_tensors++;
+        v->counts.other_tensors++;
     return true;
+}
+
+/* Keys that a listing spells alike, such as (1, 2) and '(1, 2)', share a row. Each gets a vote of
+ * its own, unless an input is a listing and so cannot tell them apart. */
+static bool vote_on_each_key(voter *v, size_t index, bool holds_tensors)
+{
+    const sd_census *census = v->census;
+    if (census->summary.tensors_only)
+        return vote_on_values(v, index, 0, holds_tensors);
+    bool ok = true;
+    for (size_t c = 0; c < census->columns.count && ok; c++) {
+        sd_cell cell = cell_at(census, index, c);
+        bool done = !cell.variant;
+        for (size_t before = c; before-- > 0 && !done;) {
+            sd_cell other = cell_at(census, index, before);
+            done = other.variant && other.exact_key == cell.exact_key;
+        }
+        ok = done || vote_on_values(v, index, cell.exact_key, holds_tensors);
+    }
+    return ok;
 }
 
 /* Keys on which the inputs are divided in the same way make one dispute. */
@@ -208,8 +228,10 @@ static bool vote_on_rows(voter *v)
         if ((flags & SD_ITEM_IGNORED) || (census->summary.tensors_only && !holds_tensors[i]))
             continue;
         census->summary.tensors += (flags & SD_ITEM_TENSOR) != 0;
-        census->summary.excused += (flags & SD_ITEM_EXCUSED) != 0;
-        ok = vote_on_values(v, i, holds_tensors[i]) && vote_on_wrappers(v, i);
+        size_t disputes = census->votes.count;
+        ok = vote_on_each_key(v, i, holds_tensors[i]);
+        census->summary.excused += (flags & SD_ITEM_EXCUSED) && census->votes.count == disputes;
+        ok = ok && vote_on_wrappers(v, i);
     }
     free(holds_tensors);
     return ok;
@@ -247,17 +269,6 @@ static sd_status form_groups(voter *v, sd_error *err)
     return status;
 }
 
-static sd_verdict verdict_of(const voter *v)
-{
-    if (v->census->votes.count == 0)
-        return SD_VERDICT_EQUAL;
-    if (v->other_tensors > 0 || (v->statistics > 0 && v->other_values > 0))
-        return SD_VERDICT_DIFFERENT;
-    if (v->statistics > 0)
-        return SD_VERDICT_BATCHNORM_ONLY;
-    return v->other_values > 0 ? SD_VERDICT_OTHER_VALUES_ONLY : SD_VERDICT_PREFIX_ONLY;
-}
-
 sd_status sd_census_finish(sd_census *census, sd_error *err)
 {
     size_t columns = census->columns.count;
@@ -275,7 +286,7 @@ sd_status sd_census_finish(sd_census *census, sd_error *err)
                            ? form_groups(&v, err)
                            : sd_fail_memory(err);
     census->summary.inputs = census->inputs.count;
-    census->summary.verdict = verdict_of(&v);
+    census->summary.verdict = census->votes.count ? sd_verdict_of(v.counts) : SD_VERDICT_EQUAL;
     free(v.choices);
     free(v.sides);
     free(v.side_by_choice);

@@ -21,24 +21,6 @@ void sd_difference_set_tally(sd_difference *difference, const sd_tally *tally)
     difference->max_rel = tally->max_rel < 0 ? NAN : tally->max_rel;
 }
 
-bool sd_path_ends_in(const sd_path *path, const char *name)
-{
-    if (!path || !sd_is_string(path->key) || !sd_text_ends(path->key->text, name))
-        return false;
-    size_t before = path->key->text.size - strlen(name);
-    return before == 0 || path->key->text.data[before - 1] == '.';
-}
-
-bool sd_is_running_statistic(const sd_path *path)
-{
-    return sd_path_ends_in(path, "running_mean") || sd_path_ends_in(path, "running_var");
-}
-
-bool sd_holds_parameter_names(const sd_path *path)
-{
-    return sd_path_ends_in(path, "param_names") || sd_path_ends_in(path, "params");
-}
-
 static void clear(sd_diff *diff)
 {
     for (size_t side = 0; side < 2; side++) {

@@ -37,6 +37,7 @@ struct sd_diff {
     SD_VECTOR(sd_tensor_pair) pairs;
     sd_map prefixes; /* the differences of that kind, by their wrappers */
     sd_diff_summary summary;
+    size_t statistics;     /* of the differences, those that sd_may_drift() allows */
     bool parameter_paired; /* both sides have some weight or bias */
 };
 
@@ -65,18 +66,6 @@ void sd_difference_set_tally(sd_difference *difference, const sd_tally *tally);
  * out. */
 bool sd_diff_note_wrappers(sd_diff *diff, const sd_difference *where, sd_text a, sd_text b,
                            bool *same_bare);
-
-/* Whether the path's key is name, alone or as its last dotted component. */
-bool sd_path_ends_in(const sd_path *path, const char *name);
-
-/* Whether the path is that of one of BatchNorm's running statistics. */
-bool sd_is_running_statistic(const sd_path *path);
-
-/* Whether the strings at the path are an optimizer's names, which have wrappers as keys do. */
-bool sd_holds_parameter_names(const sd_path *path);
-
-/* Whether a container that holds no tensors is one value, rather than members with paths. */
-bool sd_counts_as_whole(const sd_node *members);
 
 /* Whether two values of one checkpoint are equal, bit for bit. */
 sd_status sd_same_values(bool *same, const sd_containers *containers, sd_budget *budget,

@@ -1,6 +1,7 @@
 /* The comparison in which a side is a listing. Both sides are first cut down to what a listing can
  * say for certain, nested dicts of tensors, and pairs of tensors are compared by their hashes. */
 #include "compare/pair/diff.h"
+#include "formats/listing/keys.h"
 #include "tensor/elements.h"
 #include "tensor/hash_only.h"
 #include "view/view.h"
@@ -32,7 +33,8 @@ static bool outline_entry(outliner *o, const sd_entry *entry)
     for (const sd_path *path = entry->path; depth-- > 0; path = path->parent) {
         bool known = o->dicts.items[depth] != NULL;
         sd_node *dict = sd_ensure(o->graph, &o->dicts.items[depth], SD_NODE_DICT);
-        if (!dict || !sd_append_entry(o->graph, dict, sd_listed_key(o->graph, path->key), node))
+        if (!dict ||
+            !sd_append_entry(o->graph, dict, sd_make_listed_key(o->graph, path->key), node))
             return false;
         if (known)
             return true;

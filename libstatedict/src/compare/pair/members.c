@@ -4,8 +4,7 @@
 #include "compare/ignore.h"
 #include "compare/pair/diff.h"
 #include "compare/pairing.h"
-#include "tensor/hash_only.h"
-#include "torch/composite.h"
+#include "tensor/layout.h"
 #include "view/view.h"
 
 typedef struct pair {
@@ -110,19 +109,6 @@ static sd_status compare_data(walker *w, pair values, sd_error *err)
     return SD_PUSH(&w->diff->pairs, tensors) ? SD_OK : sd_fail_memory(err);
 }
 
-static sd_status same_nesting(bool *same, const sd_tensor *a, const sd_tensor *b, sd_error *err)
-{
-    if (!sd_tensor_is_hash_only(a) && !sd_tensor_is_hash_only(b))
-        return sd_is_nested(a) || sd_is_nested(b) ? sd_same_parts(same, a, b, true, err) : SD_OK;
-    sd_nesting x;
-    sd_nesting y;
-    sd_status status = sd_tensor_nesting(&x, a, err);
-    if (status == SD_OK)
-        status = sd_tensor_nesting(&y, b, err);
-    *same = status == SD_OK && memcmp(&x, &y, sizeof x) == 0;
-    return status;
-}
-
 static sd_status compare_tensors(walker *w, pair values, sd_error *err)
 {
     sd_diff *diff = w->diff;
@@ -133,7 +119,7 @@ static sd_status compare_tensors(walker *w, pair values, sd_error *err)
     diff->parameter_paired |=
         sd_path_ends_in(values.path, "weight") || sd_path_ends_in(values.path, "bias");
     bool nested = same_shape || sd_is_nested(a) || sd_is_nested(b);
-    sd_status status = same_shape ? same_nesting(&same_shape, a, b, err) : SD_OK;
+    sd_status status = same_shape ? sd_same_nesting(&same_shape, a, b, err) : SD_OK;
     if (status != SD_OK)
         return status;
     if (same_shape && a->dtype == b->dtype && sd_tensor_has_data(a) == sd_tensor_has_data(b))
@@ -168,33 +154,6 @@ static sd_status compare_leaves(walker *w, pair values, sd_error *err)
     return status;
 }
 
-static sd_kind comparable_kind(const sd_node *value)
-{
-    sd_kind kind = sd_value_kind(value);
-    return kind == SD_KIND_MODULE ? SD_KIND_DICT : kind;
-}
-
-/* Protocols spell an array through different functions, so an array's callee does not count. */
-static bool same_class(const sd_node *a, const sd_node *b)
-{
-    if (comparable_kind(a) != comparable_kind(b) ||
-        (comparable_kind(a) != SD_KIND_SET && sd_view(a)->kind != sd_view(b)->kind) ||
-        (a->role == SD_ROLE_ARRAY) != (b->role == SD_ROLE_ARRAY))
-        return false;
-    if (comparable_kind(a) != SD_KIND_OBJECT || a->role == SD_ROLE_ARRAY)
-        return true;
-    const sd_node *x = sd_class_of(a);
-    const sd_node *y = sd_class_of(b);
-    sd_tally unused = SD_EMPTY_TALLY;
-    return x && y && sd_same_leaves(x, y, &(sd_tolerance){0}, &unused);
-}
-
-bool sd_counts_as_whole(const sd_node *members)
-{
-    return members->kind != SD_NODE_DICT &&
-           !(sd_is_sequence(members) && sd_value_kind(sd_item(members, 0)) == SD_KIND_DICT);
-}
-
 static sd_status enter_level(walker *w, pair values, sd_error *err)
 {
     const sd_containers *const *containers = w->diff->containers;
@@ -216,11 +175,9 @@ static sd_status enter_level(walker *w, pair values, sd_error *err)
         return SD_ERR_LIMIT;
     if (w->levels.count >= checkpoint_of(w)->options.max_depth)
         return sd_fail_depth(err, checkpoint_of(w));
-    if (!sd_is_sequence(next.members[0])) {
-        next.partners = sd_pair_members(next.members[0], next.members[1], has_tensors);
-        if (!next.partners)
-            return sd_fail_memory(err);
-    }
+    if (!sd_is_sequence(next.members[0]) &&
+        !(next.partners = calloc(sd_value_count(next.members[0]) + 1, sizeof *next.partners)))
+        return sd_fail_memory(err);
     if (starts_whole) {
         w->whole = values;
         w->whole_depth = w->levels.count;
@@ -228,13 +185,16 @@ static sd_status enter_level(walker *w, pair values, sd_error *err)
     w->levels.items[w->levels.count++] = next;
     if (in_whole && next.members[0]->count != next.members[1]->count)
         return differ(w, SD_DIFFERENT_VALUE, values, NULL, err);
-    return SD_OK;
+    return next.partners ? sd_pair_members(next.partners, next.members[0], next.members[1],
+                                           has_tensors, &w->diff->budgets[0], err)
+                         : SD_OK;
 }
 
 static sd_status compare(walker *w, pair values, sd_error *err)
 {
     bool have_members = sd_has_items(sd_view(values.a)) && sd_has_items(sd_view(values.b));
-    if ((!w->whole.a && sd_spend_on_path(&w->diff->budgets[0], values.path, err) != SD_OK) ||
+    if ((!w->whole.a &&
+         sd_spend_on_path(&w->diff->budgets[0], sd_path_size(values.path), err) != SD_OK) ||
         (!have_members &&
          sd_spend(&w->diff->budgets[0], sd_weight(sd_plain(values.a)), err) != SD_OK))
         return SD_ERR_LIMIT;
@@ -242,7 +202,7 @@ static sd_status compare(walker *w, pair values, sd_error *err)
         return compare_tensors(w, values, err);
     if (!have_members)
         return compare_leaves(w, values, err);
-    if (!same_class(values.a, values.b))
+    if (!sd_same_identity(values.a, values.b))
         return differ(w, SD_DIFFERENT_VALUE, values, "their types differ", err);
     return enter_level(w, values, err);
 }
@@ -277,7 +237,7 @@ static sd_status finish_level(walker *w, sd_error *err)
         if (!paired[i])
             status = member_path(&lone.path, w, at, 1, i, err);
         if (status == SD_OK && lone.path)
-            status = sd_spend_on_path(&w->diff->budgets[1], lone.path, err);
+            status = sd_spend_on_path(&w->diff->budgets[1], sd_path_size(lone.path), err);
         if (status == SD_OK && lone.path)
             status = differ(w, SD_ONLY_IN_B, lone, NULL, err);
     }
@@ -314,7 +274,8 @@ static sd_status step(walker *w, sd_error *err)
         if (status != SD_OK || !values.path)
             return status;
     }
-    if (!values.b && sd_spend_on_path(&w->diff->budgets[0], values.path, err) != SD_OK)
+    if (!values.b &&
+        sd_spend_on_path(&w->diff->budgets[0], sd_path_size(values.path), err) != SD_OK)
         return SD_ERR_LIMIT;
     if (!values.b)
         return differ(w, SD_ONLY_IN_A, values, NULL, err);

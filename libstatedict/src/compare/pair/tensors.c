@@ -1,5 +1,6 @@
 /* Compares the data of a diff's pairs of tensors, which agree in dtype and shape. */
 #include "base/pieces.h"
+#include "compare/equal.h"
 #include "compare/pair/comparer.h"
 #include "compare/pair/diff.h"
 #include "tensor/elements.h"
@@ -51,21 +52,16 @@ static sd_status compare_piece(void *context, size_t task, void *scratch, sd_err
 static sd_status same_quantization(bool *same, const sd_tensor *a, const sd_tensor *b,
                                    sd_error *err)
 {
-    const sd_quantization *x = sd_tensor_quantization(a);
-    const sd_quantization *y = sd_tensor_quantization(b);
-    *same = !x || !y || (x->axis == y->axis && x->channels == y->channels);
-    if (!x || !y || !*same)
-        return SD_OK;
-    size_t count = x->channels;
-    double *numbers = calloc(count + 1, 4 * sizeof *numbers);
-    sd_status status =
-        numbers ? sd_tensor_read_scales(a, numbers, numbers + count, err) : sd_fail_memory(err);
+    sd_buffer x = {0};
+    sd_buffer y = {0};
+    sd_status status = sd_add_scales(&x, a, err);
     if (status == SD_OK)
-        status = sd_tensor_read_scales(b, numbers + 2 * count, numbers + 3 * count, err);
-    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): bit for bit is what we want */
-    *same =
-        status == SD_OK && memcmp(numbers, numbers + 2 * count, 2 * count * sizeof *numbers) == 0;
-    free(numbers);
+        status = sd_add_scales(&y, b, err);
+    *same = x.size == y.size && (x.size == 0 || memcmp(x.data, y.data, x.size) == 0);
+    if (status == SD_OK && (x.failed || y.failed))
+        status = sd_fail_memory(err);
+    sd_buffer_free(&x);
+    sd_buffer_free(&y);
     return status;
 }
 
@@ -80,10 +76,17 @@ static sd_status report(sd_diff *diff, const sd_tensor_pair *pair, sd_error *err
     diff->summary.tolerated += pair->tally.tolerated;
     if (status != SD_OK || (same_data && same_scales && same_size))
         return status;
-    if (diff->options.replicas && sd_is_running_statistic(pair->path)) {
+    bool drifted;
+    status = sd_may_drift(&drifted, a, pair->path, err);
+    if (status == SD_OK && drifted)
+        status = sd_may_drift(&drifted, b, pair->path, err);
+    if (status != SD_OK)
+        return status;
+    if (drifted && diff->options.replicas) {
         diff->summary.excused++;
         return SD_OK;
     }
+    diff->statistics += drifted;
     sd_difference *difference = sd_diff_add(diff, SD_DIFFERENT_VALUE, pair->path, pair->a, pair->b);
     if (!difference)
         return sd_fail_memory(err);

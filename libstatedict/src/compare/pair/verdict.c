@@ -1,4 +1,5 @@
 /* Orders a diff's differences, and names the patterns among them that have a known cause. */
+#include "compare/equal.h"
 #include "compare/pair/diff.h"
 #include "view/view.h"
 
@@ -59,7 +60,6 @@ static bool sort(sd_diff *diff)
 }
 
 typedef struct pattern {
-    size_t statistics;
     size_t other_values;
     size_t only_in[2];
     size_t weights_only_in[2];
@@ -77,13 +77,11 @@ static pattern find_pattern(const sd_diff *diff)
         } else if (d->kind == SD_ONLY_IN_A || d->kind == SD_ONLY_IN_B) {
             p.only_in[d->kind == SD_ONLY_IN_B]++;
             p.weights_only_in[d->kind == SD_ONLY_IN_B] += sd_path_ends_in(d->path, "weight");
-        } else if (level == TENSOR_VALUE && sd_is_running_statistic(d->path) && !d->nonfinite &&
-                   !d->remark) {
-            p.statistics++;
         } else if (level != PREFIX) {
             p.other_tensors++;
         }
     }
+    p.other_tensors -= diff->statistics;
     return p;
 }
 
@@ -102,11 +100,8 @@ static sd_verdict verdict_of(const sd_diff *diff)
         return SD_VERDICT_B_LACKS_PARAMETERS;
     if (only_buffers_paired && p.weights_only_in[1] > 0 && p.only_in[0] == 0)
         return SD_VERDICT_A_LACKS_PARAMETERS;
-    if (p.only_in[0] + p.only_in[1] + p.other_tensors > 0)
-        return SD_VERDICT_DIFFERENT;
-    if (p.statistics > 0)
-        return p.other_values > 0 ? SD_VERDICT_DIFFERENT : SD_VERDICT_BATCHNORM_ONLY;
-    return p.other_values > 0 ? SD_VERDICT_OTHER_VALUES_ONLY : SD_VERDICT_PREFIX_ONLY;
+    return sd_verdict_of((sd_difference_counts){
+        diff->statistics, p.only_in[0] + p.only_in[1] + p.other_tensors, p.other_values});
 }
 
 bool sd_diff_judge(sd_diff *diff)

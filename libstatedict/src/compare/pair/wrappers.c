@@ -1,5 +1,5 @@
 #include "compare/pair/diff.h"
-#include "torch/key_names.h"
+#include "torch/key_wrappers.h"
 
 /* Wrappers that both sides start with are no difference. */
 static void drop_common_start(sd_text *a, sd_text *b)

@@ -58,7 +58,7 @@ static sd_status choose_all(caster *c, sd_error *err)
         return sd_fail_memory(err);
     c->everything = found == 0;
     if (c->everything && !containers->start.parent && has_optimizer(containers)) {
-        sd_error_fill_no_state_dict(err, containers);
+        sd_fail_no_state_dict(err, containers);
         sd_advise(err, "Optimizer state is cast only if it is selected.");
         return SD_ERR_NOT_FOUND;
     }

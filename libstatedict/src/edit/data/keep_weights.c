@@ -129,8 +129,7 @@ static bool make_plain_tensors(keeper *k)
 
 static bool has_class_or_attributes(const sd_node *value)
 {
-    return sd_is_subclass_call(value) ||
-           sd_is_object_of(value, "torch._utils", "_rebuild_parameter_with_state");
+    return sd_is_subclass_call(value) || sd_call_of(value).kind == SD_CALL_PARAMETER_WITH_STATE;
 }
 
 static sd_status copy_entries(sd_node **out, keeper *k, const sd_node *entries, sd_error *err)

@@ -6,8 +6,6 @@
 #include "view/reach.h"
 #include "view/view.h"
 
-#include <stdio.h>
-
 typedef struct move {
     sd_text from;
     sd_text to;
@@ -36,57 +34,6 @@ static bool move_tag(mapper *m, sd_text *tag)
     return true;
 }
 
-static sd_node *with_item(sd_graph *graph, const sd_node *tuple, size_t index, sd_node *item)
-{
-    sd_node *copy = item ? sd_make_copy(graph, tuple) : NULL;
-    if (copy)
-        copy->items[index] = item;
-    return copy;
-}
-
-/* The tag that torch.device(type) or torch.device(type, index) stands for; NULL data for others. */
-static sd_text device_object_tag(mapper *m, const sd_node *device)
-{
-    const sd_node *type = sd_argument(device, 0);
-    const sd_node *index = sd_argument(device, 1);
-    char tag[80];
-    if (!sd_is_object_of(device, "torch", "device") || !sd_is_string(type))
-        return (sd_text){0};
-    if (!sd_is(index, SD_NODE_INT))
-        return type->text;
-    snprintf(tag, sizeof tag, "%.40s:%d", type->text.data, (int)index->integer);
-    return (sd_text){sd_arena_text(&m->scratch, sd_text_of(tag)), strlen(tag)};
-}
-
-/* Some rebuilders take their device as an argument, and torch.load maps that too. */
-static bool move_device_argument(mapper *m, const sd_node *rebuilder, sd_node **args)
-{
-    sd_graph *graph = &m->checkpoint->graph;
-    if (!sd_is(rebuilder, SD_NODE_GLOBAL) || !sd_text_is(*rebuilder->module, "torch._utils"))
-        return true;
-    bool is_wrapper = sd_text_is(*rebuilder->name, "_rebuild_wrapper_subclass");
-    if (!is_wrapper && !sd_text_starts(*rebuilder->name, sd_text_of("_rebuild_device_tensor_")) &&
-        !sd_text_is(*rebuilder->name, "_rebuild_xla_tensor"))
-        return true;
-    size_t index = is_wrapper ? 6 : 2;
-    const sd_node *device = sd_item(*args, index);
-    sd_text from = sd_is_string(device) ? device->text : device_object_tag(m, device);
-    sd_text tag = from;
-    if (!from.data)
-        return true;
-    if (!move_tag(m, &tag))
-        return false;
-    if (tag.data == from.data)
-        return true;
-    sd_node *moved = sd_make_text(graph, SD_NODE_STRING, tag);
-    if (!sd_is_string(device))
-        moved =
-            sd_make_object(graph, SD_BY_CALL, device->object->callee, SD_MAKE_TUPLE(graph, moved));
-    moved = with_item(graph, *args, index, moved);
-    *args = moved ? moved : *args;
-    return moved != NULL;
-}
-
 /* In the oldest files a tensor's class names its kind of device, and must match its storage. */
 static bool follow_storage(sd_graph *graph, sd_object *object)
 {
@@ -102,19 +49,28 @@ static bool follow_storage(sd_graph *graph, sd_object *object)
     return class != NULL;
 }
 
-static bool move_object(mapper *m, sd_node *node)
+/* Some rebuilders take their device as an argument, and torch.load maps that too. */
+static bool move_device_argument(mapper *m, sd_node *node)
 {
     sd_graph *graph = &m->checkpoint->graph;
-    sd_object *object = node->object;
-    if (!sd_is_subclass_call(node))
-        return follow_storage(graph, object) &&
-               move_device_argument(m, object->callee, &object->args);
-    sd_node *inner = sd_argument(node, 2);
-    if (!move_device_argument(m, sd_argument(node, 0), &inner))
+    sd_call call = sd_call_of(node);
+    sd_text from = sd_call_device(call, (char[SD_TAG_SIZE]){0});
+    if (!from.data)
+        return true;
+    sd_text tag = {sd_arena_text(&m->scratch, from), from.size};
+    if (!tag.data || !move_tag(m, &tag))
         return false;
-    sd_node *args =
-        inner == sd_argument(node, 2) ? object->args : with_item(graph, object->args, 2, inner);
-    object->args = args ? args : object->args;
+    if (sd_text_equal(tag, from))
+        return true;
+    const sd_node *device = sd_item(call.args, call.device_argument);
+    sd_node *moved = sd_make_text(graph, SD_NODE_STRING, tag);
+    if (!sd_is_string(device))
+        moved =
+            sd_make_object(graph, SD_BY_CALL, device->object->callee, SD_MAKE_TUPLE(graph, moved));
+    sd_node *args = sd_make_with_item(graph, call.args, call.device_argument, moved);
+    if (call.in_subclass)
+        args = sd_make_with_item(graph, node->object->args, 2, args);
+    node->object->args = args ? args : node->object->args;
     return args != NULL;
 }
 
@@ -127,7 +83,9 @@ static bool move_all(mapper *m, sd_node *start)
     for (size_t i = 0; i < storages.count && ok; i++)
         ok = move_tag(m, &storages.items[i]->device);
     for (size_t i = 0; i < nodes.count && ok; i++)
-        ok = nodes.items[i]->kind != SD_NODE_OBJECT || move_object(m, nodes.items[i]);
+        ok = nodes.items[i]->kind != SD_NODE_OBJECT ||
+             (follow_storage(&m->checkpoint->graph, nodes.items[i]->object) &&
+              move_device_argument(m, nodes.items[i]));
     for (size_t i = 0; i < nodes.count; i++) {
         if (sd_node_tensor(nodes.items[i]))
             sd_composite_follow_device(sd_node_tensor(nodes.items[i]));

@@ -78,7 +78,7 @@ static bool count_use(repacker *r, const sd_tensor *tensor)
 
 static sd_storage *add_storage(repacker *r, const sd_tensor *content, sd_dtype dtype)
 {
-    sd_bytes *bytes = sd_derive_bytes(content, dtype);
+    sd_bytes *bytes = sd_convert_bytes(content, dtype);
     sd_dtype class_dtype = sd_dtype_describe(dtype)->class_stem ? dtype : SD_DTYPE_NONE;
     sd_storage *storage = bytes ? sd_checkpoint_add_storage(r->checkpoint, bytes->size,
                                                             content->storage->device, class_dtype)

@@ -1,5 +1,5 @@
 #include "edit/keys/rekey.h"
-#include "torch/key_names.h"
+#include "torch/key_wrappers.h"
 #include "torch/module.h"
 #include "view/view.h"
 
@@ -15,32 +15,16 @@ static sd_status prepend(void *context, sd_arena *arena, sd_text *name, sd_error
     return name->data ? SD_OK : sd_fail_memory(err);
 }
 
-static sd_status prefix_dict(adder *a, const sd_container *container, sd_error *err)
-{
-    sd_node *dict = sd_entries(container->node) ? container->node : sd_view(container->node);
-    sd_renamer renamer = {prepend, a};
-    sd_status status = sd_rekey_entries(&a->edit, dict, container->path, &renamer, err);
-    if (status == SD_OK)
-        status = sd_rekey_tied_names(&a->edit, dict, &renamer, err);
-    if (status != SD_OK || !sd_entries(sd_attribute(dict, "_metadata")))
-        return status;
-    status = sd_rekey_metadata(&a->edit, dict, container->path, &renamer, err);
-    return status == SD_OK ? sd_add_wrapper_metadata(&a->edit, dict, container->path, err) : status;
-}
-
 static sd_status wrap_model(void *context, sd_node **node, const sd_path *path, sd_error *err)
 {
     adder *a = context;
     const sd_container *container = sd_container_of(&a->edit.containers, *node);
     if (!container || !container->is_state_dict || (*node)->role != SD_ROLE_MODULE)
         return SD_OK;
-    if (!sd_text_is(a->prefix, SD_PARALLEL_PREFIX)) {
-        sd_error_fill(err, SD_ERR_UNSUPPORTED,
-                      "%s: %s is a whole model, which can take no prefix but 'module.'",
-                      a->edit.checkpoint->name, sd_label(path).text);
-        sd_advise(err, "Take out its state dict first, with: sd-convert --weights-only");
-        return SD_ERR_UNSUPPORTED;
-    }
+    if (!sd_text_is(a->prefix, SD_PARALLEL_PREFIX))
+        return sd_fail_with(err, SD_CAUSE_WHOLE_MODEL,
+                            "%s: %s is a whole model, which can take no prefix but 'module.'",
+                            a->edit.checkpoint->name, sd_label(path).text);
     *node = sd_make_data_parallel(&a->edit.checkpoint->graph, *node);
     if (!*node) {
         *node = container->node;
@@ -60,17 +44,17 @@ static sd_status refuse_second_prefix(const adder *a, const sd_container *contai
     }
     if (count == 0 || a->edit.options.again)
         return SD_OK;
-    sd_error_fill(err, SD_ERR_EXISTS, "%s: all keys%s%s have the prefix '%s' already",
-                  a->edit.checkpoint->name, container->path ? " in " : "",
-                  container->path ? sd_label(container->path).text : "", a->prefix.data);
-    sd_advise(err, "Ask to add it again, or select another part.");
-    return SD_ERR_EXISTS;
+    return sd_fail_with(err, SD_CAUSE_PREFIX_EXISTS,
+                        "%s: all keys%s%s have the prefix '%s' already", a->edit.checkpoint->name,
+                        container->path ? " in " : "",
+                        container->path ? sd_label(container->path).text : "", a->prefix.data);
 }
 
 sd_status sd_checkpoint_add_prefix(sd_checkpoint *checkpoint, const char *prefix,
                                    const sd_edit_options *options, sd_error *err)
 {
     adder a = {0};
+    sd_renamer renamer = {prepend, prepend, &a, SD_MODULES_LENGTHEN};
     sd_containers *containers = &a.edit.containers;
     sd_status status = sd_edit_start(&a.edit, checkpoint, options, err);
     if (status == SD_OK)
@@ -82,7 +66,7 @@ sd_status sd_checkpoint_add_prefix(sd_checkpoint *checkpoint, const char *prefix
         if (container->is_state_dict)
             status = refuse_second_prefix(&a, container, err);
         if (status == SD_OK && container->is_state_dict && container->node->role != SD_ROLE_MODULE)
-            status = prefix_dict(&a, container, err);
+            status = sd_rekey(&a.edit, container->node, container->path, &renamer, err);
     }
     if (status == SD_OK)
         status =

@@ -1,4 +1,6 @@
-#include "edit/keys/metadata.h"
+/* Makes _metadata follow renamed keys. A rule is written for keys, and may not match a module's
+ * path at all, so there the keys below a module decide where it went. */
+#include "edit/keys/rekeying.h"
 
 /* Module paths are written with their final dot here, and the root's is empty. */
 typedef struct module {
@@ -8,17 +10,20 @@ typedef struct module {
 } module;
 
 typedef struct follower {
-    const sd_renamer *rules;
+    const sd_rekeying *keys;
     sd_map old_paths; /* of modules with keys below them, to an index in modules */
     sd_map new_paths;
     SD_VECTOR(module) modules;
-    bool moved; /* any module */
+    sd_node old;    /* the entries of _metadata as they were */
+    sd_text *names; /* by entry, without the final dot */
+    bool changes;
+    bool moved; /* any module, as opposed to being dropped */
 } follower;
 
 /* The module that holds a key or another module. */
 static sd_text owner_of(sd_text name)
 {
-    const char *dot = name.size > 1 ? memrchr(name.data, '.', name.size - 1) : NULL;
+    const char *dot = name.size > 1 ? sd_text_last((sd_text){name.data, name.size - 1}, '.') : NULL;
     return (sd_text){name.data, dot ? (size_t)(dot - name.data) + 1 : 0};
 }
 
@@ -70,47 +75,149 @@ static bool survives(const follower *f, sd_text path)
     return path.size == 0 || find_module(f, path)->survives;
 }
 
-static sd_status follow(void *context, sd_arena *arena, sd_text *path, sd_error *err)
+static sd_text follow_keys(const follower *f, sd_text path, sd_text by_rule)
 {
-    follower *f = context;
-    const module *m = find_module(f, *path);
-    sd_text old = *path;
-    sd_text by_rule = *path;
-    sd_status status = f->rules->rename(f->rules->context, arena, &by_rule, err);
+    const module *m = find_module(f, path);
+    if (by_rule.size > 0 && !sd_text_ends(by_rule, "."))
+        by_rule = path;
+    bool is_moved_leaf = m && m->new_home.data && !m->has_children;
+    if (!survives(f, path))
+        return (sd_text){0};
+    if (!m || (!is_moved_leaf && holds_new_keys(f, by_rule)))
+        return by_rule;
+    return is_moved_leaf || (path.size > 0 && !holds_new_keys(f, path)) ? m->new_home : path;
+}
+
+static sd_status find_name(follower *f, sd_text old, sd_text *name, sd_error *err)
+{
+    const sd_renamer *renamer = f->keys->renamer;
+    sd_arena *arena = &f->keys->edit->scratch;
+    sd_text path =
+        old.size ? (sd_text){sd_arena_join(arena, old, sd_text_of(".")), old.size + 1} : old;
+    if (!path.data)
+        return sd_fail_memory(err);
+    *name = path;
+    sd_status status =
+        renamer->module ? renamer->module(renamer->context, arena, name, err) : SD_OK;
     if (status != SD_OK)
         return status;
-    if (by_rule.size > 0 && !sd_text_ends(by_rule, "."))
-        by_rule = *path;
-    bool is_moved_leaf = m && m->new_home.data && !m->has_children;
-    if (!survives(f, *path))
-        path->data = NULL;
-    else if (!m || (!is_moved_leaf && holds_new_keys(f, by_rule)))
-        *path = by_rule;
-    else if (is_moved_leaf || (old.size > 0 && !holds_new_keys(f, *path)))
-        *path = m->new_home;
-    f->moved |= path->data && !sd_text_equal(*path, old);
+    if (renamer->modules == SD_MODULES_FOLLOW_KEYS)
+        *name = follow_keys(f, path, *name);
+    name->size -= name->data && sd_text_ends(*name, ".");
+    f->moved |= name->data && !sd_text_equal(*name, old);
+    f->changes |= f->moved || !name->data;
     return SD_OK;
 }
 
-sd_status sd_rename_metadata(sd_edit *edit, sd_node *dict, const sd_path *path,
-                             const sd_text *new_names, const sd_renamer *rules, sd_error *err)
+static sd_status find_names(follower *f, sd_error *err)
 {
-    if (!sd_metadata_of(dict))
-        return SD_OK;
-    const sd_node *entries = sd_entries(dict);
-    follower f = {.rules = rules};
-    bool ok = true;
-    for (size_t i = 0; i < entries->count / 2 && ok; i++) {
-        const sd_node *key = entries->items[2 * i];
-        ok = !sd_is_string(key) || (note_old_key(&f, key->text, new_names[i]) &&
-                                    (!new_names[i].data || note_new_key(&f, new_names[i])));
+    const sd_rekeying *r = f->keys;
+    bool ok = (f->names = calloc(f->old.count / 2 + 1, sizeof *f->names)) != NULL;
+    for (size_t i = 0; r->renamer->modules == SD_MODULES_FOLLOW_KEYS && i < r->old.count / 2 && ok;
+         i++) {
+        const sd_node *key = r->old.items[2 * i];
+        ok = !sd_is_string(key) || (note_old_key(f, key->text, r->names[i]) &&
+                                    (!r->names[i].data || note_new_key(f, r->names[i])));
     }
-    sd_status status = ok ? sd_rekey_metadata(edit, dict, path, &(sd_renamer){follow, &f}, err)
-                          : sd_fail_memory(err);
-    if (status == SD_OK && f.moved)
-        status = sd_add_wrapper_metadata(edit, dict, path, err);
+    sd_status status =
+        ok ? sd_spend(&r->edit->budget, sd_weight(&f->old), err) : sd_fail_memory(err);
+    for (size_t i = 0; i < f->old.count / 2 && status == SD_OK; i++) {
+        if (sd_is_string(f->old.items[2 * i]))
+            status = find_name(f, f->old.items[2 * i]->text, &f->names[i], err);
+    }
+    return status;
+}
+
+/* Lends the entries of the dict's new _metadata. */
+static sd_status draft_metadata(sd_node **entries, const sd_rekeying *r, sd_error *err)
+{
+    sd_graph *graph = &r->edit->checkpoint->graph;
+    sd_node *draft;
+    sd_status status = sd_edit_draft(&draft, r->edit, r->dict, r->path, err);
+    if (status != SD_OK)
+        return status;
+    /* Copies of a state dict often share one _metadata, so this use gets its own. */
+    if (!r->edit->is_direct) {
+        sd_node *state = sd_make_copy(graph, draft->object->state);
+        sd_node *metadata = sd_make_copy(graph, sd_attribute(draft, "_metadata"));
+        if (!state || !metadata)
+            return sd_fail_memory(err);
+        *sd_entry_slot(state, "_metadata") = metadata;
+        draft->object->state = state;
+    }
+    *entries = sd_entries(sd_attribute(draft, "_metadata"));
+    return sd_edit_log(r->edit, SD_CHANGE_METADATA, r->path, sd_text_of(""), sd_text_of(""), err);
+}
+
+/* Adds the modules around this one that are not known. */
+static bool add_wrappers(sd_graph *graph, sd_node *entries, sd_map *known, sd_text path)
+{
+    enum { DEEPEST = 64 };
+    bool ok = true;
+    for (size_t end = 0, depth = 0; end < path.size && depth < DEEPEST && ok; end++) {
+        if (end > 0 && path.data[end] != '.')
+            continue;
+        depth++;
+        sd_text wrapper = {path.data, end};
+        if (sd_map_get(known, wrapper) != SD_ABSENT)
+            continue;
+        sd_node *version[] = {sd_make_string(graph, "version"), sd_make_int(graph, 1)};
+        ok = sd_map_put(known, wrapper, 0) &&
+             sd_append_entry(graph, entries, sd_make_text(graph, SD_NODE_STRING, wrapper),
+                             sd_make_items(graph, SD_NODE_DICT, version, 2));
+    }
+    return ok;
+}
+
+/* Of modules that get one name, the first gives the position and the innermost the value. */
+static bool fill_metadata(const follower *f, sd_node *entries, bool adds_wrappers)
+{
+    sd_graph *graph = &f->keys->edit->checkpoint->graph;
+    sd_node *const *old = f->old.items;
+    size_t count = f->old.count / 2;
+    sd_map innermost = {0};
+    bool ok = true;
+    for (size_t i = 0; i < count && ok; i++) {
+        size_t *found = f->names[i].data ? sd_map_put(&innermost, f->names[i], i) : NULL;
+        ok = found || !f->names[i].data;
+        if (found && old[2 * i]->text.size > old[2 * *found]->text.size)
+            *found = i;
+    }
+    entries->count = 0;
+    for (size_t i = 0; i < count && ok; i++) {
+        sd_text name = f->names[i];
+        size_t *found = name.data ? sd_map_put(&innermost, name, i) : NULL;
+        ok = sd_is_string(old[2 * i]) ? found || !name.data
+                                      : sd_append(graph, entries, old + 2 * i, 2);
+        if (!found || *found == count)
+            continue;
+        sd_node *value = old[2 * *found + 1];
+        *found = count; /* it is written */
+        ok = (!adds_wrappers || add_wrappers(graph, entries, &innermost, name)) &&
+             sd_append_entry(graph, entries, sd_make_renamed_key(graph, old[2 * i], name), value);
+    }
+    sd_map_free(&innermost);
+    return ok;
+}
+
+sd_status sd_rekey_metadata(const sd_rekeying *r, sd_error *err)
+{
+    const sd_node *metadata = sd_entries(sd_attribute(r->dict, "_metadata"));
+    sd_module_rule rule = r->renamer->modules;
+    if (!metadata || (rule == SD_MODULES_FOLLOW_KEYS && !r->changes))
+        return SD_OK;
+    follower f = {.keys = r};
+    sd_node *entries = NULL;
+    sd_status status =
+        sd_edit_snapshot(&f.old, r->edit, metadata) ? find_names(&f, err) : sd_fail_memory(err);
+    if (status == SD_OK && f.changes)
+        status = draft_metadata(&entries, r, err);
+    if (status == SD_OK && entries &&
+        !fill_metadata(&f, entries, f.moved && rule != SD_MODULES_SHORTEN))
+        status = sd_fail_memory(err);
     sd_map_free(&f.old_paths);
     sd_map_free(&f.new_paths);
     free(f.modules.items);
+    free(f.names);
     return status;
 }

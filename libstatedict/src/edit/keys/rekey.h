@@ -1,35 +1,36 @@
-/* Renames the keys of one dict, all at once and in place. Every edit of keys goes through here. */
+/* Renames the keys of one dict, all at once. Every edit of keys goes through here. */
 #ifndef SD_EDIT_KEYS_REKEY_H
 #define SD_EDIT_KEYS_REKEY_H
 
 #include "edit/edit.h"
 
+/* Changes *name, or sets its data to NULL to drop the entry. New text may live in arena. */
+typedef sd_status sd_rename_fn(void *context, sd_arena *arena, sd_text *name, sd_error *err);
+
+/* What happens to the modules in _metadata. */
+typedef enum sd_module_rule {
+    SD_MODULES_SHORTEN,     /* where two get one name, the inner one takes its wrapper's place */
+    SD_MODULES_LENGTHEN,    /* the modules that new names imply are added: "" and "a" for "a.b" */
+    SD_MODULES_FOLLOW_KEYS, /* likewise, and the keys below a module say where it went */
+} sd_module_rule;
+
 typedef struct sd_renamer {
-    /* Changes *name, or sets its data to NULL to drop the entry. New text may live in arena.
-     * A module's path in _metadata comes with a final dot, and the root's is empty. */
-    sd_status (*rename)(void *context, sd_arena *arena, sd_text *name, sd_error *err);
+    sd_rename_fn *key;
+    sd_rename_fn *module; /* gets a path with a final dot, and the root's is empty; may be NULL */
     void *context;
+    sd_module_rule modules;
 } sd_renamer;
 
-/* dict is a dict or an object with entries. Keys that are not strings stay. */
-sd_status sd_rekey_entries(sd_edit *edit, sd_node *dict, const sd_path *path,
-                           const sd_renamer *renamer, sd_error *err);
-
-/* Renames the module paths in a dict's _metadata, if it has that. Where two get one name, the
- * entry of the inner module takes the place of its wrapper's. */
-sd_status sd_rekey_metadata(sd_edit *edit, sd_node *dict, const sd_path *path,
-                            const sd_renamer *renamer, sd_error *err);
+/* Renames the keys of a dict, and with them its _metadata and the file's names of tied weights.
+ * Keys that are not strings stay. For a whole model, any change gives SD_CAUSE_WHOLE_MODEL. */
+sd_status sd_rekey(sd_edit *edit, sd_node *dict, const sd_path *path, const sd_renamer *renamer,
+                   sd_error *err);
 
 /* Renames the parameter names in dict, if it is one of an optimizer's groups. */
 sd_status sd_rekey_parameter_names(sd_edit *edit, sd_node *dict, const sd_path *path,
                                    const sd_renamer *renamer, sd_error *err);
 
-/* Renames the names of tied weights in the file's notes, if dict is the root. */
-sd_status sd_rekey_tied_names(sd_edit *edit, const sd_node *dict, const sd_renamer *renamer,
-                              sd_error *err);
-
-/* Adds the modules that new names imply to _metadata, each before what it holds: "" and "a" for
- * "a.b". */
-sd_status sd_add_wrapper_metadata(sd_edit *edit, sd_node *dict, const sd_path *path, sd_error *err);
+/* Gives a new checkpoint the names of the tied weights in another. False if memory ran out. */
+bool sd_copy_tied_names(sd_checkpoint *to, const sd_checkpoint *from);
 
 #endif

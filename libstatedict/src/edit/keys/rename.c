@@ -1,4 +1,4 @@
-#include "edit/keys/metadata.h"
+#include "edit/keys/rekey.h"
 #include "edit/keys/rules.h"
 #include "view/view.h"
 
@@ -20,12 +20,15 @@ static sd_status rename_parameter(void *context, sd_arena *arena, sd_text *name,
     return kept ? replace_only(context, arena, name, err) : SD_OK;
 }
 
-static sd_status rename_key(renaming *r, sd_text key, sd_text *name, sd_error *err)
+static sd_status rename_key(void *context, sd_arena *arena, sd_text *name, sd_error *err)
 {
-    if (!sd_matcher_keeps(&r->keys, key))
+    renaming *r = context;
+    sd_text key = *name;
+    if (!sd_matcher_keeps(&r->keys, key)) {
+        *name = (sd_text){0};
         return SD_OK;
-    *name = key;
-    sd_status status = sd_matcher_replace(&r->keys, &r->edit.scratch, name, err);
+    }
+    sd_status status = sd_matcher_replace(&r->keys, arena, name, err);
     if (status != SD_OK || name->size > 0 || key.size == 0)
         return status;
     sd_error_fill(err, SD_ERR_CONFLICT, "%s: the rules leave nothing of the key '%s'",
@@ -34,79 +37,14 @@ static sd_status rename_key(renaming *r, sd_text key, sd_text *name, sd_error *e
     return SD_ERR_CONFLICT;
 }
 
-static sd_status rename_tied_key(void *context, sd_arena *arena, sd_text *name, sd_error *err)
-{
-    (void)arena;
-    sd_text key = *name;
-    name->data = NULL;
-    return rename_key(context, key, name, err);
-}
-
-/* Hands out names that are worked out already, in the order of the dict's string keys. */
-typedef struct name_queue {
-    const sd_node *entries;
-    const sd_text *names;
-    size_t next;
-} name_queue;
-
-static sd_status next_name(void *context, sd_arena *arena, sd_text *name, sd_error *err)
-{
-    (void)arena;
-    (void)err;
-    name_queue *queue = context;
-    while (!sd_is_string(queue->entries->items[2 * queue->next]))
-        queue->next++;
-    *name = queue->names[queue->next++];
-    return SD_OK;
-}
-
-static sd_status refuse_whole_model(const renaming *r, const sd_path *path, sd_error *err)
-{
-    sd_error_fill(err, SD_ERR_UNSUPPORTED, "%s: %s is a whole model, whose class fixes its keys",
-                  r->edit.checkpoint->name, sd_label(path).text);
-    sd_advise(err, "Take out its state dict first, with: sd-convert --weights-only");
-    return SD_ERR_UNSUPPORTED;
-}
-
-static sd_status rename_state_dict(renaming *r, const sd_container *container, sd_error *err)
-{
-    bool is_model = container->node->role == SD_ROLE_MODULE;
-    sd_node *dict =
-        !is_model && sd_entries(container->node) ? container->node : sd_view(container->node);
-    const sd_node *entries = sd_entries(dict);
-    sd_text *names = calloc(entries->count / 2 + 1, sizeof *names);
-    sd_status status = names ? SD_OK : sd_fail_memory(err);
-    bool changes = false;
-    for (size_t i = 0; i < entries->count / 2 && status == SD_OK; i++) {
-        const sd_node *key = entries->items[2 * i];
-        if (!sd_is_string(key))
-            continue;
-        status = rename_key(r, key->text, &names[i], err);
-        changes |= !names[i].data || !sd_text_equal(names[i], key->text);
-    }
-    if (status == SD_OK && changes && is_model)
-        status = refuse_whole_model(r, container->path, err);
-    name_queue queue = {entries, names, 0};
-    if (status == SD_OK && changes)
-        status = sd_rekey_entries(&r->edit, dict, container->path, &(sd_renamer){next_name, &queue},
-                                  err);
-    if (status == SD_OK && changes)
-        status = sd_rename_metadata(&r->edit, dict, container->path, names,
-                                    &(sd_renamer){replace_only, r}, err);
-    if (status == SD_OK)
-        status = sd_rekey_tied_names(&r->edit, dict, &(sd_renamer){rename_tied_key, r}, err);
-    free(names);
-    return status;
-}
-
 static sd_status rename_in_optimizer(renaming *r, const sd_container *container, sd_error *err)
 {
-    sd_renamer renamer = {rename_parameter, r};
+    sd_renamer renamer = {rename_parameter, .context = r};
     const sd_containers *containers = &r->edit.containers;
     /* torch.distributed keys an optimizer's state by the names of the parameters. */
     if (container->parent != SD_ABSENT && sd_is_text(container->path->key, "state") &&
         sd_is_optimizer(containers->list.items[container->parent].node))
-        return sd_rekey_entries(&r->edit, container->node, container->path, &renamer, err);
+        return sd_rekey(&r->edit, container->node, container->path, &renamer, err);
     return sd_rekey_parameter_names(&r->edit, container->node, container->path, &renamer, err);
 }
 
@@ -126,6 +64,7 @@ sd_status sd_checkpoint_apply_rules(sd_checkpoint *checkpoint, const sd_rules *r
                                     const sd_edit_options *options, sd_error *err)
 {
     renaming r = {0};
+    sd_renamer renamer = {rename_key, replace_only, &r, SD_MODULES_FOLLOW_KEYS};
     sd_containers *containers = &r.edit.containers;
     sd_status status = sd_edit_start(&r.edit, checkpoint, options, err);
     if (status == SD_OK)
@@ -137,7 +76,7 @@ sd_status sd_checkpoint_apply_rules(sd_checkpoint *checkpoint, const sd_rules *r
     for (size_t i = 0; i < containers->list.count && status == SD_OK; i++) {
         const sd_container *container = &containers->list.items[i];
         if (container->is_state_dict)
-            status = rename_state_dict(&r, container, err);
+            status = sd_rekey(&r.edit, container->node, container->path, &renamer, err);
         else if (sd_entries(container->node))
             status = rename_in_optimizer(&r, container, err);
     }

@@ -1,5 +1,5 @@
 #include "edit/keys/rekey.h"
-#include "torch/key_names.h"
+#include "torch/key_wrappers.h"
 #include "torch/module.h"
 #include "torch/recognize.h"
 #include "view/view.h"
@@ -80,7 +80,7 @@ static sd_text ambiguous_prefix(const stripper *s)
 
 static sd_status strip_dict(stripper *s, sd_node *dict, const sd_path *path, sd_error *err)
 {
-    sd_renamer keys = {strip_key, s};
+    sd_renamer keys = {strip_key, strip_module_path, s, SD_MODULES_SHORTEN};
     prefix_count c;
     sd_status status = count_keys(s, &c, sd_entries(dict), err);
     if (status != SD_OK || c.tensors == 0)
@@ -96,11 +96,7 @@ static sd_status strip_dict(stripper *s, sd_node *dict, const sd_path *path, sd_
         !sd_changes_add(s->edit.options.changes, change, ambiguous_prefix(s), sd_text_of("")))
         return sd_fail_memory(err);
     s->drops_ancestors = !partial;
-    status = sd_rekey_entries(&s->edit, dict, path, &keys, err);
-    if (status == SD_OK)
-        status = sd_rekey_tied_names(&s->edit, dict, &keys, err);
-    if (status == SD_OK)
-        status = sd_rekey_metadata(&s->edit, dict, path, &(sd_renamer){strip_module_path, s}, err);
+    status = sd_rekey(&s->edit, dict, path, &keys, err);
     return status == SD_OK ? sd_rekey_parameter_names(&s->edit, dict, path, &keys, err) : status;
 }
 

@@ -1,6 +1,7 @@
 /* safetensors' save_model() stores tied weights once, and notes "dropped name": "kept name" in the
  * file's metadata. Both sides follow when keys are renamed. */
-#include "edit/keys/rekey.h"
+#include "edit/keys/rekeying.h"
+#include "formats/shared/json.h"
 
 typedef struct follower {
     sd_edit *edit;
@@ -31,7 +32,7 @@ static sd_status add_tie(follower *f, sd_node *draft, sd_node *const *note, sd_e
     sd_text names[] = {note[0]->text, note[1]->text};
     sd_status status = SD_OK;
     for (size_t i = 0; i < SD_COUNT_OF(names) && status == SD_OK; i++)
-        status = f->renamer->rename(f->renamer->context, &f->edit->scratch, &names[i], err);
+        status = f->renamer->key(f->renamer->context, &f->edit->scratch, &names[i], err);
     if (status != SD_OK || !names[0].data || !names[1].data)
         return status;
     if (!sd_append_entry(graph, draft, sd_make_text(graph, SD_NODE_STRING, names[0]),
@@ -42,36 +43,61 @@ static sd_status add_tie(follower *f, sd_node *draft, sd_node *const *note, sd_e
 
 static sd_status follow(follower *f, sd_node *notes, sd_error *err)
 {
+    sd_node old;
     sd_node *draft = NULL;
-    sd_status status = notes ? sd_edit_draft(&draft, f->edit, notes, NULL, err) : SD_OK;
+    if (!notes)
+        return SD_OK;
+    sd_status status = sd_edit_snapshot(&old, f->edit, notes)
+                           ? sd_edit_draft(&draft, f->edit, notes, NULL, err)
+                           : sd_fail_memory(err);
     if (!draft)
         return status;
     draft->count = 0;
-    for (size_t i = 0; i < notes->count && status == SD_OK; i += 2) {
-        if (is_tie(f, notes->items + i))
-            status = add_tie(f, draft, notes->items + i, err);
-        else if (!sd_append(&f->edit->checkpoint->graph, draft, notes->items + i, 2))
+    for (size_t i = 0; i < old.count && status == SD_OK; i += 2) {
+        if (is_tie(f, old.items + i))
+            status = add_tie(f, draft, old.items + i, err);
+        else if (!sd_append(&f->edit->checkpoint->graph, draft, old.items + i, 2))
             status = sd_fail_memory(err);
     }
     return status;
 }
 
-sd_status sd_rekey_tied_names(sd_edit *edit, const sd_node *dict, const sd_renamer *renamer,
-                              sd_error *err)
+static bool index_keys(follower *f, const sd_node *entries)
 {
-    const sd_checkpoint *checkpoint = edit->checkpoint;
-    const sd_node *entries = sd_entries(dict);
-    if (dict != checkpoint->root || !checkpoint->notes)
+    bool ok = true;
+    for (size_t i = 0; i < entries->count && ok; i += 2)
+        ok = !sd_is_string(entries->items[i]) || sd_map_put(&f->keys, entries->items[i]->text, 0);
+    return ok;
+}
+
+sd_status sd_rekey_tied_names(const sd_rekeying *r, sd_error *err)
+{
+    const sd_checkpoint *checkpoint = r->edit->checkpoint;
+    if (r->dict != checkpoint->root || !checkpoint->notes)
         return SD_OK;
-    follower f = {.edit = edit, .renamer = renamer};
-    bool indexed = true;
-    for (size_t i = 0; i < entries->count && indexed; i += 2)
-        indexed =
-            !sd_is_string(entries->items[i]) || sd_map_put(&f.keys, entries->items[i]->text, 0);
-    sd_status status = indexed ? follow(&f, checkpoint->notes, err) : sd_fail_memory(err);
+    follower f = {.edit = r->edit, .renamer = r->renamer};
+    sd_status status =
+        index_keys(&f, &r->old) ? follow(&f, checkpoint->notes, err) : sd_fail_memory(err);
     for (size_t i = 0; i < checkpoint->shards.count && status == SD_OK; i++)
         status = follow(&f, checkpoint->shards.items[i].notes, err);
     sd_map_free(&f.keys);
     sd_map_free(&f.logged);
     return status;
+}
+
+bool sd_copy_tied_names(sd_checkpoint *to, const sd_checkpoint *from)
+{
+    if (!from->notes)
+        return true;
+    json_t *joined = sd_joined_notes(from);
+    const sd_node *notes = joined ? sd_notes_from_json(&to->graph, joined) : NULL;
+    json_decref(joined);
+    follower f = {0};
+    bool ok = notes && index_keys(&f, sd_entries(to->root));
+    for (size_t i = 0; ok && i < notes->count; i += 2)
+        ok = !is_tie(&f, notes->items + i) ||
+             sd_append(&to->graph, sd_ensure(&to->graph, &to->notes, SD_NODE_DICT),
+                       notes->items + i, 2);
+    sd_map_free(&f.keys);
+    return ok;
 }

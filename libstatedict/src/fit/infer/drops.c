@@ -49,8 +49,8 @@ typedef struct coverage {
 static bool next_part(sd_text *part, sd_text key, side s)
 {
     size_t left = key.size - part->size;
-    const char *dot =
-        s == START ? memchr(key.data + part->size, '.', left) : memrchr(key.data, '.', left);
+    const char *dot = s == START ? memchr(key.data + part->size, '.', left)
+                                 : sd_text_last((sd_text){key.data, left}, '.');
     if (dot)
         *part = s == START ? (sd_text){key.data, (size_t)(dot - key.data) + 1}
                            : sd_text_from(key, (size_t)(dot - key.data));

@@ -4,10 +4,7 @@
 #include "pickle/pickle.h"
 #include "tensor/lazy/assembled.h"
 #include "torch/recognize.h"
-#include "torch/synthesize.h"
-
-#include <dirent.h>
-#include <errno.h>
+#include "view/import.h"
 
 static const char METADATA[] = ".metadata";
 static const char CLASSES[] = "torch.distributed.checkpoint.metadata";
@@ -61,7 +58,8 @@ static sd_status keep_chunk(reader *r, item *it, const sd_tensor *tensor, const 
         return fail(r, it, "a quantized tensor cannot be put together from chunks");
     }
     sd_chunk chunk = {sd_tensor_detach(tensor),
-                      sd_arena_copy(&it->offsets, offsets, tensor->rank * sizeof *offsets)};
+                      .offsets =
+                          sd_arena_copy(&it->offsets, offsets, tensor->rank * sizeof *offsets)};
     if (chunk.tensor && chunk.offsets && SD_PUSH(&it->chunks, chunk))
         return SD_OK;
     sd_tensor_free((sd_tensor *)chunk.tensor);
@@ -225,20 +223,18 @@ static sd_status fail_without_metadata(const char *folder, sd_error *err)
     return SD_ERR_FORMAT;
 }
 
-static sd_status find_entry(char entry[SD_NAME_SIZE], const char *folder, sd_error *err)
+static sd_status find_entry(char entry[SD_NAME_SIZE], const char *folder,
+                            const sd_folder_list *files, sd_error *err)
 {
-    DIR *files = opendir(folder);
-    if (!files)
-        return sd_fail_system(err, folder, "read", errno);
     bool has_data = false;
     bool has_metadata = false;
     bool by_rank = false;
-    for (const struct dirent *file; (file = readdir(files));) {
-        has_data |= sd_text_ends(sd_text_of(file->d_name), ".distcp");
-        has_metadata |= strcmp(file->d_name, METADATA) == 0;
-        by_rank |= sd_text_ends(sd_text_of(file->d_name), METADATA);
+    for (size_t i = 0; i < files->count; i++) {
+        const char *name = sd_os_list_at(files, i);
+        has_data |= sd_text_ends(sd_text_of(name), ".distcp");
+        has_metadata |= strcmp(name, METADATA) == 0;
+        by_rank |= sd_text_ends(sd_text_of(name), METADATA);
     }
-    closedir(files);
     if (has_metadata)
         memcpy(entry, METADATA, sizeof METADATA);
     if (has_metadata || !has_data)

@@ -1,6 +1,7 @@
 #include "formats/legacy/legacy.h"
 #include "formats/shared/storage_ids.h"
 #include "pickle/pickle.h"
+#include "torch/calls.h"
 #include "view/reach.h"
 
 /* The first three pickles, which never vary. */
@@ -23,7 +24,7 @@ static sd_status refuse_nested_tensors(const sd_checkpoint *checkpoint, sd_error
     sd_status status =
         sd_reach(&nodes, checkpoint, checkpoint->root, NULL) ? SD_OK : sd_fail_memory(err);
     for (size_t i = 0; i < nodes.count && status == SD_OK; i++) {
-        if (!sd_is_object_of(nodes.items[i], "torch._utils", "_rebuild_nested_tensor"))
+        if (sd_call_of(nodes.items[i]).kind != SD_CALL_NESTED)
             continue;
         status = sd_fail(
             err, SD_ERR_UNSUPPORTED,

@@ -1,4 +1,4 @@
-/* A listing is the JSON that `sd-load --json` prints:
+/* A listing is the JSON that sd_listing_write() writes:
  *
  *     {"tensors": [{"path": ["model", "fc.bias"], "dtype": "float32", "shape": [3],
  *                   "device": "cuda:0", "sha256": "06e4..."}, ...],

@@ -128,11 +128,9 @@ sd_status sd_listing_parse(json_t **document, const sd_checkpoint *checkpoint,
                            const sd_source *source, sd_error *err)
 {
     *document = NULL;
-    if (source->size > checkpoint->options.max_pickle_size) {
-        sd_error_fill_limit(err, checkpoint, checkpoint->options.max_pickle_size, "bytes of JSON",
-                            "max_pickle_size");
-        return SD_ERR_LIMIT;
-    }
+    if (source->size > checkpoint->options.max_pickle_size)
+        return sd_fail_limit(err, checkpoint, SD_CAUSE_MAX_PICKLE_SIZE,
+                             checkpoint->options.max_pickle_size, "bytes of JSON");
     size_t size = source->size;
     char *data = malloc(size);
     sd_status status = data ? sd_source_read(source, 0, data, size, err) : sd_fail_memory(err);

@@ -151,10 +151,9 @@ static sd_status add_all(reader *r, sd_source *source, const json_t *document, s
             continue;
         if (!r->fault)
             return sd_fail_memory(err);
-        sd_error_fill(err, SD_ERR_FORMAT, "%s: tensor %zu of the listing cannot be read: %s",
-                      source->name, i + 1, r->fault);
-        sd_advise(err, "Use the output of sd-load --json --hash as it was printed.");
-        return SD_ERR_FORMAT;
+        return sd_fail_with(err, SD_CAUSE_MALFORMED_LISTING,
+                            "%s: tensor %zu of the listing cannot be read: %s", source->name, i + 1,
+                            r->fault);
     }
     const json_t *state_dicts = json_object_get(document, "state_dicts");
     bool ok = add_values(r, json_object_get(document, "values"));

@@ -160,7 +160,7 @@ static sd_node *read_strided(sd_checkpoint *checkpoint, sd_source *source, const
     const char *device = json_string_value(json_object_get(item, "device"));
     const json_t *sha256 = json_object_get(item, "sha256");
     bool hashed = sha256 && !json_is_null(sha256);
-    sd_tensor_hashes hashes = {0};
+    sd_tensor_hashes hashes = {.nonfinite = json_is_false(json_object_get(item, "finite"))};
     sd_quantization how = {0};
 
     tensor.dtype = dtype ? sd_dtype_from_name(dtype) : SD_DTYPE_NONE;

@@ -3,11 +3,9 @@
 #include "formats/legacy/legacy.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
 #include <strings.h>
-#include <unistd.h>
 
 static const char DOWNLOAD_AGAIN[] =
     "The download failed. Check its address and your login, and fetch the file again.";
@@ -55,7 +53,7 @@ static bool is_onnx(sd_text head)
 
 static sd_status fail_as(sd_error *err, const char *name, const char *what, const char *advice)
 {
-    sd_error_fill(err, SD_ERR_FORMAT, "%s: is %s, not a checkpoint", name, what);
+    sd_error_fill_cause(err, SD_CAUSE_NOT_A_CHECKPOINT, "%s: is %s, not a checkpoint", name, what);
     sd_advise(err, "%s", advice);
     return SD_ERR_FORMAT;
 }
@@ -74,25 +72,27 @@ sd_status sd_refuse_fragment(const sd_source *source, sd_error *err)
 static bool has_file(const char *folder, const char *name)
 {
     char path[PATH_MAX];
-    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && access(path, F_OK) == 0;
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && !sd_os_stat(path).error;
 }
 
 /* Browsers and desktops unpack what they take for a zip, into the folder that is in it or around
  * that. */
-sd_status sd_refuse_unpacked(const char *folder, sd_error *err)
+sd_status sd_fail_foreign_folder(sd_error *err, const char *folder, const sd_folder_list *files)
 {
     char inner[PATH_MAX] = "";
     bool found = has_file(folder, "data.pkl");
-    DIR *members = found ? NULL : opendir(folder);
-    for (const struct dirent *member; members && !found && (member = readdir(members));) {
-        found = member->d_name[0] != '.' &&
-                snprintf(inner, sizeof inner, "%s/%s", folder, member->d_name) < PATH_MAX &&
+    for (size_t i = 0; i < files->count && !found; i++) {
+        const char *name = sd_os_list_at(files, i);
+        found = name[0] != '.' && snprintf(inner, sizeof inner, "%s/%s", folder, name) < PATH_MAX &&
                 has_file(inner, "data.pkl");
     }
-    if (members)
-        closedir(members);
-    if (!found)
-        return SD_OK;
+    if (!found) {
+        sd_error_fill_cause(
+            err, SD_CAUSE_NOT_A_CHECKPOINT,
+            "%s: is a folder with neither a shard index nor a distributed checkpoint", folder);
+        sd_advise(err, "Name a file in it.");
+        return SD_ERR_FORMAT;
+    }
     sd_error_fill(err, SD_ERR_FORMAT,
                   "%s: is an unpacked checkpoint: the folder of a zip that torch.save wrote",
                   inner[0] ? inner : folder);
@@ -126,8 +126,6 @@ sd_status sd_fail_foreign(sd_error *err, const char *name, sd_text head)
         if (head.size >= size && strncasecmp(head.data, signatures[i].start, size) == 0)
             return fail_as(err, name, signatures[i].what, signatures[i].advice);
     }
-    sd_error_fill(err, SD_ERR_FORMAT, "%s: not a checkpoint: it starts like no format we read",
-                  name);
-    sd_advise(err, "Check the path, and see what the file is with the command file(1).");
-    return SD_ERR_FORMAT;
+    return sd_fail_with(err, SD_CAUSE_NOT_A_CHECKPOINT,
+                        "%s: not a checkpoint: it starts like no format we read", name);
 }

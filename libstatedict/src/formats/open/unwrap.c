@@ -1,6 +1,5 @@
 #include "formats/open/unwrap.h"
 
-#include "base/checksum.h"
 #include "checkpoint/budget.h"
 #include "formats/tar/members.h"
 #include "formats/torch_zip/records.h"
@@ -13,11 +12,9 @@ enum { MOST_LAYERS = 4 };
 /* The files in an archive that may be checkpoints. */
 typedef struct search {
     const char *kind;
-    size_t count;
     sd_bytes *first;
     bool checks_itself; /* the first has checksums of its own */
-    char room[300];
-    sd_line names;
+    sd_choices names;
 } search;
 
 static bool is_zip(sd_text head)
@@ -40,9 +37,8 @@ static sd_status consider(search *s, sd_text name, sd_bytes *bytes, sd_error *er
     sd_status status = sd_bytes_read(bytes, 0, room, head.size, err);
     if (status != SD_OK || !sd_may_be_checkpoint(head, bytes->size))
         return status;
-    sd_line_add(&s->names, sd_text_of(s->count > 0 ? ", " : ""));
-    sd_line_add(&s->names, name);
-    if (s->count++ == 0) {
+    sd_choices_add(&s->names, name.data, name.size);
+    if (!s->first) {
         s->first = sd_bytes_retain(bytes);
         s->checks_itself = is_zip(head) || sd_is_gzip(head);
     }
@@ -104,7 +100,7 @@ static sd_status search_zip(search *s, sd_source *source, sd_error *err)
         sd_bytes_release(bytes);
     }
     sd_records_close(&records);
-    if (s->count == 0)
+    if (s->names.count == 0)
         s->kind = NULL;
     return status;
 }
@@ -112,17 +108,15 @@ static sd_status search_zip(search *s, sd_source *source, sd_error *err)
 static sd_status unpack(sd_source **out, sd_bytes *bytes, bool map, sd_error *err)
 {
     sd_spool spool = sd_spool_start(sd_bytes_origin(bytes), err);
-    sd_cursor cursor = {.bytes = bytes};
-    uint32_t crc = 0;
+    sd_sum sum = {0};
+    sd_cursor cursor = {.bytes = bytes, .sum = &sum};
     while (spool.status == SD_OK && spool.size < bytes->size) {
         size_t size = sd_min(bytes->size - spool.size, SD_BLOCK_SIZE);
         spool.status = sd_cursor_read(&cursor, spool.size, spool.block, size, err);
-        if (spool.status == SD_OK)
-            crc = sd_crc(crc, spool.block, size);
         sd_spool_add(&spool, size);
     }
     sd_cursor_close(&cursor);
-    if (spool.status == SD_OK && bytes->has_crc && crc != bytes->crc)
+    if (spool.status == SD_OK && bytes->has_crc && sum.crc != bytes->crc)
         spool.status = sd_fail_checksum(err, spool.name, "the file that it holds");
     return sd_spool_finish(out, &spool, map);
 }
@@ -135,11 +129,11 @@ static sd_status open_only_file(sd_source **out, search *s, const char *name, bo
         sd_advise(err, "See what it holds with: tar -tf");
         return SD_ERR_FORMAT;
     }
-    if (s->count > 1) {
-        sd_error_fill(err, SD_ERR_AMBIGUOUS,
-                      "%s: is a %s archive of %zu files that may be checkpoints: %s", name, s->kind,
-                      s->count, sd_line_finish(&s->names));
-        sd_advise(err, "Unpack it, and name the file or folder that you mean.");
+    if (s->names.count > 1) {
+        sd_error_fill_cause(err, SD_CAUSE_SEVERAL_MEMBERS,
+                            "%s: is a %s archive of %zu files that may be checkpoints: %s", name,
+                            s->kind, s->names.count, sd_choices_text(&s->names, ""));
+        sd_error_offer(err, &s->names);
         return SD_ERR_AMBIGUOUS;
     }
     sd_bytes *bytes = s->first;
@@ -163,7 +157,6 @@ static sd_status open_layer(sd_source **inner, const char **kind, const sd_check
         return sd_gunzip(inner, checkpoint, source, err);
     }
     search s = {0};
-    s.names = sd_line_start(s.room, sizeof s.room);
     if (is_zip(head) && !starts_with_pickle(head)) {
         s.kind = "zip";
         status = search_zip(&s, source, err);

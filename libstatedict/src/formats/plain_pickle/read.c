@@ -6,6 +6,8 @@
 #include "formats/format.h"
 #include "pickle/opcodes.h"
 #include "pickle/pickle.h"
+#include "torch/calls.h"
+#include "torch/python_values.h"
 #include "view/view.h"
 
 static bool is_loader(const sd_node *callee)
@@ -98,7 +100,6 @@ static sd_status read_pickle(sd_node **root, sd_checkpoint *checkpoint, sd_sourc
 
 static bool probe(sd_text head, uint64_t size)
 {
-    static const char rebuilder[] = "ctorch._utils\n_rebuild_";
     (void)size;
     if (head.size < 3)
         return false;
@@ -107,8 +108,7 @@ static bool probe(sd_text head, uint64_t size)
         return false;
     if ((uint8_t)head.data[0] == OP_PROTO)
         return head.data[1] >= 2 && head.data[1] <= 5;
-    return head.data[0] && strchr("(]}c", head.data[0]) &&
-           memmem(head.data, head.size, rebuilder, sizeof rebuilder - 1);
+    return head.data[0] && strchr("(]}c", head.data[0]) && sd_names_rebuilder(head);
 }
 
 const sd_format_ops sd_pickle_format = {

@@ -42,9 +42,8 @@ static const char *obstacle(const sd_node *key, const sd_node *value)
 
 static sd_status fail_unfit(const sd_checkpoint *checkpoint, const char *names, sd_error *err)
 {
-    sd_error_fill(err, SD_ERR_CONFLICT, "%s: safetensors cannot hold %s", checkpoint->name, names);
-    sd_advise(err, "Write the zip format, or ask to skip what is unsupported.");
-    return SD_ERR_CONFLICT;
+    return sd_fail_with(err, SD_CAUSE_UNSUPPORTED_TENSOR, "%s: safetensors cannot hold %s",
+                        checkpoint->name, names);
 }
 
 /* A plain value is left out with a notice. Losing a tensor takes the caller's consent. */
@@ -232,7 +231,7 @@ static sd_status make_header(sd_buffer *header, const writer *w, sd_error *err)
 
 static void write_member(sd_sink *sink, const member *m)
 {
-    sd_bytes *bytes = sd_derive_bytes(m->tensor, m->tensor->dtype);
+    sd_bytes *bytes = sd_convert_bytes(m->tensor, m->tensor->dtype);
     if (!bytes) {
         sd_sink_fail(sink, sd_fail_memory(sink->err));
         return;

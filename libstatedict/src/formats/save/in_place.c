@@ -2,60 +2,46 @@
 #include "formats/save/target.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 typedef struct held_file {
     int fd;
     bool may_patch; /* it is locked, open for writing, and known by no other name */
 } held_file;
 
-/* Whoever reaches a file through a link must keep seeing the old content. */
-static bool has_one_name(const char *path)
-{
-    struct stat info;
-    return lstat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_nlink == 1;
-}
-
 static sd_status lock(held_file *file, const char *path, sd_error *err)
 {
-    if (has_one_name(path))
-        file->fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-    file->may_patch = file->fd >= 0;
-    if (file->fd < 0)
-        file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file->fd < 0)
-        return sd_fail_system(err, path, "open", errno);
-    if (flock(file->fd, LOCK_EX | LOCK_NB) == 0)
-        return SD_OK;
+    /* Whoever reaches a file through a link must keep seeing the old content. */
+    sd_file_info info = sd_os_lstat(path);
+    file->may_patch = info.kind == SD_FILE_REGULAR && info.links == 1 &&
+                      sd_os_open(&file->fd, path, SD_OPEN_EDIT) == 0;
+    int code = file->may_patch ? 0 : sd_os_open(&file->fd, path, SD_OPEN_READ);
+    if (code)
+        return sd_fail_system(err, path, "open", code);
+    code = sd_os_lock(file->fd);
     /* Some network file systems have no locks. There, two replacements still leave a whole file. */
-    file->may_patch = false;
-    if (errno != EWOULDBLOCK)
+    file->may_patch &= code == 0;
+    if (code != EWOULDBLOCK)
         return SD_OK;
-    sd_error_fill(err, SD_ERR_CONFLICT, "%s: is locked by another program that is changing it",
-                  path);
-    sd_advise(err, "Wait until that program has finished, then try again.");
-    return SD_ERR_CONFLICT;
+    return sd_fail_with(err, SD_CAUSE_LOCKED,
+                        "%s: is locked by another program that is changing it", path);
 }
 
 /* Another editor may have come and gone since the checkpoint was read. Its work must not be lost.
  * Inode numbers are taken afresh, since overlayfs may change them on opening a file to write. */
 static sd_status check_current(held_file *file, sd_source *source, sd_error *err)
 {
-    struct stat held;
-    struct stat named;
-    struct stat own;
-    if (fstat(file->fd, &held) != 0 || stat(source->name, &named) != 0)
-        return sd_fail_system(err, source->name, "read", errno);
-    bool is_own = fstat(source->fd, &own) == 0 && sd_same_file(&held, &own);
+    sd_file_info held = sd_os_fstat(file->fd);
+    sd_file_info named = sd_os_stat(source->name);
+    if (held.error || named.error)
+        return sd_fail_system(err, source->name, "read", held.error ? held.error : named.error);
+    bool is_own = sd_same_file(held, sd_os_fstat(source->fd));
     file->may_patch &= is_own;
     pthread_mutex_lock(&source->stamp_lock);
     bool unchanged =
-        is_own ? sd_stamp_equal(sd_stamp_of(&held), source->stamp)
-               : source->replaced && sd_stamp_equal(sd_stamp_of(&held), source->replacement_stamp);
+        is_own ? sd_stamp_equal(held.stamp, source->stamp)
+               : source->replaced && sd_stamp_equal(held.stamp, source->replacement_stamp);
     pthread_mutex_unlock(&source->stamp_lock);
-    return unchanged && sd_same_file(&held, &named) ? SD_OK : sd_fail_changed(source, err);
+    return unchanged && sd_same_file(held, named) ? SD_OK : sd_fail_changed(source, err);
 }
 
 /* A patch moves no storage, so the checkpoint stays usable once it knows the change as its own. */
@@ -64,9 +50,8 @@ static sd_status patch(bool *patched, sd_saving *saving, int fd, sd_error *err)
     sd_source *source = saving->checkpoint->source;
     pthread_mutex_lock(&source->stamp_lock);
     sd_status status = sd_find_format(saving->options.format)->patch(patched, saving, fd, err);
-    struct stat info;
-    if (*patched && fstat(fd, &info) == 0)
-        source->stamp = sd_stamp_of(&info);
+    if (*patched)
+        source->stamp = sd_os_fstat(fd).stamp;
     pthread_mutex_unlock(&source->stamp_lock);
     return status;
 }
@@ -75,11 +60,11 @@ static sd_status replace(const sd_saving *saving, sd_error *err)
 {
     sd_source *source = saving->checkpoint->source;
     sd_status status = sd_checkpoint_save(saving->checkpoint, saving->path, &saving->options, err);
-    struct stat info;
-    if (status == SD_OK && !saving->options.dry_run && stat(source->name, &info) == 0) {
+    sd_file_info info = sd_os_stat(source->name);
+    if (status == SD_OK && !saving->options.dry_run && !info.error) {
         pthread_mutex_lock(&source->stamp_lock);
         source->replaced = true;
-        source->replacement_stamp = sd_stamp_of(&info);
+        source->replacement_stamp = info.stamp;
         pthread_mutex_unlock(&source->stamp_lock);
     }
     return status;
@@ -91,21 +76,19 @@ sd_status sd_checkpoint_can_save_in_place(const sd_checkpoint *checkpoint, sd_er
     const char *wrapping = checkpoint->wrapping;
     const sd_format_ops *format = sd_find_format(checkpoint->format);
     if (wrapping && strcmp(wrapping, "pipe") == 0)
-        sd_error_fill(err, SD_ERR_UNSUPPORTED, "%s: a pipe cannot be changed in place", name);
-    else if (format && !format->write)
-        sd_error_fill(err, SD_ERR_UNSUPPORTED,
-                      "%s: cannot be changed in place, since the %s format is read only", name,
-                      format->name);
-    else if (wrapping)
-        sd_error_fill(err, SD_ERR_UNSUPPORTED,
-                      "%s: cannot be changed in place, since it is packed in a %s archive", name,
-                      wrapping);
-    else if (!checkpoint->source || checkpoint->source->fd < 0)
+        return sd_fail_with(err, SD_CAUSE_NOT_IN_PLACE, "%s: a pipe cannot be changed in place",
+                            name);
+    if (format && !format->write)
+        return sd_fail_with(err, SD_CAUSE_NOT_IN_PLACE,
+                            "%s: cannot be changed in place, since the %s format is read only",
+                            name, format->name);
+    if (wrapping)
+        return sd_fail_with(err, SD_CAUSE_NOT_IN_PLACE,
+                            "%s: cannot be changed in place, since it is packed in a %s archive",
+                            name, wrapping);
+    if (!checkpoint->source || checkpoint->source->fd < 0)
         return sd_fail(err, SD_ERR_ARGUMENT, "%s: was not opened from a file", name);
-    else
-        return SD_OK;
-    sd_advise(err, "Save it under another name, as an ordinary checkpoint.");
-    return SD_ERR_UNSUPPORTED;
+    return SD_OK;
 }
 
 sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
@@ -138,7 +121,6 @@ sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
         sd_saving_written(&saving, saving.path);
     if (status == SD_OK && !patched)
         status = replace(&saving, err);
-    if (file.fd >= 0)
-        close(file.fd);
+    sd_os_close(&file.fd);
     return status;
 }

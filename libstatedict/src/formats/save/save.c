@@ -2,72 +2,6 @@
 #include "formats/shared/json.h"
 #include "tensor/hash_only.h"
 
-#include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-void sd_saving_notice(const sd_saving *saving, const char *format, ...)
-{
-    char raw[1024];
-    char text[sizeof raw];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(raw, sizeof raw, format, args);
-    va_end(args);
-    sd_text_escape(text, sizeof text, raw, strlen(raw));
-    if (saving->options.notice)
-        saving->options.notice(saving->options.context, text);
-}
-
-void sd_saving_leave_out(const sd_saving *saving, const sd_attachment *attachment)
-{
-    if (attachment->is_comment)
-        sd_saving_notice(saving, "the zip archive's comment is left out");
-    else if (attachment->name.size > 0)
-        sd_saving_notice(saving, "the record '%.*s', which the pickle does not use, is left out",
-                         (int)attachment->name.size, attachment->name.data);
-    else
-        sd_saving_notice(saving, "the bytes that follow the checkpoint in its file are left out");
-}
-
-sd_sink *sd_saving_start(sd_saving *saving, uint64_t data_size, sd_error *err)
-{
-    if (saving->options.dry_run)
-        return NULL;
-    saving->work.total = sd_max(saving->work.total, data_size);
-    sd_status status = sd_output_open(&saving->output, saving->path, saving->options.replace, err);
-    saving->sink = sd_sink_start(saving->output.fd, saving->path, &saving->work, err);
-    sd_sink_fail(&saving->sink, status);
-    return &saving->sink;
-}
-
-sd_status sd_saving_require_dict(const sd_saving *saving, sd_error *err)
-{
-    if (sd_value_kind(saving->checkpoint->root) == SD_KIND_DICT)
-        return SD_OK;
-    sd_error_fill(err, SD_ERR_UNSUPPORTED, "%s: is no dict, and %s holds nothing else",
-                  saving->checkpoint->name, sd_format_name(saving->options.format));
-    sd_advise(err, "Take out its state dict first, or write the zip format.");
-    return SD_ERR_UNSUPPORTED;
-}
-
-void sd_saving_written(const sd_saving *saving, const char *path)
-{
-    if (saving->options.written)
-        saving->options.written(saving->options.context, path);
-}
-
-sd_status sd_saving_write(sd_saving *saving, const sd_format_ops *format, sd_error *err)
-{
-    sd_status status = format->write(saving, err);
-    if (!saving->sink.work)
-        return status;
-    sd_sink_fail(&saving->sink, status);
-    return sd_sink_finish(&saving->sink);
-}
-
 /* torch.save's formats have nothing like a safetensors file's metadata. */
 static sd_status tell_of_notes(const sd_saving *saving, sd_error *err)
 {
@@ -110,12 +44,13 @@ static sd_status save_file(sd_saving *saving, sd_error *err)
 
 static sd_status save_to(sd_saving *saving, const sd_target *target, sd_error *err)
 {
-    bool new_folder = target->folder && access(target->folder, F_OK) != 0;
+    bool new_folder = target->folder && sd_os_stat(target->folder).error;
     saving->path = target->path;
     saving->options.format = target->format;
     saving->lacks_folder = new_folder && saving->options.dry_run;
-    if (new_folder && !saving->lacks_folder && mkdir(target->folder, 0777) != 0)
-        return sd_fail_system(err, target->folder, "create", errno);
+    int code = new_folder && !saving->lacks_folder ? sd_os_make_folder(target->folder) : 0;
+    if (code)
+        return sd_fail_system(err, target->folder, "create", code);
     sd_status status = sd_output_check(saving->lacks_folder ? target->folder : target->path,
                                        saving->options.replace, err);
     if (status == SD_OK)
@@ -123,7 +58,7 @@ static sd_status save_to(sd_saving *saving, const sd_target *target, sd_error *e
                      ? sd_find_format(target->format)->write(saving, err)
                      : save_file(saving, err);
     if (status != SD_OK && new_folder && !saving->lacks_folder)
-        rmdir(target->folder);
+        sd_os_remove(target->folder);
     return status;
 }
 

@@ -5,30 +5,25 @@
 #include <statedict/convert.h>
 
 #include <stdio.h>
-#include <sys/stat.h>
 
 typedef enum place { FILE_PLACE, FOLDER_PLACE, INDEX_PLACE } place;
 
 bool sd_path_is_source(const char *path, const sd_source *source)
 {
-    struct stat a;
-    struct stat b;
-    return source && source->fd >= 0 && stat(path, &a) == 0 && fstat(source->fd, &b) == 0 &&
-           sd_same_file(&a, &b);
+    return source && source->fd >= 0 && sd_same_file(sd_os_stat(path), sd_os_fstat(source->fd));
 }
 
 static place place_of(const sd_checkpoint *checkpoint, const char *path,
                       const sd_save_options *options)
 {
     sd_text text = sd_text_of(path);
-    struct stat info;
-    bool exists = stat(path, &info) == 0;
+    sd_file_kind kind = sd_os_stat(path).kind;
     bool sharding = options->max_shard_size > 0 || sd_format_is_sharded(options->format);
     /* Where shards are in play, a folder needs no slash. */
     bool wants_folder = sharding || sd_format_is_sharded(checkpoint->format);
     if (sd_text_ends(text, "/") ||
-        (exists ? wants_folder && S_ISDIR(info.st_mode)
-                : sharding && text.size > 0 && !strchr(basename(path), '.')))
+        (kind != SD_FILE_UNKNOWN ? wants_folder && kind == SD_FILE_FOLDER
+                                 : sharding && text.size > 0 && !strchr(sd_base_name(path), '.')))
         return FOLDER_PLACE;
     bool own_index =
         sd_format_is_sharded(checkpoint->format) && sd_path_is_source(path, checkpoint->source);
@@ -39,9 +34,8 @@ static sd_format choose_format(const sd_checkpoint *checkpoint, const char *path
                                const sd_save_options *options)
 {
     sd_text name = sd_text_of(path);
-    struct stat info;
     bool folder_to_folder = where == FOLDER_PLACE && checkpoint->format == SD_FORMAT_SAFETENSORS &&
-                            stat(checkpoint->name, &info) == 0 && S_ISDIR(info.st_mode);
+                            sd_os_stat(checkpoint->name).kind == SD_FILE_FOLDER;
     bool stays_sharded = where == FOLDER_PLACE && sd_format_is_sharded(checkpoint->format);
     sd_format format = options->format;
     if (!format && (stays_sharded || folder_to_folder ||
@@ -73,7 +67,7 @@ static char *path_in_folder(const sd_checkpoint *checkpoint, const char *folder,
 {
     bool sharded = sd_format_is_sharded(format);
     bool keeps_name = sharded && format == checkpoint->format;
-    const char *name = keeps_name                         ? basename(checkpoint->source->name)
+    const char *name = keeps_name                         ? sd_base_name(checkpoint->source->name)
                        : sd_format_is_safetensors(format) ? SD_USUAL_SAFETENSORS_NAME
                                                           : SD_USUAL_ZIP_NAME;
     char *path;
@@ -92,17 +86,15 @@ static sd_status refuse(const char *path, const char *cause, const char *advice,
 
 sd_status sd_spare_input_shard(const char *path, const sd_checkpoint *checkpoint, sd_error *err)
 {
-    struct stat own;
-    if (lstat(path, &own) != 0)
+    sd_file_info own = sd_os_lstat(path);
+    if (own.error)
         return SD_OK;
     /* A link to a shard may be replaced, as that leaves the shard alone. */
-    bool is_link = S_ISREG(own.st_mode) && own.st_nlink > 1;
+    bool is_link = own.kind == SD_FILE_REGULAR && own.links > 1;
     for (size_t i = 0; i < checkpoint->shards.count; i++) {
         const char *name = checkpoint->shards.items[i].source->name;
-        struct stat info;
-        if (strcmp(path, name) == 0 ||
-            (!is_link && ((lstat(name, &info) == 0 && sd_same_file(&own, &info)) ||
-                          (stat(name, &info) == 0 && sd_same_file(&own, &info)))))
+        if (strcmp(path, name) == 0 || (!is_link && (sd_same_file(own, sd_os_lstat(name)) ||
+                                                     sd_same_file(own, sd_os_stat(name)))))
             return refuse(path, "is a shard of the input", "Choose another name.", err);
     }
     return SD_OK;
@@ -114,8 +106,8 @@ static sd_status check(const sd_target *target, const sd_checkpoint *checkpoint,
     const char *path = target->path;
     const sd_format_ops *ops = sd_find_format(target->format);
     if (!ops || !ops->write)
-        return refuse(path, "that format cannot be written",
-                      "Write the zip format or safetensors, as sd-convert does.", err);
+        return refuse(path, "that format cannot be written", "Write the zip format or safetensors.",
+                      err);
     if (wants_shards && !sd_format_is_sharded(target->format))
         return refuse(path, "shards are not written in that format",
                       "Write the zip format or safetensors.", err);
@@ -148,4 +140,30 @@ sd_status sd_choose_target(sd_target *target, const sd_checkpoint *checkpoint, c
             return sd_fail_memory(err);
     }
     return check(target, checkpoint, options->max_shard_size > 0 || where == INDEX_PLACE, err);
+}
+
+sd_status sd_checkpoint_guard_input(const sd_checkpoint *checkpoint, const char *path,
+                                    const sd_save_options *options, sd_error *err)
+{
+    sd_save_options own;
+    if (!path)
+        return sd_fail(err, SD_ERR_ARGUMENT, "the path is NULL");
+    if (sd_options_take(&own, sizeof own, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
+    if (!checkpoint->source)
+        return SD_OK;
+    /* The source of a packed input is a temporary file, so its name counts too. */
+    sd_file_info input = sd_os_stat(checkpoint->source->name);
+    sd_target target = {0};
+    sd_status status = sd_same_file(input, sd_os_stat(path))
+                           ? SD_OK
+                           : sd_choose_target(&target, checkpoint, path, &own, err);
+    const char *output = target.path ? target.path : path;
+    if (status == SD_OK &&
+        (sd_same_file(input, sd_os_stat(output)) || sd_path_is_source(output, checkpoint->source)))
+        status =
+            sd_fail_with(err, SD_CAUSE_OUTPUT_IS_INPUT, "%s: the output is the input itself", path);
+    free(target.path);
+    free(target.folder);
+    return status;
 }

@@ -4,8 +4,6 @@
 
 #include "formats/format.h"
 
-#include <sys/stat.h>
-
 typedef struct sd_target {
     sd_format format;
     char *path;   /* of the file or the index; the caller frees it */
@@ -24,11 +22,6 @@ static inline bool sd_format_is_sharded(sd_format format)
 static inline bool sd_format_is_safetensors(sd_format format)
 {
     return format == SD_FORMAT_SAFETENSORS || format == SD_FORMAT_SHARDED_SAFETENSORS;
-}
-
-static inline bool sd_same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
 /* Fails if replacing or removing path would take a shard from the checkpoint's own set. */

@@ -1,8 +1,6 @@
 /* Finds the checkpoint in a model's folder. */
 #include "formats/shards/shards.h"
 
-#include <dirent.h>
-#include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
 
@@ -19,37 +17,23 @@ static bool is_index_name(const char *name)
     return rest && strcmp(last_dot ? last_dot : rest + strlen(".index"), ".json") == 0;
 }
 
-static int is_entry(const struct dirent *file)
+sd_status sd_shards_find_entry(char entry[SD_NAME_SIZE], const char *folder,
+                               const sd_folder_list *files, sd_error *err)
 {
-    const char *name = file->d_name;
-    return strcmp(name, SD_USUAL_SAFETENSORS_NAME) == 0 || strcmp(name, SD_USUAL_ZIP_NAME) == 0 ||
-           is_index_name(name);
-}
-
-static sd_status fail_several(const char *folder, struct dirent **files, int count, sd_error *err)
-{
-    char names[900];
-    sd_line line = sd_line_start(names, sizeof names);
-    for (int i = 0; i < count; i++) {
-        sd_line_add(&line, sd_text_of(i > 0 ? ", " : ""));
-        sd_line_add(&line, sd_text_of(files[i]->d_name));
+    sd_choices found = {0};
+    for (size_t i = 0; i < files->count; i++) {
+        const char *name = sd_os_list_at(files, i);
+        if (strcmp(name, SD_USUAL_SAFETENSORS_NAME) != 0 && strcmp(name, SD_USUAL_ZIP_NAME) != 0 &&
+            !is_index_name(name))
+            continue;
+        snprintf(entry, SD_NAME_SIZE, "%s", name);
+        sd_choices_add(&found, name, strlen(name));
     }
-    sd_error_fill(err, SD_ERR_AMBIGUOUS, "%s: the folder holds %d checkpoints", folder, count);
-    sd_advise(err, "Name one of them: %s", sd_line_finish(&line));
+    if (found.count <= 1)
+        return SD_OK;
+    sd_error_fill_cause(err, SD_CAUSE_SEVERAL_FILES, "%s: the folder holds %zu checkpoints", folder,
+                        found.count);
+    sd_advise(err, "Name one of them: %s", sd_choices_text(&found, ""));
+    sd_error_offer(err, &found);
     return SD_ERR_AMBIGUOUS;
-}
-
-sd_status sd_shards_find_entry(char entry[SD_NAME_SIZE], const char *folder, sd_error *err)
-{
-    struct dirent **files;
-    int count = scandir(folder, &files, is_entry, alphasort);
-    if (count < 0)
-        return sd_fail_system(err, folder, "read", errno);
-    if (count == 1)
-        snprintf(entry, SD_NAME_SIZE, "%s", files[0]->d_name);
-    sd_status status = count > 1 ? fail_several(folder, files, count, err) : SD_OK;
-    for (int i = 0; i < count; i++)
-        free(files[i]);
-    free(files);
-    return status;
 }

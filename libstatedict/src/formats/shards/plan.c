@@ -9,7 +9,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/random.h>
 
 /* Marks a shard's name while a set is being replaced: see io/output_set.h. */
 #define INTERIM_MARK ".interim-"
@@ -152,7 +151,7 @@ static bool can_keep_names(const sd_shard_plan *plan, const sd_saving *saving)
                 sd_format_is_safetensors(checkpoint->format))
             return false;
     }
-    return strcmp(basename(saving->path), basename(checkpoint->source->name)) == 0;
+    return strcmp(sd_base_name(saving->path), sd_base_name(checkpoint->source->name)) == 0;
 }
 
 /* "model.safetensors.index.json" gives "model-00001-of-00002.safetensors". Loaders go by the
@@ -161,7 +160,7 @@ static const char *numbered_name(sd_shard_plan *plan, const char *index_name, si
 {
     const char *suffix = strstr(index_name, ".index.");
     sd_text stem = {index_name, suffix ? (size_t)(suffix - index_name) : strlen(index_name)};
-    const char *dot = memrchr(stem.data, '.', stem.size);
+    const char *dot = sd_text_last(stem, '.');
     sd_text extension =
         dot && suffix ? sd_text_from(stem, (size_t)(dot - stem.data)) : sd_text_of(".bin");
     stem.size = dot ? (size_t)(dot - stem.data) : stem.size;
@@ -179,7 +178,7 @@ static const char *numbered_name(sd_shard_plan *plan, const char *index_name, si
 
 static const char *interim_name(sd_shard_plan *plan, const char *name, uint32_t random)
 {
-    const char *dot = strrchr(basename(name), '.');
+    const char *dot = strrchr(sd_base_name(name), '.');
     sd_text stem = {name, dot ? (size_t)(dot - name) : strlen(name)};
     char end[2 * SD_NAME_SIZE];
     snprintf(end, sizeof end, INTERIM_MARK "%08" PRIx32 "%s", random, dot ? dot : "");
@@ -189,15 +188,16 @@ static const char *interim_name(sd_shard_plan *plan, const char *name, uint32_t 
 static bool name_shards(sd_shard_plan *plan, const sd_saving *saving)
 {
     bool keeps_names = can_keep_names(plan, saving);
-    uint32_t random;
-    bool ok = getrandom(&random, sizeof random, 0) == sizeof random;
+    uint64_t random;
+    bool ok = sd_os_random(&random) == 0;
     for (size_t i = 0; i < plan->shards.count && ok; i++) {
         sd_planned_shard *shard = &plan->shards.items[i];
         if (keeps_names && sd_path_is_source(saving->path, saving->checkpoint->source))
             shard->format = shard->old->format;
         shard->name =
-            keeps_names ? shard->old->name : numbered_name(plan, basename(saving->path), i);
-        shard->interim_name = shard->name ? interim_name(plan, shard->name, random) : NULL;
+            keeps_names ? shard->old->name : numbered_name(plan, sd_base_name(saving->path), i);
+        shard->interim_name =
+            shard->name ? interim_name(plan, shard->name, (uint32_t)random) : NULL;
         ok = shard->interim_name != NULL;
     }
     return ok;
@@ -207,9 +207,9 @@ sd_status sd_plan_shards(sd_shard_plan *plan, const sd_saving *saving, sd_error 
 {
     const sd_checkpoint *checkpoint = saving->checkpoint;
     uint64_t limit = saving->options.max_shard_size;
-    *plan =
-        (sd_shard_plan){.entries = sd_true_entries(checkpoint->root),
-                        .folder = {saving->path, (size_t)(basename(saving->path) - saving->path)}};
+    *plan = (sd_shard_plan){
+        .entries = sd_true_entries(checkpoint->root),
+        .folder = {saving->path, (size_t)(sd_base_name(saving->path) - saving->path)}};
     planner p = {.plan = plan,
                  .checkpoint = checkpoint,
                  .format = sd_format_is_safetensors(saving->options.format) ? SD_FORMAT_SAFETENSORS

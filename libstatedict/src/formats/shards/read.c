@@ -3,8 +3,8 @@
 #include "formats/shards/shards.h"
 #include "formats/shared/json.h"
 #include "formats/shared/salvage.h"
-#include "torch/synthesize.h"
 #include "view/containers.h"
+#include "view/import.h"
 #include "view/view.h"
 
 /* Its value in shard_named. */
@@ -188,9 +188,19 @@ static sd_status add_entry(reader *r, sd_node *entries, const char *key, const j
     return added ? SD_OK : sd_fail_memory(err);
 }
 
-static int by_name(const void *a, const void *b)
+/* In the order of their numbers, also if those have no leading zeros. */
+static int by_name(const void *left, const void *right)
 {
-    return strverscmp(((const sd_shard *)a)->name, ((const sd_shard *)b)->name);
+    const char *a = ((const sd_shard *)left)->name;
+    const char *b = ((const sd_shard *)right)->name;
+    for (; *a && *b; a++, b++) {
+        size_t digits[] = {strspn(a, "0123456789"), strspn(b, "0123456789")};
+        if (digits[0] && digits[1] && digits[0] != digits[1])
+            return digits[0] < digits[1] ? -1 : 1;
+        if (*a != *b)
+            break;
+    }
+    return (unsigned char)*a - (unsigned char)*b;
 }
 
 /* What a rewrite repeats of the index. This takes the index apart. */

@@ -24,7 +24,8 @@
 /* Whether a file's name has a part such as "-00001-of-00002". */
 bool sd_is_shard_name(const char *name);
 
-sd_status sd_shards_find_entry(char entry[SD_NAME_SIZE], const char *folder, sd_error *err);
+sd_status sd_shards_find_entry(char entry[SD_NAME_SIZE], const char *folder,
+                               const sd_folder_list *files, sd_error *err);
 
 /* saving->path is that of the index. It makes and commits its outputs itself. */
 sd_status sd_shards_write(sd_saving *saving, sd_error *err);

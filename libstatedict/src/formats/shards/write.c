@@ -5,12 +5,9 @@
 #include "formats/shards/shards.h"
 #include "formats/shared/json.h"
 #include "io/output_set.h"
-#include "torch/synthesize.h"
 #include "view/containers.h"
+#include "view/import.h"
 #include "view/view.h"
-
-#include <sys/resource.h>
-#include <unistd.h>
 
 typedef struct writer {
     sd_saving *saving;
@@ -93,14 +90,6 @@ static sd_status fill_part(sd_checkpoint *part, const sd_checkpoint *whole,
     return part->root ? SD_OK : sd_fail_memory(err);
 }
 
-/* A file without a name vanishes even after SIGKILL, but it has to stay open. */
-static bool descriptors_are_scarce(int latest)
-{
-    struct rlimit limit;
-    return latest >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-           (rlim_t)latest >= limit.rlim_cur / 4 * 3;
-}
-
 static sd_status write_shard(writer *w, size_t index, sd_error *err)
 {
     sd_saving *whole = w->saving;
@@ -125,7 +114,8 @@ static sd_status write_shard(writer *w, size_t index, sd_error *err)
     sd_checkpoint_free(part);
     if (saving.output.path)
         member->output = saving.output;
-    if (status == SD_OK && descriptors_are_scarce(member->output.fd))
+    /* A file without a name vanishes even after SIGKILL, but it has to stay open. */
+    if (status == SD_OK && sd_os_descriptors_used(member->output.fd, 75))
         status = sd_output_park(&member->output, err);
     return status;
 }
@@ -180,7 +170,7 @@ static sd_status write_index(writer *w, bool interim, sd_error *err)
     make_index(&text, w, interim);
     sd_status status = text.failed ? sd_fail_memory(err)
                                    : sd_output_open(output, path, w->saving->options.replace, err);
-    int code = status == SD_OK ? sd_write_at(output->fd, 0, text.data, text.size) : 0;
+    int code = status == SD_OK ? sd_os_write_at(output->fd, 0, text.data, text.size) : 0;
     sd_buffer_free(&text);
     return code ? sd_fail_system(err, path, "write", code) : status;
 }
@@ -241,7 +231,7 @@ static void remove_old_shards(writer *w)
         const char *path = sd_shard_path(&w->plan, name);
         ok = path && sd_map_put(&settled, sd_text_of(name), 0);
         if (ok && may_remove(w, name, path))
-            unlink(path);
+            sd_os_remove(path);
     }
     sd_map_free(&settled);
 }

@@ -33,11 +33,9 @@ sd_status sd_json_read(json_t **out, const sd_checkpoint *checkpoint, const sd_s
                        uint64_t offset, uint64_t size, const char *what, sd_error *err)
 {
     *out = NULL;
-    if (size > checkpoint->options.max_pickle_size) {
-        sd_error_fill_limit(err, checkpoint, checkpoint->options.max_pickle_size,
-                            "bytes of description", "max_pickle_size");
-        return SD_ERR_LIMIT;
-    }
+    if (size > checkpoint->options.max_pickle_size)
+        return sd_fail_limit(err, checkpoint, SD_CAUSE_MAX_PICKLE_SIZE,
+                             checkpoint->options.max_pickle_size, "bytes of description");
     feed f = {.source = source, .offset = offset, .end = offset + size, .err = err};
     json_error_t fault;
     errno = 0;

@@ -3,7 +3,6 @@
 #include "io/lost.h"
 #include "torch/synthesize.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -59,12 +58,9 @@ void sd_salvage_note_cut(const sd_checkpoint *checkpoint, const sd_source *file,
 
 bool sd_salvage_can_skip(const sd_checkpoint *checkpoint, sd_status status, const sd_error *err)
 {
-    char buffer[128];
-    if (!checkpoint->salvage)
-        return false;
-    if (status == SD_ERR_IO)
-        return sd_text_ends(sd_text_of(err->message), strerror_r(ENOENT, buffer, sizeof buffer));
-    return status == SD_ERR_FORMAT || status == SD_ERR_CHECKSUM;
+    return checkpoint->salvage &&
+           (status == SD_ERR_FORMAT || status == SD_ERR_CHECKSUM ||
+            (status == SD_ERR_IO && sd_error_cause(err) == SD_CAUSE_NO_SUCH_FILE));
 }
 
 void sd_salvage_note_failure(sd_salvage *salvage, const sd_error *err)

@@ -11,6 +11,7 @@
 #include "formats/format.h"
 #include "formats/tar/members.h"
 #include "pickle/pickle.h"
+#include "torch/calls.h"
 #include "torch/recognize.h"
 #include "torch/synthesize.h"
 #include "view/reach.h"
@@ -179,7 +180,7 @@ static sd_status read_tensor(reader *r, const sd_node *head)
     sd_node *args = SD_MAKE_TUPLE(graph, storage, sd_make_int(graph, offset),
                                   sd_make_int_tuple(graph, numbers, rank),
                                   sd_make_int_tuple(graph, numbers + rank, rank));
-    sd_node *rebuilder = sd_make_global(graph, "torch._utils", "_rebuild_tensor");
+    sd_node *rebuilder = sd_make_callee(graph, SD_CALL_TENSOR_V1);
     return define(r, sd_item(head, 0), sd_make_object(graph, SD_BY_CALL, rebuilder, args));
 }
 

@@ -6,8 +6,6 @@
 #include "formats/torch_zip/torch_zip.h"
 #include "zip/layout.h"
 
-#include <errno.h>
-
 static bool storages_are_untouched(const sd_checkpoint *checkpoint)
 {
     for (size_t i = 0; i < checkpoint->storages.count; i++) {
@@ -72,10 +70,10 @@ sd_status sd_torch_zip_patch(bool *patched, sd_saving *saving, int fd, sd_error 
         !storages_are_untouched(checkpoint))
         return SD_OK;
     /* The directory is read anew, since this checkpoint may have patched the file before. */
-    struct stat info;
-    if (fstat(fd, &info) != 0)
-        return sd_fail_system(err, saving->path, "read", errno);
-    sd_source file = {.name = checkpoint->source->name, .size = (uint64_t)info.st_size, .fd = fd};
+    sd_file_info info = sd_os_fstat(fd);
+    if (info.error)
+        return sd_fail_system(err, saving->path, "read", info.error);
+    sd_source file = {.name = checkpoint->source->name, .size = info.stamp.size, .fd = fd};
     sd_zip zip;
     sd_status status = sd_zip_open(&zip, &file, err);
     /* A comment would follow the end records, which must fit one sector. */

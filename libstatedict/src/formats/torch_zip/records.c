@@ -9,7 +9,7 @@ static void copy_in_lower_case(char *to, sd_text text)
 
 static sd_text folder_of(sd_text name)
 {
-    const char *slash = memrchr(name.data, '/', name.size);
+    const char *slash = sd_text_last(name, '/');
     return (sd_text){name.data, slash ? (size_t)(slash - name.data) + 1 : 0};
 }
 
@@ -31,17 +31,20 @@ static bool is_main_pickle(const sd_zip_record *record)
 static sd_status refuse_second_folder(const sd_records *records, sd_error *err)
 {
     const sd_zip *zip = &records->zip;
+    sd_choices folders = {0};
+    sd_choices_add(&folders, records->folder.data, records->folder.size);
     for (size_t i = 0; i < zip->count; i++) {
         sd_text name = zip->records[i].name;
-        if (!is_main_pickle(&zip->records[i]) || sd_text_starts(name, records->folder))
-            continue;
-        sd_error_fill(err, SD_ERR_AMBIGUOUS, "%s: holds several checkpoints, in '%.*s' and '%.*s'",
-                      zip->source->name, (int)records->folder.size, records->folder.data,
-                      (int)folder_of(name).size, name.data);
-        sd_advise(err, "Unpack it, and zip each of those folders on its own.");
-        return SD_ERR_AMBIGUOUS;
+        if (is_main_pickle(&zip->records[i]) && !sd_text_starts(name, records->folder))
+            sd_choices_add(&folders, name.data, folder_of(name).size);
     }
-    return SD_OK;
+    if (folders.count == 1)
+        return SD_OK;
+    sd_error_fill_cause(err, SD_CAUSE_SEVERAL_MEMBERS, "%s: holds several checkpoints, in %s",
+                        zip->source->name, sd_choices_text(&folders, "'"));
+    sd_advise(err, "Unpack it, and zip each of those folders on its own.");
+    sd_error_offer(err, &folders);
+    return SD_ERR_AMBIGUOUS;
 }
 
 /* PyTorch takes the first record's folder. Looking for the pickle instead also serves archives

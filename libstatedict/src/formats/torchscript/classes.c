@@ -2,6 +2,8 @@
 
 #include "pickle/pickle.h"
 
+#include <stdio.h>
+
 /* Longer names make no module or class, which keeps the keys in proportion to the code. */
 enum { LONGEST_NAME = 1024, KEY_SIZE = 3 * LONGEST_NAME + 2 };
 
@@ -10,12 +12,9 @@ static sd_text make_key(char key[KEY_SIZE], sd_text module, sd_text class, sd_te
 {
     if (sd_max(module.size, sd_max(class.size, attribute.size)) > LONGEST_NAME)
         return (sd_text){0};
-    char *end = mempcpy(key, module.data, module.size);
-    *end++ = ':';
-    end = mempcpy(end, class.data, class.size);
-    *end++ = ':';
-    end = mempcpy(end, attribute.data, attribute.size);
-    return (sd_text){key, (size_t)(end - key)};
+    int size = snprintf(key, KEY_SIZE, "%.*s:%.*s:%.*s", (int)module.size, module.data,
+                        (int)class.size, class.data, (int)attribute.size, attribute.data);
+    return (sd_text){key, (size_t)size};
 }
 
 static bool declare(sd_script_classes *classes, sd_text module, sd_text class, sd_text attribute,

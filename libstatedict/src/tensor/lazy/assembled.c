@@ -1,16 +1,14 @@
 #include "tensor/lazy/assembled.h"
 
-#include "base/checksum.h"
-#include "tensor/elements.h"
 #include "tensor/lazy/computed.h"
 
 /* With more chunks than this side by side, a block holds too little of each for one read. */
 enum { FEW_CHUNKS = 8 };
 
-static int by_offset(const void *left, const void *right, void *dimension)
+static int by_offset(const void *left, const void *right)
 {
-    int64_t a = ((const sd_chunk *)left)->offsets[*(size_t *)dimension];
-    int64_t b = ((const sd_chunk *)right)->offsets[*(size_t *)dimension];
+    int64_t a = ((const sd_chunk *)left)->sort_key;
+    int64_t b = ((const sd_chunk *)right)->sort_key;
     return (a > b) - (a < b);
 }
 
@@ -29,7 +27,9 @@ static bool any_overlap(const sd_tensor *whole, sd_chunk *chunks, size_t count)
         if (whole->shape[d] / sizes[d] > whole->shape[finest] / sizes[finest])
             finest = d;
     }
-    qsort_r(chunks, count, sizeof *chunks, by_offset, &finest);
+    for (size_t i = 0; i < count; i++)
+        chunks[i].sort_key = chunks[i].offsets[finest];
+    qsort(chunks, count, sizeof *chunks, by_offset);
     for (size_t i = 0; i < count; i++) {
         for (size_t j = i + 1; j < count && meet_along(&chunks[i], &chunks[j], finest); j++) {
             size_t d = 0;
@@ -80,7 +80,7 @@ typedef struct assembled {
 /* How many of a chunk's elements precede the whole's element at index. */
 static uint64_t count_before(const assembled *a, size_t chunk, uint64_t index)
 {
-    const sd_tensor *tensor = a->computed.inputs[chunk].tensor;
+    const sd_tensor *tensor = a->computed.inputs[chunk];
     uint64_t before = 0;
     uint64_t inner = tensor->count;
     for (size_t d = 0; d < a->rank; d++) {
@@ -98,7 +98,7 @@ static uint64_t count_before(const assembled *a, size_t chunk, uint64_t index)
 static uint64_t place_of(const assembled *a, size_t chunk, uint64_t element)
 {
     const box *b = &a->boxes[chunk];
-    const int64_t *shape = a->computed.inputs[chunk].tensor->shape;
+    const int64_t *shape = a->computed.inputs[chunk]->shape;
     uint64_t place = b->lowest + element % b->run;
     element /= b->run;
     for (size_t d = b->outer_rank; d-- > 0; element /= (uint64_t)shape[d])
@@ -111,7 +111,7 @@ typedef struct target {
     uint64_t first;
     uint64_t end;
     uint8_t *output;
-    uint8_t *block;
+    const sd_computed_reader *reader;
 } target;
 
 static void scatter(const assembled *a, size_t chunk, uint64_t from, uint64_t to, const target *t)
@@ -121,7 +121,7 @@ static void scatter(const assembled *a, size_t chunk, uint64_t from, uint64_t to
     for (uint64_t at = from, count; at < to; at += count) {
         count = sd_min(to - at, run - at % run);
         memcpy(t->output + (place_of(a, chunk, at) - t->first) * width,
-               t->block + (at - from) * width, count * width);
+               t->reader->block + (at - from) * width, count * width);
     }
 }
 
@@ -133,12 +133,11 @@ static sd_status copy_chunk(assembled *a, size_t chunk, const target *t, sd_erro
     if (from == to)
         return SD_OK;
     size_t width = a->computed.width;
-    sd_status status = sd_computed_verify(&a->computed, chunk, err);
-    sd_elements elements =
-        sd_elements_open(a->computed.inputs[chunk].tensor, from * width, to * width);
+    sd_status status = sd_computed_verify(t->reader, chunk, err);
+    sd_elements elements = sd_elements_open(a->computed.inputs[chunk], from * width, to * width);
     for (uint64_t count; from < to && status == SD_OK; from += count) {
         count = sd_min(to - from, SD_BLOCK_SIZE / width);
-        status = sd_elements_next(&elements, t->block, count * width, err);
+        status = sd_elements_next(&elements, t->reader->block, count * width, err);
         if (status == SD_OK)
             scatter(a, chunk, from, from + count, t);
     }
@@ -146,18 +145,17 @@ static sd_status copy_chunk(assembled *a, size_t chunk, const target *t, sd_erro
     return status;
 }
 
-static sd_status fill(sd_computed *self, uint64_t first, uint64_t count, uint8_t *output,
+static sd_status fill(sd_computed_reader *reader, uint64_t first, uint64_t count, uint8_t *output,
                       sd_error *err)
 {
-    assembled *a = (assembled *)self;
-    target t = {first, first + count, NULL, malloc(sd_min(count * self->width, SD_BLOCK_SIZE))};
+    assembled *a = (assembled *)reader->of;
+    target t = {first, first + count, NULL, reader};
     t.output = output;
-    sd_status status = t.block ? SD_OK : sd_fail_memory(err);
-    for (size_t i = 0; i < self->input_count && status == SD_OK; i++) {
+    sd_status status = SD_OK;
+    for (size_t i = 0; i < a->computed.input_count && status == SD_OK; i++) {
         if (a->boxes[i].lowest < t.end && a->boxes[i].highest >= first)
             status = copy_chunk(a, i, &t, err);
     }
-    free(t.block);
     return status;
 }
 
@@ -182,22 +180,20 @@ static box place_box(const sd_tensor *whole, const sd_tensor *tensor, const int6
 static void join_crcs(assembled *a)
 {
     sd_computed *self = &a->computed;
-    uint32_t crc = 0;
+    sd_sum sum = {0};
     uint64_t next = 0;
     for (size_t i = 0; i < self->input_count; i++) {
-        const sd_tensor *tensor = self->inputs[i].tensor;
+        const sd_tensor *tensor = self->inputs[i];
         const sd_bytes *bytes = tensor->storage->bytes;
         if (a->boxes[i].lowest != next || a->boxes[i].run != tensor->count ||
             !sd_tensor_is_contiguous(tensor) || sd_tensor_size(tensor) != bytes->size ||
             tensor->conj || tensor->neg || bytes->big_endian || !bytes->has_crc)
             return;
-        crc = sd_crc_join(crc, bytes->crc, bytes->size);
+        sd_sum_join(&sum, (sd_sum){bytes->crc, bytes->size});
         next += tensor->count;
     }
-    self->bytes.crc = crc;
+    self->bytes.crc = sum.crc;
     self->bytes.has_crc = true;
-    for (size_t i = 0; i < self->input_count; i++)
-        self->inputs[i].verified = true;
 }
 
 sd_bytes *sd_assemble(const sd_tensor *whole, const sd_chunk *chunks, size_t count)
@@ -208,8 +204,8 @@ sd_bytes *sd_assemble(const sd_tensor *whole, const sd_chunk *chunks, size_t cou
     for (size_t i = 0; tensors && i < count; i++)
         tensors[i] = chunks[i].tensor;
     assembled *a = tensors && numbers
-                       ? (assembled *)sd_computed_new(sizeof *a + count * sizeof(box), whole->count,
-                                                      tensors, count)
+                       ? (assembled *)sd_computed_new(sizeof *a + count * sizeof(box), whole->dtype,
+                                                      whole->count, tensors, count)
                        : NULL;
     free(tensors);
     if (!a) {
@@ -218,6 +214,7 @@ sd_bytes *sd_assemble(const sd_tensor *whole, const sd_chunk *chunks, size_t cou
     }
     a->computed.fill = fill;
     a->computed.destroy = destroy;
+    a->computed.block_size = sd_min(a->computed.bytes.size, SD_BLOCK_SIZE);
     a->rank = rank;
     a->strides = memcpy(numbers, whole->strides, rank * sizeof *numbers);
     for (size_t i = 0; i < count; i++) {

@@ -7,6 +7,7 @@
 typedef struct sd_chunk {
     const sd_tensor *tensor; /* has data, is not empty, and has the whole's dtype and rank */
     const int64_t *offsets;  /* of its first element within the whole */
+    int64_t sort_key;        /* sd_check_chunks()'s own */
 } sd_chunk;
 
 /* Says why the chunks do not cover the whole exactly once, or returns NULL. It reorders them. */

@@ -1,124 +1,57 @@
 #include "tensor/lazy/converted.h"
 
-#include "base/checksum.h"
 #include "numeric/cast.h"
-#include "tensor/elements.h"
+#include "tensor/lazy/computed.h"
 
 /* With its result, it stays in the CPU's cache. */
 enum { STAGE_SIZE = 128 << 10 };
 
-typedef struct derived {
-    sd_bytes bytes;
-    sd_tensor *tensor;
+typedef struct converted {
+    sd_computed computed;
     sd_dtype dtype;
-    const sd_float_path *path; /* NULL without a cast */
-    atomic_bool overflowed;    /* in any read so far */
-} derived;
+    const sd_float_path *path;       /* NULL without a cast */
+    atomic_uint_least64_t overflows; /* in all reads so far */
+} converted;
 
-typedef struct reading {
-    sd_elements elements;
-    uint64_t overflows;
-    uint8_t stage[]; /* for a cast */
-} reading;
-
-static sd_status read_stored(sd_cursor *cursor, void *buffer, size_t size, sd_error *err)
+static sd_status fill(sd_computed_reader *reader, uint64_t first, uint64_t count, uint8_t *output,
+                      sd_error *err)
 {
-    reading *r = cursor->state;
-    sd_status status = sd_elements_next(&r->elements, buffer, size, err);
-    if (status == SD_OK && cursor->sums_origin) {
-        cursor->origin_crc = sd_crc(cursor->origin_crc, buffer, size);
-        cursor->origin_size += size;
-    }
-    return status;
-}
-
-static sd_status read_elements(sd_cursor *cursor, uint64_t first, uint8_t *output, size_t count,
-                               sd_error *err)
-{
-    derived *self = (derived *)cursor->bytes;
-    reading *r = cursor->state;
-    sd_dtype stored = self->tensor->dtype;
-    size_t width = sd_dtype_size(stored);
-    sd_elements_seek(&r->elements, first * width);
-    if (!self->path)
-        return read_stored(cursor, output, count * width, err);
-    for (size_t done = 0; done < count; done += STAGE_SIZE / width) {
+    converted *self = (converted *)reader->of;
+    const sd_tensor *input = self->computed.inputs[0];
+    size_t width = sd_dtype_size(input->dtype);
+    /* It stays open, since a compressed input is cheap to read only from start to end. */
+    if (!reader->elements.tensor)
+        reader->elements = sd_elements_open(input, 0, sd_tensor_size(input));
+    reader->elements.cursor.sum = reader->origin_sum;
+    sd_elements_seek(&reader->elements, first * width);
+    sd_status status = sd_computed_verify(reader, 0, err);
+    if (status == SD_OK && !self->path)
+        return sd_elements_next(&reader->elements, output, count * width, err);
+    for (size_t done = 0; done < count && status == SD_OK; done += STAGE_SIZE / width) {
         size_t part = sd_min(count - done, STAGE_SIZE / width);
-        sd_status status = read_stored(cursor, r->stage, part * width, err);
-        if (status != SD_OK)
-            return status;
-        r->overflows += sd_cast(self->path, stored, r->stage, self->dtype,
-                                output + done * sd_dtype_size(self->dtype), part);
-    }
-    if (r->overflows > 0)
-        self->overflowed = true;
-    return SD_OK;
-}
-
-static sd_status read_derived(sd_cursor *cursor, uint64_t offset, void *buffer, size_t size,
-                              sd_error *err)
-{
-    const derived *self = (const derived *)cursor->bytes;
-    if (!cursor->state) {
-        reading *r = cursor->state = malloc(sizeof *r + (self->path ? STAGE_SIZE : 0));
-        if (!r)
-            return sd_fail_memory(err);
-        r->elements = sd_elements_open(self->tensor, 0, sd_tensor_size(self->tensor));
-        r->overflows = 0;
-    }
-    size_t width = sd_dtype_size(self->dtype);
-    sd_status status = SD_OK;
-    for (size_t done = 0, part; done < size && status == SD_OK; done += part) {
-        uint64_t index = (offset + done) / width;
-        size_t skipped = (offset + done) % width;
-        part = skipped ? 0 : (size - done) / width * width;
-        if (part > 0) {
-            status = read_elements(cursor, index, (uint8_t *)buffer + done, part / width, err);
-            continue;
-        }
-        /* A view with a narrower dtype may start or end within an element. */
-        uint8_t element[16] = {0};
-        part = sd_min(width - skipped, size - done);
-        status = read_elements(cursor, index, element, 1, err);
-        memcpy((uint8_t *)buffer + done, element + skipped, part);
+        status = sd_elements_next(&reader->elements, reader->block, part * width, err);
+        if (status == SD_OK)
+            self->overflows += sd_cast(self->path, input->dtype, reader->block, self->dtype,
+                                       output + done * self->computed.width, part);
     }
     return status;
 }
 
-static void close_derived(sd_cursor *cursor)
+static sd_bytes *new_converted(const sd_tensor *tensor, sd_dtype dtype)
 {
-    reading *r = cursor->state;
-    sd_elements_close(&r->elements);
-    free(r);
-}
-
-static void destroy_derived(sd_bytes *bytes)
-{
-    sd_tensor_free(((derived *)bytes)->tensor);
-}
-
-static const sd_bytes_ops derived_ops = {
-    .read = read_derived, .close = close_derived, .destroy = destroy_derived};
-
-static sd_bytes *new_derived(const sd_tensor *tensor, sd_dtype dtype)
-{
-    const sd_bytes *stored = tensor->storage->bytes;
-    derived *self = (derived *)sd_bytes_new(sizeof *self, &derived_ops, stored->source,
-                                            tensor->count * sd_dtype_size(dtype));
+    converted *self = (converted *)sd_computed_new(sizeof *self, dtype, tensor->count, &tensor, 1);
     if (!self)
         return NULL;
-    self->tensor = sd_tensor_detach(tensor);
     self->dtype = dtype;
     self->path = dtype != tensor->dtype ? sd_fastest_floats() : NULL;
-    self->bytes.read_memory = sd_elements_memory(tensor) + (self->path ? STAGE_SIZE : 0);
-    self->bytes.sequential = stored->sequential;
-    if (self->tensor)
-        return &self->bytes;
-    sd_bytes_release(&self->bytes);
-    return NULL;
+    self->computed.fill = fill;
+    self->computed.block_size = self->path ? sd_min(sd_tensor_size(tensor), STAGE_SIZE) : 0;
+    self->computed.bytes.read_memory = sd_elements_memory(tensor) + self->computed.block_size;
+    self->computed.bytes.sequential = tensor->storage->bytes->sequential;
+    return &self->computed.bytes;
 }
 
-sd_bytes *sd_derive_bytes(const sd_tensor *tensor, sd_dtype dtype)
+sd_bytes *sd_convert_bytes(const sd_tensor *tensor, sd_dtype dtype)
 {
     sd_bytes *stored = tensor->storage->bytes;
     uint64_t size = sd_tensor_size(tensor);
@@ -130,7 +63,7 @@ sd_bytes *sd_derive_bytes(const sd_tensor *tensor, sd_dtype dtype)
     uint64_t start = size > 0 ? (uint64_t)tensor->offset * sd_dtype_size(dtype) : 0;
     sd_bytes *bytes = as_stored && dtype == tensor->dtype && !stored->ops
                           ? sd_bytes_range(stored->source, stored->offset + start, size)
-                          : new_derived(tensor, dtype);
+                          : new_converted(tensor, dtype);
     sd_bytes *origin = stored->has_crc ? stored : stored->origin;
     if (bytes && origin && size > 0) {
         bytes->origin = sd_bytes_retain(origin);
@@ -139,42 +72,27 @@ sd_bytes *sd_derive_bytes(const sd_tensor *tensor, sd_dtype dtype)
     return bytes;
 }
 
-/* Casts once more the elements that view has of the derived bytes, and counts. */
-static sd_status recount(uint64_t *count, const derived *self, const sd_tensor *view, sd_work *work,
-                         sd_error *err)
-{
-    sd_tensor original = *self->tensor;
-    if (sd_tensor_is_contiguous(&original)) {
-        original.rank = view->rank;
-        original.shape = view->shape;
-        original.strides = view->strides;
-        original.offset += view->offset;
-        original.count = view->count;
-    }
-    sd_cursor cursor = {.bytes = new_derived(&original, self->dtype)};
-    void *block = malloc(SD_BLOCK_SIZE);
-    sd_status status = cursor.bytes && block ? SD_OK : sd_fail_memory(err);
-    for (uint64_t at = 0; status == SD_OK && at < cursor.bytes->size; at += SD_BLOCK_SIZE) {
-        size_t size = sd_min(cursor.bytes->size - at, SD_BLOCK_SIZE);
-        status = sd_cursor_read(&cursor, at, block, size, err);
-        if (status == SD_OK)
-            status = sd_work_advance(work, 0, err);
-    }
-    *count = cursor.state ? ((const reading *)cursor.state)->overflows : 0;
-    sd_cursor_close(&cursor);
-    sd_bytes_release(cursor.bytes);
-    free(block);
-    return status;
-}
-
 sd_status sd_count_overflows(uint64_t *count, const sd_tensor *tensor, sd_work *work, sd_error *err)
 {
     *count = 0;
-    const sd_bytes *bytes = tensor->storage ? tensor->storage->bytes : NULL;
-    if (!bytes || bytes->ops != &derived_ops)
+    const sd_computed *computed = tensor->storage ? sd_computed_of(tensor->storage->bytes) : NULL;
+    const converted *self = computed && computed->fill == fill ? (const converted *)computed : NULL;
+    if (!self || !self->path || (computed->bytes.read_through && self->overflows == 0))
         return SD_OK;
-    const derived *self = (const derived *)bytes;
-    if (!self->path || (bytes->read_through && !self->overflowed))
-        return SD_OK;
-    return recount(count, self, tensor, work, err);
+    /* Casts once more just the elements that this view has, each once. */
+    sd_tensor original = *computed->inputs[0];
+    if (sd_tensor_is_contiguous(&original)) {
+        original.rank = tensor->rank;
+        original.shape = tensor->shape;
+        original.strides = tensor->strides;
+        original.offset += tensor->offset;
+        original.count = tensor->count;
+    }
+    sd_cursor cursor = {.bytes = new_converted(&original, self->dtype), .is_extra_pass = true};
+    if (!cursor.bytes)
+        return sd_fail_memory(err);
+    sd_status status = sd_cursor_skim(&cursor, 0, cursor.bytes->size, NULL, work, err);
+    *count = ((const converted *)cursor.bytes)->overflows;
+    sd_bytes_release(cursor.bytes);
+    return status;
 }

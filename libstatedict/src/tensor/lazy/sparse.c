@@ -147,7 +147,7 @@ typedef struct pass {
 /* Points at a part's element, which the window's later ones follow. */
 static const uint8_t *element_at(pass *p, size_t part, uint64_t index)
 {
-    const sd_tensor *tensor = p->of->computed.inputs[part].tensor;
+    const sd_tensor *tensor = p->of->computed.inputs[part];
     size_t width = sd_dtype_size(tensor->dtype);
     window *w = &p->windows[part];
     if (index < w->first || index >= w->end) {
@@ -164,7 +164,7 @@ static const uint8_t *element_at(pass *p, size_t part, uint64_t index)
 static uint64_t index_at(pass *p, size_t part, uint64_t index)
 {
     const uint8_t *element = element_at(p, part, index);
-    if (p->of->computed.inputs[part].tensor->dtype == SD_INT64)
+    if (p->of->computed.inputs[part]->dtype == SD_INT64)
         return sd_load_le(element, 8);
     return (uint64_t)(int32_t)sd_load_le(element, 4);
 }
@@ -214,10 +214,10 @@ static size_t zone_count(const densifier *d)
     return (d->entries + ZONE_ENTRIES - 1) / ZONE_ENTRIES;
 }
 
-static void measure_zones(densifier *d, pass *p)
+static void measure_zones(densifier *d, pass *p, const sd_computed_reader *reader)
 {
     for (size_t part = 0; part < d->computed.input_count && p->status == SD_OK; part++)
-        p->status = sd_computed_verify(&d->computed, part, p->err);
+        p->status = sd_computed_verify(reader, part, p->err);
     zone *zones = calloc(zone_count(d) + 1, sizeof *zones);
     if (!zones && p->status == SD_OK)
         p->status = sd_fail_memory(p->err);
@@ -247,16 +247,16 @@ static void add_entry(pass *p, uint64_t entry, uint64_t place, uint64_t first, u
             uint64_t value = (entry * d->rows.size + row) * d->run + (at - place);
             const uint8_t *values = element_at(p, VALUES, value);
             count = sd_min(stop - at, p->windows[VALUES].end - value);
-            add(d->computed.inputs[VALUES].tensor->dtype, output + (at - first) * width, values,
+            add(d->computed.inputs[VALUES]->dtype, output + (at - first) * width, values,
                 count * width);
         }
     }
 }
 
-static sd_status fill(sd_computed *self, uint64_t first, uint64_t count, uint8_t *output,
+static sd_status fill(sd_computed_reader *reader, uint64_t first, uint64_t count, uint8_t *output,
                       sd_error *err)
 {
-    densifier *d = (densifier *)self;
+    densifier *d = (densifier *)reader->of;
     pass *p = calloc(1, sizeof *p);
     if (!p)
         return sd_fail_memory(err);
@@ -264,9 +264,9 @@ static sd_status fill(sd_computed *self, uint64_t first, uint64_t count, uint8_t
     p->err = err;
     pthread_mutex_lock(&d->lock);
     if (!d->zones)
-        measure_zones(d, p);
+        measure_zones(d, p, reader);
     pthread_mutex_unlock(&d->lock);
-    memset(output, 0, count * self->width);
+    memset(output, 0, count * d->computed.width);
     uint64_t extent = (d->rows.size - 1) * d->rows.stride + d->run;
     for (size_t z = 0; p->status == SD_OK && z < zone_count(d); z++) {
         zone own = d->zones[z];
@@ -318,9 +318,9 @@ sd_bytes *sd_densify(const sd_sparse *sparse)
 {
     const sd_tensor *parts[PART_COUNT] = {sparse->values, sparse->indices, sparse->compressed};
     size_t axis_count = sparse->compressed ? 1 : (size_t)sparse->indices->shape[0];
-    densifier *d =
-        (densifier *)sd_computed_new(sizeof *d + axis_count * sizeof(axis), sparse->dense->count,
-                                     parts, sparse->compressed ? PART_COUNT : COMPRESSED);
+    densifier *d = (densifier *)sd_computed_new(sizeof *d + axis_count * sizeof(axis),
+                                                sparse->values->dtype, sparse->dense->count, parts,
+                                                sparse->compressed ? PART_COUNT : COMPRESSED);
     if (!d)
         return NULL;
     d->computed.fill = fill;

@@ -1,6 +1,6 @@
 /* The components that wrapper modules add to keys. */
-#ifndef SD_TORCH_KEY_NAMES_H
-#define SD_TORCH_KEY_NAMES_H
+#ifndef SD_TORCH_KEY_WRAPPERS_H
+#define SD_TORCH_KEY_WRAPPERS_H
 
 #include "base/memory.h"
 
@@ -13,6 +13,7 @@ typedef enum sd_module_reach { SD_LEADING_MODULE, SD_ANY_MODULE } sd_module_reac
 typedef struct sd_split_key {
     sd_text bare;
     sd_text wrappers; /* joined, each with its dot */
+    size_t head_size; /* of the key, up to the end of its last wrapper */
     size_t modules;   /* how many of them are "module." */
 } sd_split_key;
 

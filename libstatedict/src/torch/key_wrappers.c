@@ -1,4 +1,4 @@
-#include "torch/key_names.h"
+#include "torch/key_wrappers.h"
 
 #include <statedict/edit.h>
 
@@ -48,12 +48,13 @@ bool sd_split_wrappers(sd_split_key *out, sd_arena *arena, sd_text key, sd_modul
     if (!bare || !found)
         return false;
     *out = (sd_split_key){.bare.data = bare, .wrappers.data = found};
-    while (key.size > 0) {
-        sd_text component = take_component(&key);
+    for (sd_text rest = key; rest.size > 0;) {
+        sd_text component = take_component(&rest);
         const char *wrapper = as_wrapper(component, out->bare.size == 0 || reach == SD_ANY_MODULE);
         size_t *size = wrapper ? &out->wrappers.size : &out->bare.size;
         memcpy((wrapper ? found : bare) + *size, component.data, component.size);
         *size += component.size;
+        out->head_size = wrapper ? key.size - rest.size : out->head_size;
         out->modules += wrapper == wrappers[0];
     }
     return true;

@@ -62,19 +62,16 @@ sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE]
                           const char *folder, sd_error *err)
 {
     entry[0] = '\0';
-    for (size_t i = 0; i < SD_COUNT_OF(formats); i++) {
+    sd_folder_list files;
+    int code = sd_os_list(&files, folder);
+    sd_status status = code ? sd_fail_system(err, folder, "read", code) : SD_OK;
+    for (size_t i = 0; i < SD_COUNT_OF(formats) && status == SD_OK && !entry[0]; i++) {
         *format = formats[i];
-        sd_status status =
-            formats[i]->find_entry ? formats[i]->find_entry(entry, folder, err) : SD_OK;
-        if (status != SD_OK || entry[0])
-            return status;
+        if (formats[i]->find_entry)
+            status = formats[i]->find_entry(entry, folder, &files, err);
     }
-    sd_status unpacked = sd_refuse_unpacked(folder, err);
-    if (unpacked != SD_OK)
-        return unpacked;
-    sd_error_fill(err, SD_ERR_FORMAT,
-                  "%s: is a folder with neither a shard index nor a distributed checkpoint",
-                  folder);
-    sd_advise(err, "Name a file in it.");
-    return SD_ERR_FORMAT;
+    if (status == SD_OK && !entry[0])
+        status = sd_fail_foreign_folder(err, folder, &files);
+    sd_os_list_free(&files);
+    return status;
 }

@@ -11,8 +11,8 @@ import subprocess
 import time
 
 import pytest
+from interrupting import SHAPES, STRIP, assert_loads_as, calls_of, faulty, weights
 from support import command, run, save, save_legacy
-from test_in_place import SHAPES, STRIP, assert_loads_as, calls_of, faulty, weights
 
 SHUT_DOWN = 0x8004587D  # the same ioctl for ext4 and XFS
 JOURNAL = {"journal written": 1, "journal lost": 2}

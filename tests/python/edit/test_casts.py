@@ -18,7 +18,7 @@ from support import FIXTURES, IS_JUDGE, ROOT, bits, load_trusted, run, save, sna
 
 EXHAUSTIVE = os.environ.get("STATEDICT_EXHAUSTIVE") == "1"
 SOURCE = ROOT / "libstatedict/src"
-PATH_SOURCES = [SOURCE / "model/narrow.c", SOURCE / "model/narrow_vector.c"]
+PATH_SOURCES = [SOURCE / "numeric/half.c", SOURCE / "numeric/half_simd.c"]
 TARGETS = [torch.float16, torch.bfloat16, torch.float32]
 FLOAT8 = ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"]
 FLOAT8 += ["e5m3fnu"] if hasattr(torch, "float8_e5m3fnu") else []

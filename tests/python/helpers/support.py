@@ -15,11 +15,13 @@ import numpy
 import pytest
 import torch
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 FIXTURES = ROOT / "fixtures"
 BUILD = Path(os.environ.get("STATEDICT_BUILD_DIR", ROOT / "build")).resolve()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "libstatedict"
-SANITIZED = "STATEDICT_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
+SETTINGS = (BUILD / "CMakeCache.txt").read_text()
+SANITIZED = "STATEDICT_SANITIZE:STRING=\n" not in SETTINGS
+PLAIN_POSIX = "STATEDICT_POSIX:BOOL=ON\n" in SETTINGS
 
 # A sanitizer's finding must not pass for the exit status 1 that means "no".
 os.environ.setdefault("ASAN_OPTIONS", "exitcode=99:allocator_may_return_null=1")

@@ -1,0 +1,65 @@
+/* What the writers of several formats need. */
+#include "formats/format.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void sd_saving_notice(const sd_saving *saving, const char *format, ...)
+{
+    char raw[1024];
+    char text[sizeof raw];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(raw, sizeof raw, format, args);
+    va_end(args);
+    sd_text_escape(text, sizeof text, raw, strlen(raw));
+    if (saving->options.notice)
+        saving->options.notice(saving->options.context, text);
+}
+
+void sd_saving_leave_out(const sd_saving *saving, const sd_attachment *attachment)
+{
+    if (attachment->is_comment)
+        sd_saving_notice(saving, "the zip archive's comment is left out");
+    else if (attachment->name.size > 0)
+        sd_saving_notice(saving, "the record '%.*s', which the pickle does not use, is left out",
+                         (int)attachment->name.size, attachment->name.data);
+    else
+        sd_saving_notice(saving, "the bytes that follow the checkpoint in its file are left out");
+}
+
+sd_sink *sd_saving_start(sd_saving *saving, uint64_t data_size, sd_error *err)
+{
+    if (saving->options.dry_run)
+        return NULL;
+    saving->work.total = sd_max(saving->work.total, data_size);
+    sd_status status = sd_output_open(&saving->output, saving->path, saving->options.replace, err);
+    saving->sink = sd_sink_start(saving->output.fd, saving->path, &saving->work, err);
+    sd_sink_fail(&saving->sink, status);
+    return &saving->sink;
+}
+
+sd_status sd_saving_require_dict(const sd_saving *saving, sd_error *err)
+{
+    if (sd_value_kind(saving->checkpoint->root) == SD_KIND_DICT)
+        return SD_OK;
+    sd_error_fill(err, SD_ERR_UNSUPPORTED, "%s: is no dict, and %s holds nothing else",
+                  saving->checkpoint->name, sd_format_name(saving->options.format));
+    sd_advise(err, "Take out its state dict first, or write the zip format.");
+    return SD_ERR_UNSUPPORTED;
+}
+
+void sd_saving_written(const sd_saving *saving, const char *path)
+{
+    if (saving->options.written)
+        saving->options.written(saving->options.context, path);
+}
+
+sd_status sd_saving_write(sd_saving *saving, const sd_format_ops *format, sd_error *err)
+{
+    sd_status status = format->write(saving, err);
+    if (!saving->sink.work)
+        return status;
+    sd_sink_fail(&saving->sink, status);
+    return sd_sink_finish(&saving->sink);
+}

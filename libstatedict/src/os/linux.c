@@ -1,0 +1,116 @@
+/* Linux's fast paths. posix.c has the same functions for other systems. */
+#include "os/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+/* Not every file system offers one (NFS does not), and naming it later needs /proc. */
+int sd_os_create_unnamed(const char *folder, bool is_private)
+{
+    if (access("/proc/self/fd", X_OK) != 0)
+        return -1;
+    return open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, is_private ? 0600 : 0666);
+}
+
+int sd_os_name_unnamed(int fd, const char *name)
+{
+    char self[64];
+    snprintf(self, sizeof self, "/proc/self/fd/%d", fd);
+    return linkat(AT_FDCWD, self, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0 ? 0 : errno;
+}
+
+/* Most releases of musl have no renameat2(). */
+int sd_os_rename_if_free(const char *from, const char *to)
+{
+    enum { NO_REPLACE = 1 };
+    return syscall(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, NO_REPLACE) == 0 ? 0 : errno;
+}
+
+void sd_os_copy_access_list(int fd, const char *path)
+{
+    static const char name[] = "system.posix_acl_access";
+    char list[4096];
+    ssize_t size = getxattr(path, name, list, sizeof list);
+    if (size > 0)
+        fsetxattr(fd, name, list, (size_t)size, 0);
+}
+
+int sd_os_flush(int fd, bool data_only)
+{
+    return (data_only ? fdatasync(fd) : fsync(fd)) == 0 ? 0 : errno;
+}
+
+size_t sd_os_copy_range(int from, uint64_t from_offset, int to, uint64_t to_offset, size_t size)
+{
+    ssize_t count;
+    do
+        count = copy_file_range(from, &(off_t){(off_t)from_offset}, to, &(off_t){(off_t)to_offset},
+                                size, 0);
+    while (count < 0 && errno == EINTR);
+    return count > 0 ? (size_t)count : 0;
+}
+
+/* The second hint doubles the kernel's read-ahead. */
+void sd_os_expect_reads(int fd, uint64_t offset, size_t size)
+{
+    posix_fadvise(fd, (off_t)offset, (off_t)size,
+                  size ? POSIX_FADV_WILLNEED : POSIX_FADV_SEQUENTIAL);
+}
+
+void sd_os_drop_pages(int fd, const void *mapping, size_t size)
+{
+    (void)fd;
+    madvise((void *)mapping, size, MADV_DONTNEED);
+}
+
+void sd_os_prefer_huge_pages(void *memory, size_t size)
+{
+    enum { HUGE_PAGE = 2 << 20 };
+    size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+    if (size >= skipped + HUGE_PAGE)
+        madvise((char *)memory + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
+/* A container's CPU quota, rounded up; SIZE_MAX if it has none. */
+static size_t cpu_quota(void)
+{
+    char line[64] = "";
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+    if (!file)
+        return SIZE_MAX;
+    bool read = fgets(line, sizeof line, file) != NULL;
+    fclose(file);
+    char *rest;
+    unsigned long quota = strtoul(line, &rest, 10);
+    unsigned long period = strtoul(rest, NULL, 10);
+    return read && quota > 0 && period > 0 ? (quota + period - 1) / period : SIZE_MAX;
+}
+
+size_t sd_os_cpus(void)
+{
+    cpu_set_t set;
+    long count = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
+                                                             : sysconf(_SC_NPROCESSORS_ONLN);
+    if (count <= 1)
+        return 1;
+    size_t quota = cpu_quota();
+    return quota < (size_t)count ? quota : (size_t)count;
+}
+
+const void *sd_os_secret(void)
+{
+    return (const void *)getauxval(AT_RANDOM); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+const char *sd_os_setting(const char *name)
+{
+    return secure_getenv(name);
+}

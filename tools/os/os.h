@@ -1,0 +1,50 @@
+/* Every call that the tools make to the operating system. All are plain POSIX. */
+#ifndef SD_TOOLS_OS_H
+#define SD_TOOLS_OS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+/* files.c */
+
+bool is_folder(const char *path);
+bool is_symbolic_link(const char *path);
+bool has_other_names(const char *path); /* it is a file with several hard links */
+bool is_taken(const char *name);
+bool can_write_in(const char *folder);
+uint64_t file_size(const char *path); /* 0 if it is unknown */
+
+/* Whether a command could read the file again, as it cannot a pipe. */
+bool can_be_reread(const char *path);
+
+/* process.c */
+
+/* Whether the stream is a terminal that can redraw a line. */
+bool is_terminal(FILE *stream);
+
+/* The terminal's columns, or 80. */
+size_t terminal_width(FILE *stream);
+
+/* Sends a stream to /dev/null, and returns what unmute() needs. */
+int mute(FILE *stream);
+void unmute(FILE *stream, int saved);
+
+void get_host_name(char *name, size_t capacity);
+double monotonic_seconds(void);
+
+/* Writes text to stderr after less than a second, unless it is cancelled before. Cancelling tells
+ * whether it was written. */
+void tell_later(const char *text, double seconds);
+bool cancel_telling(void);
+
+/* Going past `ulimit -f` is then an ordinary failed write. */
+void ignore_file_size_signal(void);
+
+/* Between these two, Ctrl-C and its kin are only noted, so that the work can clean up. The second
+ * then ends the process by that signal. */
+void defer_signals(void);
+void resume_signals(void);
+bool is_interrupted(void);
+
+#endif

@@ -1,12 +1,6 @@
 # Installs the library and its manual. The tools and modules install themselves.
 
-file(GLOB manual_pages CONFIGURE_DEPENDS man/*.[1-9])
-foreach(page ${manual_pages})
-  string(REGEX MATCH "[1-9]$" section ${page})
-  if(NOT (SKBUILD AND section EQUAL 3))
-    install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
-  endif()
-endforeach()
+include(cmake/manual.cmake)
 
 if(SKBUILD)
   # A wheel cannot hold symbolic links, so the library has just the one name.

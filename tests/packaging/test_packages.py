@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import corpus_lib
 import pytest
@@ -43,6 +44,25 @@ def check_main_job(prefix, work):
     assert all((prefix / "bin" / name).exists() for name in TOOLS)
 
 
+def declared_functions(header):
+    return re.findall(r"^SD_API\b[^;(]*\b(sd_\w+)\(", header.read_text(), re.MULTILINE)
+
+
+def check_manual(prefix):
+    """Each function's name leads to the page of its header."""
+    manual = prefix / "share/man"
+    assert all((manual / f"man1/{tool}.1").exists() for tool in TOOLS)
+    for header in HEADERS:
+        for name in declared_functions(header):
+            if shutil.which("man"):
+                page = call("man", "-M", manual, "-w", name).strip()
+            else:
+                page = manual / (manual / f"man3/{name}.3").read_text().split()[1]
+            assert Path(page) == manual / f"man3/statedict-{header.stem}.3"
+            assert name in Path(page).read_text()
+    assert (manual / "man3/sd_dict_open.3").exists() and (manual / "man3/libstatedict.3").exists()
+
+
 def check_loader(program, work, **environment):
     model = nn.Sequential(nn.Linear(2, 4), nn.BatchNorm1d(4), nn.ReLU(), nn.Linear(4, 1)).eval()
     path = save(nn.DataParallel(model).state_dict(), work / "model.pt", "cuda:0")
@@ -71,7 +91,7 @@ def libdir(prefix):
 
 def test_cmake_install(prefix, tmp_path):
     check_main_job(prefix, tmp_path)
-    assert all((prefix / f"share/man/man1/{tool}.1").exists() for tool in TOOLS)
+    check_manual(prefix)
 
 
 def test_the_cuda_module_is_found_from_there(prefix, libdir):
@@ -83,8 +103,7 @@ def test_the_cuda_module_is_found_from_there(prefix, libdir):
 
 
 def test_exactly_the_declared_functions_are_exported(libdir):
-    declarations = "".join(header.read_text() for header in HEADERS)
-    declared = set(re.findall(r"^SD_API\b[^;(]*\b(sd_\w+)\(", declarations, re.MULTILINE))
+    declared = {name for header in HEADERS for name in declared_functions(header)}
     symbols = call("nm", "--dynamic", "--defined-only", "-j", libdir / "libstatedict.so")
     assert set(symbols.split()) == declared
     assert "Library soname: [libstatedict.so.0]" in call(
@@ -151,6 +170,7 @@ def test_deb(tmp_path):
     call("apt-get", "install", "--simulate", package)
     call("dpkg-deb", "--extract", package, tmp_path / "root")
     check_main_job(tmp_path / "root/usr", tmp_path)
+    check_manual(tmp_path / "root/usr")
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
@@ -164,6 +184,7 @@ def test_pip(way, tmp_path):
         with zipfile.ZipFile(requirement) as wheel:
             [metadata] = [name for name in wheel.namelist() if name.endswith("/METADATA")]
             assert b"Requires-Dist" not in wheel.read(metadata)
+            assert set(re.findall(r"/man/man(\d)/", " ".join(wheel.namelist()))) == set("157")
     call(pip, "install", requirement, **quickly)
     check_main_job(tmp_path / "venv", tmp_path)
     libraries = re.findall(r"(\S+)\.so\S* => (\S+)", call("ldd", tmp_path / "venv/bin/sd-load"))

@@ -1,8 +1,9 @@
-/* A checkpoint is all that a file holds: a graph of values, and the storages behind its tensors.
+/* Open, build, check and save checkpoints. A checkpoint is all that a file holds: a description,
+ * which is a graph of values, and the storages behind its tensors.
  *
  * Several functions take a selection: keys and positions joined by "/", such as "state_dict" or
- * "models/0/ema". NULL or "" selects the whole. A wrong one gives SD_ERR_NOT_FOUND, and the
- * error's advice lists those that exist. */
+ * "models/0/ema". NULL or "" selects the whole. A wrong one gives SD_ERR_NOT_FOUND, and the error's
+ * advice lists those that exist. */
 #ifndef STATEDICT_CHECKPOINT_H
 #define STATEDICT_CHECKPOINT_H
 
@@ -15,7 +16,7 @@ typedef struct sd_checkpoint sd_checkpoint;
 typedef enum sd_format {
     SD_FORMAT_NONE = 0,   /* built in memory; when saving, chosen by the file's name */
     SD_FORMAT_ZIP = 1,    /* torch.save since PyTorch 1.6 */
-    SD_FORMAT_LEGACY = 2, /* torch.save before it */
+    SD_FORMAT_LEGACY = 2, /* torch.save before PyTorch 1.6 */
     SD_FORMAT_SAFETENSORS = 3,
     SD_FORMAT_SHARDED_ZIP = 4, /* files from torch.save, and their index */
     SD_FORMAT_SHARDED_SAFETENSORS = 5,
@@ -23,7 +24,7 @@ typedef enum sd_format {
     SD_FORMAT_TAR = 7,         /* torch.save until early 2017; read only */
     SD_FORMAT_PICKLE = 8,      /* pickle.dump of tensors; read only */
     SD_FORMAT_TORCHSCRIPT = 9, /* the state dict of a torch.jit.save archive; read only */
-    SD_FORMAT_LISTING = 10     /* the JSON of sd-load: tensors have a hash at most, and no data */
+    SD_FORMAT_LISTING = 10     /* the JSON of sd_listing_write(), which has no tensor data */
 } sd_format;
 
 /* "zip" and so on; NULL for SD_FORMAT_NONE. */
@@ -46,8 +47,8 @@ typedef struct sd_open_options {
 /* Reads the description, recognising the format by content. No tensor data is read until it is
  * asked for, so the file stays open while anything taken from the checkpoint lives.
  *
- * path may name a folder, a pipe, or with "-" the standard input. What comes through a pipe or in
- * a compressed wrapping is first copied to a nameless file in $TMPDIR, or else /var/tmp. */
+ * path may name a folder, a pipe, or with "-" the standard input. Piped or compressed input is
+ * first copied to a temporary file in $TMPDIR, or else /var/tmp. */
 SD_API sd_status sd_checkpoint_open(sd_checkpoint **out, const char *path,
                                     const sd_open_options *options, sd_error *err);
 
@@ -68,13 +69,13 @@ SD_API const sd_value *sd_checkpoint_root(const sd_checkpoint *checkpoint);
  * "tar" archive. NULL if the path was the checkpoint itself. Saving never restores a wrapping. */
 SD_API const char *sd_checkpoint_wrapping(const sd_checkpoint *checkpoint);
 
-/* Says what the file holds that the checkpoint does not, for the user to be warned. NULL if there
- * is nothing. The text is safe to print. */
+/* A warning for the user about what the file holds but the checkpoint does not, such as a
+ * TorchScript archive's constants. NULL if there is none. The text is safe to print. */
 SD_API const char *sd_checkpoint_caveat(const sd_checkpoint *checkpoint);
 
-/* What was read through sd_tensor_data() counts as the process's resident memory. This hands those
- * pages back to the system's file cache. Pointers stay valid, so other threads may go on reading.
- */
+/* Pages read through sd_tensor_data() count as resident memory. This hands them back to the file
+ * cache, so a loader that calls it every few tens of megabytes stays small. Pointers stay valid, so
+ * other threads may go on reading. Memory that the caller supplied is left alone. */
 SD_API void sd_checkpoint_drop_pages(const sd_checkpoint *checkpoint);
 
 /* Lends the selected value through *value. */
@@ -105,10 +106,10 @@ SD_API sd_status sd_checkpoint_set_value(sd_checkpoint *checkpoint, const char *
 SD_API sd_status sd_checkpoint_set_empty(sd_checkpoint *checkpoint, const char *path, sd_kind kind,
                                          sd_error *err);
 
-/* Told of something that the chosen format has no place for. The text is safe to print. */
+/* Called for each thing that the chosen format cannot store. The text is safe to print. */
 typedef void sd_notice_fn(void *context, const char *text);
 
-/* Told of each file that a save wrote, once all have their names. An index comes last. */
+/* Called for each file that a save wrote, once all have their final names. An index comes last. */
 typedef void sd_written_fn(void *context, const char *path);
 
 typedef struct sd_save_options {
@@ -121,7 +122,7 @@ typedef struct sd_save_options {
     void *context; /* for notice and written */
     sd_written_fn *written;
     uint64_t max_shard_size; /* unless 0, write shards of at most this many bytes of tensors */
-    bool skip_unsupported;   /* otherwise a tensor that safetensors lacks gives SD_ERR_CONFLICT */
+    bool skip_unsupported;   /* omit tensors that safetensors cannot hold; else SD_ERR_CONFLICT */
 } sd_save_options;
 
 /* Writes a whole file or nothing: the file is made beside path and takes its name when complete.
@@ -131,23 +132,23 @@ typedef struct sd_save_options {
 SD_API sd_status sd_checkpoint_save(const sd_checkpoint *checkpoint, const char *path,
                                     const sd_save_options *options, sd_error *err);
 
-/* Ask before sd_checkpoint_save() if the input must survive. It fails with
+/* Call this before sd_checkpoint_save() if the input must survive. It fails with
  * SD_CAUSE_OUTPUT_IS_INPUT if that save would replace the file or index that the checkpoint was
- * opened from, however the two are spelled. */
+ * opened from, however the two paths are spelled. */
 SD_API sd_status sd_checkpoint_guard_input(const sd_checkpoint *checkpoint, const char *path,
                                            const sd_save_options *options, sd_error *err);
 
 /* Saves to the file that the checkpoint was opened from, in its format. If only the description
  * changed, a zip file is patched: no tensor data is read or written, and the old description stays
- * in the file as dead bytes. Any other file, and one that is a link or has other hard links, is
- * replaced as by sd_checkpoint_save(). Either way the file loads as wholly old or wholly new
- * whenever the process ends. It fails if the file changed since it was opened, and with
- * SD_ERR_CONFLICT while another editor holds its flock(2) lock. */
+ * in the file, unused. Any other file, and one that is a link or has other hard links, is replaced
+ * as by sd_checkpoint_save(). Even if the process is killed, the file loads as wholly old or wholly
+ * new. It fails if the file changed since it was opened, and with SD_ERR_CONFLICT while another
+ * program holds its flock(2) lock. */
 SD_API sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
                                              const sd_save_options *options, sd_error *err);
 
-/* Whether saving in place could leave the same kind of file behind, for a caller to ask before it
- * edits. A read-only format and any wrapping give SD_ERR_UNSUPPORTED. */
+/* Checks, before any edit, that the checkpoint could be saved in place. A read-only format, and any
+ * wrapping such as gzip, give SD_ERR_UNSUPPORTED. */
 SD_API sd_status sd_checkpoint_can_save_in_place(const sd_checkpoint *checkpoint, sd_error *err);
 
 /* What sd_checkpoint_check() read. */

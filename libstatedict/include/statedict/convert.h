@@ -1,7 +1,7 @@
-/* Converts a checkpoint: keeps just its weights, changes their dtype, and chooses a format.
+/* Keep a checkpoint's weights, cast them, and choose a format. sd-convert(1) has the details.
  *
- * The two edits read no tensor data. They describe it, and a save then does all the work in one
- * pass and in bounded memory. The save also checks the CRC of all that they draw on. */
+ * The two edits read no tensor data. Their tensors are computed when they are read, so a save does
+ * all the work in one pass and in bounded memory. It also checks the CRCs of the source data. */
 #ifndef STATEDICT_CONVERT_H
 #define STATEDICT_CONVERT_H
 
@@ -9,36 +9,37 @@
 
 SD_BEGIN_DECLS
 
-/* Makes the model's state dict within the selection the whole checkpoint, in a form that torch.load
- * accepts with its defaults, unless it has nested tensors: PyTorch 2.16 refuses those. Its tensors
- * become plain ones, a view of a larger storage gets a storage of its own, and tied weights stay
- * tied. Devices stay as they are. The log names all that is left out. SD_ERR_AMBIGUOUS lists the
- * state dicts if there are several. */
+/* Replaces the checkpoint by the model's state dict within the selection. torch.load accepts the
+ * result with its defaults, unless it has nested tensors, which PyTorch 2.16 refuses. Parameters
+ * and subclasses become plain tensors, a view of a larger storage gets its own storage, and tied
+ * weights stay tied. Devices stay as they are. The log names all that is left out. Several state
+ * dicts give SD_ERR_AMBIGUOUS, and none gives SD_ERR_NOT_FOUND. */
 SD_API sd_status sd_checkpoint_keep_weights(sd_checkpoint *checkpoint,
                                             const sd_edit_options *options, sd_error *err);
 
 /* Casts the floating-point tensors of the model's state dicts within the selection to SD_FLOAT16,
- * SD_BFLOAT16 or SD_FLOAT32, with the bits that PyTorch's Tensor.to() gives. A selection without
- * a state dict, such as an optimizer, has all its floating-point tensors cast but the counters
- * named "step". */
+ * SD_BFLOAT16 or SD_FLOAT32, with the bits that PyTorch's Tensor.to() gives. In a selection without
+ * a state dict, such as an optimizer, it casts all floating-point tensors except those named
+ * "step". SD_ERR_CONFLICT if a dict to be cast is also used outside the selection. */
 SD_API sd_status sd_checkpoint_cast(sd_checkpoint *checkpoint, sd_dtype dtype,
                                     const sd_edit_options *options, sd_error *err);
 
 /* The number of elements that overflowed to infinity when this tensor was cast. 0 if the last edit
- * of its data was not a cast. After a save, it reads the tensor again only if some did. */
+ * of its data was not a cast, so ask before sd_checkpoint_keep_weights() or another cast. After a
+ * save, it reads the tensor again only if some elements overflowed. */
 SD_API sd_status sd_tensor_overflows(const sd_tensor *tensor, uint64_t *count,
                                      const sd_work_options *work, sd_error *err);
 
 /* The format that sd_checkpoint_save() would write. path may be NULL.
  *
- * Without options.format, a name that ends in ".safetensors" means that, and any other means zip.
- * Shards and their index are written if max_shard_size is set, if path ends in ".index.json", or if
- * a sharded checkpoint goes to a folder, where it also keeps its format. A path that ends in "/" is
- * a folder, which is created if need be; the files in it get the names that transformers looks for.
+ * Without options.format, a name that ends in ".safetensors" means that, and any other means zip. A
+ * path that ends in "/" is a folder, which is created if need be; the files in it get the names
+ * that transformers looks for. Shards and their index are written if max_shard_size is set, if path
+ * ends in ".index.json", or if a sharded checkpoint goes to a folder, where it also keeps its
+ * format. Without max_shard_size, shards are divided as in the input, or else hold 5 GB each.
  *
- * Safetensors and shards hold one flat dict, so call sd_checkpoint_keep_weights() first. A set of
- * shards is replaced as a whole: whenever the process ends, the index names the complete old set or
- * the complete new one. */
+ * Safetensors and shards hold one flat dict, so call sd_checkpoint_keep_weights() first. Even if
+ * the process is killed, the index names the complete old set of shards or the complete new one. */
 SD_API sd_format sd_checkpoint_save_format(const sd_checkpoint *checkpoint, const char *path,
                                            const sd_save_options *options);
 

@@ -1,14 +1,14 @@
-/* Version, errors and options. These conventions hold throughout the library:
+/* The version, errors and options. These conventions hold throughout the library:
  *
- * - What can fail returns sd_status and takes an sd_error last, which may be NULL.
+ * - A function that can fail returns sd_status and takes an sd_error last, which may be NULL.
  * - A handle returned through the first parameter is the caller's to free, and is NULL after a
- *   failure. Everything else is lent. Free functions accept NULL.
+ *   failure. Every other pointer is lent: the caller never frees it. Free functions accept NULL.
  * - Any number of threads may use a handle through const pointers at once. A call that takes it
  *   without const needs it alone.
  * - The library keeps no global state, prints nothing and never ends the process.
- * - Later versions may add values to an enum, and fields to the end of a struct that is lent or has
- *   a struct_size. The others, which callers allocate, never change: sd_error, sd_check_totals
- *   and sd_injection. */
+ * - Later versions may add functions, enum values, and fields at the end of a struct that is lent
+ *   or has a struct_size. The other structs never change, since callers allocate them: sd_error,
+ *   sd_check_totals and sd_injection. */
 #ifndef STATEDICT_CORE_H
 #define STATEDICT_CORE_H
 
@@ -26,12 +26,12 @@
 #define SD_API
 #endif
 
-/* Initialises any options struct to its defaults, which NULL options also mean:
+/* Initialises any options struct to its defaults. Passing NULL options also means the defaults.
  *
  *     sd_save_options options = SD_OPTIONS(sd_save_options);
  *
- * It records the struct's size, so a program keeps working when the struct grows. Options whose
- * struct_size is 0 give SD_ERR_ARGUMENT; only sd_work_options then count as the defaults. */
+ * It records the struct's size, so a program keeps working when the struct grows. A struct_size of
+ * 0 gives SD_ERR_ARGUMENT, except in sd_work_options, where it means the defaults. */
 /* clang-format off */
 #ifdef __cplusplus
 #define SD_OPTIONS(type) ([] { type o = type(); o.struct_size = sizeof o; return o; }())
@@ -71,7 +71,7 @@ typedef struct sd_error {
     char advice[1024];  /* what to do next; may be empty */
 } sd_error;
 
-/* The failures that a program may want to tell apart. Each belongs to the status that is named. */
+/* The failures that a program may want to tell apart. Each names its status, without SD_ERR_. */
 typedef enum sd_cause {
     SD_CAUSE_OTHER = 0,                /* the status says all that is known */
     SD_CAUSE_NO_SUCH_FILE = 1,         /* IO */
@@ -82,16 +82,16 @@ typedef enum sd_cause {
     SD_CAUSE_NOT_A_CHECKPOINT = 6,     /* FORMAT */
     SD_CAUSE_DAMAGED = 7,              /* FORMAT or CHECKSUM: a checkpoint, but a broken one */
     SD_CAUSE_MALFORMED_LISTING = 8,    /* FORMAT */
-    SD_CAUSE_LISTING = 9,              /* UNSUPPORTED: it has no tensor data */
-    SD_CAUSE_NO_HASHES = 10,           /* UNSUPPORTED: the listing was made without them */
-    SD_CAUSE_WHOLE_MODEL = 11,         /* UNSUPPORTED: its class fixes its keys */
+    SD_CAUSE_LISTING = 9,              /* UNSUPPORTED: a listing has no tensor data */
+    SD_CAUSE_NO_HASHES = 10,           /* UNSUPPORTED: the listing was made without hashes */
+    SD_CAUSE_WHOLE_MODEL = 11,         /* UNSUPPORTED: a whole model's keys cannot change */
     SD_CAUSE_NOT_IN_PLACE = 12,        /* UNSUPPORTED: a pipe, an archive or a read-only format */
     SD_CAUSE_MAX_PICKLE_SIZE = 13,     /* LIMIT: this and the next four name an open option */
     SD_CAUSE_MAX_DEPTH = 14,           /* LIMIT */
     SD_CAUSE_MAX_PATHS = 15,           /* LIMIT */
     SD_CAUSE_MAX_INFLATION = 16,       /* LIMIT */
     SD_CAUSE_MAX_EXPANSION = 17,       /* LIMIT */
-    SD_CAUSE_NO_SUCH_PATH = 18,        /* NOT_FOUND; candidates: the keys at the wrong step */
+    SD_CAUSE_NO_SUCH_PATH = 18,        /* NOT_FOUND; candidates: the keys that exist at that step */
     SD_CAUSE_NO_STATE_DICT = 19,       /* NOT_FOUND */
     SD_CAUSE_SEVERAL_STATE_DICTS = 20, /* AMBIGUOUS; candidates: their selections */
     SD_CAUSE_SEVERAL_FILES = 21,       /* AMBIGUOUS; candidates: their names in the folder */
@@ -99,26 +99,25 @@ typedef enum sd_cause {
     SD_CAUSE_FILE_EXISTS = 23,         /* EXISTS */
     SD_CAUSE_PREFIX_EXISTS = 24,       /* EXISTS */
     SD_CAUSE_LOCKED = 25,              /* CONFLICT: another program is changing the file */
-    SD_CAUSE_UNSUPPORTED_TENSOR = 26,  /* CONFLICT: the output's format cannot hold it */
-    SD_CAUSE_LONE_SHARD = 27,          /* CONFLICT: its index would no longer match */
+    SD_CAUSE_UNSUPPORTED_TENSOR = 26,  /* CONFLICT: the output's format cannot hold a tensor */
+    SD_CAUSE_LONE_SHARD = 27,          /* CONFLICT: the shard would not match its index */
     SD_CAUSE_OUTPUT_IS_INPUT = 28,     /* ARGUMENT */
     SD_CAUSE_BEYOND_REPAIR = 29        /* FORMAT or CHECKSUM: nothing of it can be saved */
 } sd_cause;
 
-/* These three read an error as the library filled it, or a copy of the whole struct. */
+/* This and the next two need an error as the library filled it, or a copy of the whole struct. */
 SD_API sd_cause sd_error_cause(const sd_error *err);
 /* How many things there were to choose from; 0 for a cause without candidates. */
 SD_API size_t sd_error_candidate_count(const sd_error *err);
-/* Lends a candidate, safe to print. NULL past the end, and for those that the error had no room
- * for: they share 1,024 bytes with its message. A listing has all state dicts and keys. */
+/* Lends a candidate, safe to print. NULL past the end, and for candidates that did not fit in the
+ * 1,024 bytes that they share with the message. sd_listing_new() finds all state dicts and keys. */
 SD_API const char *sd_error_candidate(const sd_error *err, size_t index);
 
-/* Told how many of the total bytes are done; returns false to cancel. It may be called from any
- * of the operation's threads, but never from two at once. It must not use the operation's handles.
- */
+/* Called with how many of the total bytes are done; returns false to cancel. Any thread of the
+ * operation may call it, but never two at once. It must not use the operation's handles. */
 typedef bool sd_progress_fn(void *context, uint64_t done, uint64_t total);
 
-/* How an operation that reads tensor data goes about it. */
+/* Threads and progress reports, for an operation that reads tensor data. */
 typedef struct sd_work_options {
     size_t struct_size;
     size_t threads; /* 0: the CPUs that the process may use */
@@ -126,7 +125,7 @@ typedef struct sd_work_options {
     void *context;
 } sd_work_options;
 
-/* The version of the library in use, such as "0.2.0". */
+/* The version of the library in use, such as "0.2.0". The macros give that of the headers. */
 SD_API const char *sd_version(void);
 
 /* Makes size bytes of text from a file safe to print: control characters, marks that reorder

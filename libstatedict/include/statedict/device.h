@@ -1,8 +1,10 @@
 /* Tensors in the memory of NVIDIA GPUs.
  *
- * The CUDA module is loaded by the first call that needs a GPU. Without the module, a driver or
- * that GPU, the call gives SD_ERR_DEVICE and says which is missing. Devices are numbered as CUDA
- * numbers them, so CUDA_VISIBLE_DEVICES holds. The calling thread's current device stays as it was.
+ * The first call that needs a GPU loads libstatedict-cuda.so for good: from $STATEDICT_CUDA_MODULE,
+ * or else from beside the library or the loader's search path. Without the module, a driver or that
+ * GPU, the call gives SD_ERR_DEVICE and says which is missing. Devices are numbered as CUDA numbers
+ * them, so CUDA_VISIBLE_DEVICES applies. The calling thread's current device stays as it was, and
+ * no other GPU gets a context.
  *
  * A tensor on a GPU works wherever any other does: it can be copied out, hashed and saved. Where
  * both sides of a comparison are on GPUs, it runs there. */
@@ -13,15 +15,17 @@
 
 SD_BEGIN_DECLS
 
-/* The number of visible GPUs. With none it fails, to say why, and *count is 0. */
+/* Counts the visible GPUs. If there are none, *count is 0 and the call fails with the reason. */
 SD_API sd_status sd_gpu_count(size_t *count, sd_error *err);
 
 /* As sd_checkpoint_check(), and moves each storage that is tagged "cuda:N" into that GPU's memory,
  * once, however many tensors share it. "cuda" is the calling thread's current GPU, and gets its
  * number. Choose the tags first, with sd_checkpoint_map_location(). A storage with any other tag,
- * or on its GPU already, stays where it is. After a failure the checkpoint is as it was.
+ * or on its GPU already, stays where it is. If the tensors do not fit, SD_ERR_MEMORY comes before
+ * anything is read. After a failure the checkpoint is as it was.
  *
- * An address that sd_tensor_data() or sd_tensor_device_data() gave ends when its storage moves. */
+ * Storages share allocations of up to 256 MiB, each of which is freed when no part is in use. An
+ * address from sd_tensor_data() or sd_tensor_device_data() is invalid once its storage moves. */
 SD_API sd_status sd_checkpoint_load(sd_checkpoint *checkpoint, const char *selection,
                                     const sd_work_options *work, sd_check_totals *totals,
                                     sd_error *err);
@@ -29,9 +33,9 @@ SD_API sd_status sd_checkpoint_load(sd_checkpoint *checkpoint, const char *selec
 /* The same for a dictionary. */
 SD_API sd_status sd_dict_load(sd_dict *dict, const sd_work_options *work, sd_error *err);
 
-/* As sd_storage_wrap(), for the caller's memory on a GPU. It waits for the work that is queued on
- * that GPU; the caller waits for any later writes before the library reads. The tag is that GPU's
- * unless options give another. */
+/* As sd_storage_wrap(), for the caller's memory; SD_ERR_ARGUMENT unless it lies on one GPU. It
+ * waits for the work that is queued on that GPU. The caller must wait for any later writes before
+ * the library reads. The tag is that GPU's unless options give another. */
 SD_API sd_status sd_storage_wrap_device(sd_storage **out, const void *data, size_t size,
                                         const sd_storage_options *options, sd_error *err);
 

@@ -1,5 +1,5 @@
-/* Finds out what is wrong with a file, and saves what is intact in it. Unlike
- * sd_checkpoint_open(), both go on past damage. */
+/* Find the damage in a checkpoint, and save what is intact. Unlike sd_checkpoint_open(), these
+ * functions go on past damage. sd-verify(1) and sd-repair(1) give the rules. */
 #ifndef STATEDICT_DIAGNOSIS_H
 #define STATEDICT_DIAGNOSIS_H
 
@@ -10,7 +10,7 @@ SD_BEGIN_DECLS
 typedef struct sd_diagnosis sd_diagnosis;
 
 typedef enum sd_damage_kind {
-    SD_DAMAGE_STRUCTURE = 1, /* to the container; what it cost is listed apart */
+    SD_DAMAGE_STRUCTURE = 1, /* the container is damaged; lost values are listed separately */
     SD_DAMAGE_LOST = 2,      /* the value is cut off or wrong; a repair leaves it out */
     SD_DAMAGE_DOUBTFUL = 3,  /* its bytes are there, but may not be the ones that were saved */
     SD_DAMAGE_FILLED = 4,    /* it was lost, and a repair took it from fill_from */
@@ -27,12 +27,12 @@ typedef struct sd_damage {
 typedef enum sd_requirement_kind {
     SD_REQUIRES_GLOBAL = 1, /* a class or function, such as "argparse.Namespace" */
     SD_REQUIRES_DEVICE = 2, /* a device tag */
-    /* These are listed only if they are not met, and their name is a sentence that says why. */
-    SD_REQUIRES_PICKLE = 3,   /* of its opcodes or values, which a rewrite keeps */
-    SD_REQUIRES_CONTAINER = 4 /* of its format or name; a rewrite as zip meets it */
+    /* This kind and the next are listed only if they are not met. Their name says why. */
+    SD_REQUIRES_PICKLE = 3,   /* concerns opcodes or values, so a rewrite does not help */
+    SD_REQUIRES_CONTAINER = 4 /* concerns the format or file name; a rewrite as zip helps */
 } sd_requirement_kind;
 
-/* Something that loading the file in PyTorch takes. */
+/* Something that PyTorch needs in order to load the file. */
 typedef struct sd_requirement {
     sd_requirement_kind kind;
     const char *name; /* safe to print */
@@ -40,12 +40,12 @@ typedef struct sd_requirement {
 } sd_requirement;
 
 typedef struct sd_diagnosis_summary {
-    sd_format format;
+    sd_format format;         /* SD_FORMAT_NONE if the damage hides it */
     bool sound;               /* nothing was found but remarks */
-    bool salvageable;         /* false if the description is lost, or the only value */
+    bool salvageable;         /* neither the description nor the selected value is lost */
     bool loading_judged;      /* the structure is whole, so the requirements are listed */
-    bool loads;               /* and all of them are met */
-    sd_check_totals storages; /* that the description names, damaged ones too */
+    bool loads;               /* the requirements are listed, and all are met */
+    sd_check_totals storages; /* all that the description names, including damaged ones */
 } sd_diagnosis_summary;
 
 typedef struct sd_diagnosis_options {
@@ -56,19 +56,19 @@ typedef struct sd_diagnosis_options {
     bool finite; /* also look for NaN and infinity */
 } sd_diagnosis_options;
 
-/* Checks the file's structure, every tensor's bounds and every CRC. Damage is a result, not a
- * failure; a file that is unreadable or no checkpoint is one. */
+/* Checks the file's structure, every tensor's bounds and every CRC. Finding damage is not a
+ * failure. The call fails, as sd_checkpoint_open() does, on an unreadable file or no checkpoint. */
 SD_API sd_status sd_diagnosis_new(sd_diagnosis **out, const char *path,
                                   const sd_diagnosis_options *options, sd_error *err);
 SD_API void sd_diagnosis_free(sd_diagnosis *diagnosis);
 
 SD_API const sd_diagnosis_summary *sd_diagnosis_summarize(const sd_diagnosis *diagnosis);
 
-/* The file as a whole comes first. NULL past the end. */
+/* The findings. Those about the file as a whole come first. NULL past the end. */
 SD_API size_t sd_diagnosis_count(const sd_diagnosis *diagnosis);
 SD_API const sd_damage *sd_diagnosis_at(const sd_diagnosis *diagnosis, size_t index);
 
-/* Those of the whole file, whatever the selection, each once. NULL past the end. */
+/* The whole file's requirements, whatever the selection, each once. NULL past the end. */
 SD_API const sd_requirement *sd_diagnosis_requirement(const sd_diagnosis *diagnosis, size_t index);
 
 typedef struct sd_repair_options {
@@ -77,10 +77,10 @@ typedef struct sd_repair_options {
     bool keep_doubtful;    /* otherwise they count as lost */
 } sd_repair_options;
 
-/* Gives what is intact in the diagnosed file, or in its selection. A lost value's key is left out,
- * and its place in a list or tuple holds None. The diagnosis then tells what became of each value,
- * and its paths are valid while the checkpoint lives. It can be repaired only once.
- * SD_ERR_FORMAT if nothing can be saved. */
+/* Makes a checkpoint of what is intact in the diagnosed file, or in its selection. A lost value's
+ * key is left out, and its place in a list or tuple holds None. The findings then tell what became
+ * of each value, and their paths are valid while the checkpoint lives; the summary still describes
+ * the file. SD_ERR_FORMAT if nothing can be saved, and SD_ERR_ARGUMENT on a second call. */
 SD_API sd_status sd_diagnosis_repair(sd_checkpoint **out, sd_diagnosis *diagnosis,
                                      const sd_repair_options *options, sd_error *err);
 

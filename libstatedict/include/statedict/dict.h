@@ -1,7 +1,7 @@
-/* An ordered dictionary from keys to tensors: one state dict, on its own.
+/* An ordered dictionary from keys to tensors. A dictionary is one state dict, on its own.
  *
- * It shares tensor bytes with their origin and nothing else, so it outlives the checkpoint that it
- * came from, and editing one leaves the other alone. What it lends is valid until it is freed. */
+ * It shares only tensor bytes with the checkpoint that it came from. So it outlives that
+ * checkpoint, and editing one leaves the other alone. What it lends is valid until it is freed. */
 #ifndef STATEDICT_DICT_H
 #define STATEDICT_DICT_H
 
@@ -14,9 +14,9 @@ typedef struct sd_dict sd_dict;
 
 SD_API sd_status sd_dict_new(sd_dict **out, sd_error *err);
 
-/* Takes the model's state dict from within the selection, with its _metadata and the names of
- * its tied weights: bare, under any key, or from a whole pickled model. SD_ERR_AMBIGUOUS lists them
- * if there are several. */
+/* Takes the model's state dict from within the selection, with its _metadata and the names of its
+ * tied weights. The state dict may be the selection itself, lie under any key, or belong to a whole
+ * pickled model. If there are several, SD_ERR_AMBIGUOUS has them as its candidates. */
 SD_API sd_status sd_dict_from_checkpoint(sd_dict **out, const sd_checkpoint *checkpoint,
                                          const char *selection, sd_error *err);
 
@@ -32,22 +32,22 @@ SD_API size_t sd_dict_count(const sd_dict *dict);
 SD_API const char *sd_dict_key(const sd_dict *dict, size_t index);
 SD_API const sd_tensor *sd_dict_tensor(const sd_dict *dict, size_t index);
 
-/* In constant time. NULL if key is absent or holds no tensor. */
+/* Finds a tensor in constant time. NULL if key is absent or holds no tensor. */
 SD_API const sd_tensor *sd_dict_find(const sd_dict *dict, const char *key);
 
 /* Appends a new key; an existing one keeps its place. The tensor need not outlive the call. */
 SD_API sd_status sd_dict_set(sd_dict *dict, const char *key, const sd_tensor *tensor,
                              sd_error *err);
 
-/* Later entries move up, which takes time in proportion to the dictionary. */
+/* Removes a key. Later entries move up, which takes time in proportion to the dictionary. */
 SD_API sd_status sd_dict_remove(sd_dict *dict, const char *key, sd_error *err);
 
-/* The entry keeps its place. SD_ERR_CONFLICT if new_key is taken. The names of tied weights follow,
- * and so does a module's entry in _metadata once its last key has moved. In a dictionary with
- * either, this takes time in proportion to its size; sd_dict_apply_rules() renames many at once. */
+/* Renames a key in its place; SD_ERR_CONFLICT if new_key is taken. The names of tied weights are
+ * renamed too, as is a module's entry in _metadata once its last key has moved. If the dictionary
+ * has either, a call takes time in proportion to its size; sd_dict_apply_rules() renames many. */
 SD_API sd_status sd_dict_rename(sd_dict *dict, const char *key, const char *new_key, sd_error *err);
 
-/* As their namesakes in edit.h. */
+/* These work like the sd_checkpoint functions of the same names in edit.h. */
 SD_API sd_status sd_dict_strip_prefix(sd_dict *dict, const char *prefix,
                                       const sd_edit_options *options, sd_error *err);
 SD_API sd_status sd_dict_strip_wrappers(sd_dict *dict, const sd_edit_options *options,
@@ -57,7 +57,7 @@ SD_API sd_status sd_dict_add_prefix(sd_dict *dict, const char *prefix,
 SD_API sd_status sd_dict_map_location(sd_dict *dict, const char *spec,
                                       const sd_edit_options *options, sd_error *err);
 
-/* As sd_diff_new(). */
+/* Compares two dictionaries, as sd_diff_new() compares checkpoints. */
 SD_API sd_status sd_dict_compare(sd_diff **out, const sd_dict *a, const sd_dict *b,
                                  const sd_diff_options *options, sd_error *err);
 

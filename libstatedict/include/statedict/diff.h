@@ -1,5 +1,5 @@
-/* Compares two checkpoints: tensors bit for bit, and other values too. Strides, storage sharing,
- * key order, devices, dict types, _metadata and requires_grad do not count.
+/* Compare two checkpoints. Tensors are compared bit for bit, and other values too. Strides, storage
+ * sharing, key order, devices, dict types, _metadata and requires_grad do not count.
  *
  * If either is a listing, only tensors are compared, by their SHA-256. A tolerance, or a listing
  * without hashes, then gives SD_ERR_UNSUPPORTED. */
@@ -22,8 +22,7 @@ typedef struct sd_diff_options {
     bool tolerate;
     bool ignore_prefix; /* keys may differ by a wrapper such as "module." */
     bool replicas;      /* BatchNorm's running_mean and running_var may differ, if finite */
-    /* Shell patterns. A member is left out if one matches its key, with or without wrappers, or
-     * its path. */
+    /* Shell patterns for members to leave out, by key (with or without wrappers) or by path. */
     const char *const *ignore;
     size_t ignore_count;
     const sd_work_options *work;
@@ -43,28 +42,27 @@ typedef struct sd_difference {
     const sd_path *path; /* as in A; as in B for SD_ONLY_IN_B */
     const sd_value *a;   /* NULL on the side that lacks it */
     const sd_value *b;
-    /* Elements that differ, and the row-major index of the first. A value that is no tensor counts
-     * as one element. For a prefix, count is the number of keys. */
+    /* How many elements differ; a value that is not a tensor is one element. For a prefix, the
+     * number of keys. */
     uint64_t count;
-    uint64_t first_index;
-    uint64_t nonfinite; /* of count: pairs with a NaN or an infinity */
-    /* The largest |a - b| and |a - b| / |b| among the finite pairs that differ, the second only
-     * where b is not 0. NaN if there is no such pair. */
+    uint64_t first_index; /* of the first that differs, in row-major order */
+    uint64_t nonfinite;   /* how many of the differing pairs have a NaN or an infinity */
+    /* The largest |a - b| among the finite pairs that differ; NaN if there is no such pair. */
     double max_abs;
-    double max_rel;
+    double max_rel;       /* the same for |a - b| / |b|, where b is not 0 */
     const char *prefix_a; /* the wrappers on each side, for SD_DIFFERENT_PREFIX; else NULL */
     const char *prefix_b;
     const char *remark; /* a reason that the numbers do not show, or NULL */
 } sd_difference;
 
-/* Patterns that have a known cause. */
+/* The overall result. Kinds of difference that have a known cause get their own verdict. */
 typedef enum sd_verdict {
     SD_VERDICT_EQUAL = 0,
     SD_VERDICT_DIFFERENT = 1,
     SD_VERDICT_PREFIX_ONLY = 2,
     SD_VERDICT_BATCHNORM_ONLY = 3,      /* normal between DDP ranks; wrappers may differ too */
     SD_VERDICT_A_LACKS_PARAMETERS = 4,  /* buffers alone, as inside a DataParallel replica */
-    SD_VERDICT_B_LACKS_PARAMETERS = 5,  /* likewise */
+    SD_VERDICT_B_LACKS_PARAMETERS = 5,  /* the same for B */
     SD_VERDICT_NO_TENSOR_IN_COMMON = 6, /* both have tensors, but under different paths */
     SD_VERDICT_OTHER_VALUES_ONLY = 7    /* the tensors agree; wrappers may differ too */
 } sd_verdict;
@@ -72,25 +70,24 @@ typedef enum sd_verdict {
 typedef struct sd_diff_summary {
     sd_verdict verdict;
     uint64_t tensors;           /* pairs that were compared */
-    uint64_t different_tensors; /* of those */
+    uint64_t different_tensors; /* how many of those differ */
     uint64_t bytes;             /* compared, on each side */
     uint64_t tolerated;         /* values that match only within the tolerance */
-    uint64_t excused;           /* BatchNorm statistics that differ, allowed by replicas */
+    uint64_t excused;           /* BatchNorm statistics that the option replicas let differ */
     uint64_t ignored;           /* members that the patterns left out */
-    uint64_t renamed;           /* keys that were paired across a wrapper */
+    uint64_t renamed;           /* keys that were paired although their wrappers differ */
     bool by_hash;               /* a side is a listing, so tensors that differ have a count of 0 */
 } sd_diff_summary;
 
-/* Differences are a result, not a failure. The result is valid until a or b changes or is freed. */
+/* Finding differences is not a failure. The result is valid until a or b changes or is freed. */
 SD_API sd_status sd_diff_new(sd_diff **out, const sd_checkpoint *a, const sd_checkpoint *b,
                              const sd_diff_options *options, sd_error *err);
 SD_API void sd_diff_free(sd_diff *diff);
 
-/* 0 if the checkpoints are equal. */
+/* The number of differences, which is 0 if the checkpoints are equal. */
 SD_API size_t sd_diff_count(const sd_diff *diff);
 
-/* Worst first: what is absent or misshapen, then values by max_abs, then prefixes. NULL past the
- * end. */
+/* Worst first: absent or mismatched values, then by max_abs, then prefixes. NULL past the end. */
 SD_API const sd_difference *sd_diff_at(const sd_diff *diff, size_t index);
 
 SD_API const sd_diff_summary *sd_diff_summarize(const sd_diff *diff);

@@ -1,5 +1,6 @@
-/* Whether a checkpoint fits a model, as load_state_dict(strict=True) would judge, and the rules
- * that make it fit. No tensor data is read. For an sd_dict, pass sd_dict_checkpoint(). */
+/* Check that a checkpoint fits a model, and find the rules that make it fit. The verdict is that of
+ * load_state_dict(strict=True), with the allowances that sd-load(1) lists, such as the shape [1]
+ * for a scalar. No tensor data is read. For an sd_dict, pass sd_dict_checkpoint(). */
 #ifndef STATEDICT_FIT_H
 #define STATEDICT_FIT_H
 
@@ -12,19 +13,19 @@ typedef struct sd_needs sd_needs;
 
 SD_API sd_status sd_needs_new(sd_needs **out, sd_error *err);
 
-/* Takes them from the model's state dict within the selection, which is found as
+/* Takes the keys and shapes of the model's state dict within the selection, which is found as
  * sd_dict_from_checkpoint() finds it. The checkpoint need not outlive the call. */
 SD_API sd_status sd_needs_from_checkpoint(sd_needs **out, const sd_checkpoint *checkpoint,
                                           const char *selection, sd_error *err);
 
-/* Declares a tensor. Rank 0 is a scalar. SD_ERR_CONFLICT if the key is declared already. */
+/* Adds a tensor; rank 0 is a scalar. SD_ERR_CONFLICT if the key was added before. */
 SD_API sd_status sd_needs_add(sd_needs *needs, const char *key, size_t rank, const int64_t *shape,
                               sd_error *err);
 SD_API void sd_needs_free(sd_needs *needs);
 
 typedef enum sd_misfit_kind {
     SD_MISFIT_MISSING = 1,    /* the model needs the key, and the checkpoint lacks it */
-    SD_MISFIT_UNEXPECTED = 2, /* the reverse */
+    SD_MISFIT_UNEXPECTED = 2, /* the checkpoint has the key, and the model does not */
     SD_MISFIT_MISMATCHED = 3  /* both have it, but the value cannot be copied into the model's */
 } sd_misfit_kind;
 
@@ -55,7 +56,7 @@ SD_API sd_status sd_fit_new(sd_fit **out, const sd_checkpoint *checkpoint, const
                             const sd_needs *needs, sd_error *err);
 SD_API void sd_fit_free(sd_fit *fit);
 
-/* The checkpoint fits if the count is 0. Past the end, NULL. */
+/* The misfits; the checkpoint fits if there are none. NULL past the end. */
 SD_API size_t sd_fit_count(const sd_fit *fit);
 SD_API const sd_misfit *sd_fit_at(const sd_fit *fit, size_t index);
 SD_API const sd_fit_summary *sd_fit_summarize(const sd_fit *fit);
@@ -65,17 +66,17 @@ SD_API const sd_fit_summary *sd_fit_summarize(const sd_fit *fit);
  * most_groups groups; 0 means all. */
 SD_API sd_status sd_fit_report(sd_fit *fit, size_t most_groups, const char **text, sd_error *err);
 
-/* The best ways to read a checkpoint's keys as a model's, worked out from names and shapes. Each
- * is a list of rules that renames what it can, and then drops what the model could not load. */
+/* A reading is a list of rules that turns a checkpoint's keys into a model's. It renames what it
+ * can, and drops what the model could not load. sd-rename(1) says how the best ones are found. */
 typedef struct sd_readings sd_readings;
 
 SD_API sd_status sd_readings_new(sd_readings **out, const sd_checkpoint *checkpoint,
                                  const char *selection, const sd_needs *needs, sd_error *err);
 SD_API void sd_readings_free(sd_readings *readings);
 
-/* 0: no renaming helps. 1: the answer, which has no rules if there is nothing to change, and may
- * leave keys missing. More: they fit equally well with different tensors, so a person must choose.
- */
+/* 0 means that no renaming helps. More than 1 means that several readings fit equally well with
+ * different tensors, so a person must choose. A reading has no rules if there is nothing to change.
+ * It may leave keys missing, so check the fit again after applying it. */
 SD_API size_t sd_readings_count(const sd_readings *readings);
 
 /* NULL past the end. */

@@ -1,4 +1,4 @@
-/* A checkpoint's contents as a flat list, depth first and in file order. */
+/* A checkpoint's contents as a flat list. sd-load(1) prints listings, and describes its JSON. */
 #ifndef STATEDICT_LISTING_H
 #define STATEDICT_LISTING_H
 
@@ -17,15 +17,16 @@ typedef struct sd_entry {
     const uint8_t *sha256;   /* NULL before sd_listing_hash(), and for meta tensors */
     bool expanded;           /* its members follow */
     bool is_state_dict;      /* a model's state dict, or a whole model */
-    /* Sorting tensors by it gives the order in which the file names them. That is the listing's,
-     * except in a distributed checkpoint, whose flat list mixes the members of its dicts. */
+    /* Sort tensors by this to get the order in which the file names them. That differs from the
+     * listing's order only in a distributed checkpoint, which interleaves its dicts' members. */
     size_t file_order;
-    size_t shared_storage; /* a number from 1 for each storage that several entries use, or 0 */
+    size_t shared_storage; /* entries that share a storage have the same number; otherwise 0 */
 } sd_entry;
 
-/* Lists the selected value, then its members, and the members of every container that holds a
- * tensor. A value that is reachable twice is listed twice; cycles are not followed. No tensor data
- * is read. The listing is valid until the checkpoint changes or is freed. */
+/* Lists the selected value, its members, and the members of every container that holds a tensor,
+ * depth first and in file order. A value that is reachable twice is listed twice; cycles are not
+ * followed. No tensor data is read. The listing is valid until the checkpoint changes or is
+ * freed. */
 SD_API sd_status sd_listing_new(sd_listing **out, const sd_checkpoint *checkpoint,
                                 const char *selection, sd_error *err);
 SD_API void sd_listing_free(sd_listing *listing);
@@ -54,14 +55,14 @@ typedef struct sd_total {
     uint64_t bytes;
 } sd_total;
 
-/* The groups in the order of first use. If there are more than 64, the last is named "others" and
- * stands for the rest. NULL past the end, and for a NULL listing. */
+/* The totals of one group; groups come in the order of first use. If there are more than 64, the
+ * last is named "others" and stands for the rest. NULL past the end, and for a NULL listing. */
 SD_API const sd_total *sd_listing_total(const sd_listing *listing, sd_grouping grouping,
                                         size_t index);
 
 typedef struct sd_listing_write_options {
     size_t struct_size;
-    const char *const *saved_devices; /* by entry: each tensor's tag before a mapping; or NULL */
+    const char *const *saved_devices; /* each entry's device before it was mapped; may be NULL */
 } sd_listing_write_options;
 
 /* Writes the listing as one JSON document, which sd_checkpoint_open() reads as SD_FORMAT_LISTING.

@@ -1,4 +1,4 @@
-/* Renaming and dropping the keys of a model's state dicts by rule. */
+/* Rename and drop keys by rule. sd-rename(1) gives the syntax of patterns and globs. */
 #ifndef STATEDICT_RENAME_H
 #define STATEDICT_RENAME_H
 
@@ -34,9 +34,11 @@ SD_API size_t sd_rules_count(const sd_rules *rules);
 /* NULL past the end. Lent until the list grows or is freed. */
 SD_API const sd_rule *sd_rules_at(const sd_rules *rules, size_t index);
 
-/* Applies the rules to the model's state dicts. _metadata and optimizers' parameter names follow
- * the keys, and the envelope stays. Two keys that would get one name give SD_ERR_CONFLICT, unless
- * they hold the same bits. The keys of a whole pickled model cannot change: SD_ERR_UNSUPPORTED. */
+/* Applies the rules to the model's state dicts, as an edit in the manner of edit.h. _metadata and
+ * optimizers' parameter names are renamed with the keys. SD_ERR_CONFLICT if a key would become
+ * empty, or two keys with different bits would get one name. SD_ERR_ARGUMENT if a pattern takes too
+ * long on a key, SD_ERR_NOT_FOUND if there is no state dict, and SD_ERR_UNSUPPORTED if the keys of
+ * a whole pickled model would change. */
 SD_API sd_status sd_checkpoint_apply_rules(sd_checkpoint *checkpoint, const sd_rules *rules,
                                            const sd_edit_options *options, sd_error *err);
 SD_API sd_status sd_dict_apply_rules(sd_dict *dict, const sd_rules *rules,

@@ -1,5 +1,5 @@
-/* Trains a small reference model on several devices, and checks after each phase that the replicas
- * hold what they must. It tells apart three faults that are otherwise silent. */
+/* Check that devices copy, compute and stay in step correctly. The check trains a small model on
+ * replicas, and looks at what each holds after each phase. sd-replica-check(1) describes it. */
 #ifndef STATEDICT_REPLICA_H
 #define STATEDICT_REPLICA_H
 
@@ -45,11 +45,11 @@ typedef struct sd_ranks {
 typedef struct sd_replica_options {
     size_t struct_size;
     /* A replica for each name, as in "cuda:0,cuda:1" or "cpu,cpu". NULL or "all": one on each GPU,
-     * or two on the only one. With ranks, those of a host take the names in turn. */
+     * or two if there is only one GPU. With ranks, local_rank picks the name, wrapping around. */
     const char *devices;
     sd_replica_mode mode;
-    uint64_t steps;  /* 0: 5 */
-    uint64_t rounds; /* times that the whole check is made; 0: once */
+    uint64_t steps;  /* 0 means 5 */
+    uint64_t rounds; /* how often the whole check is made; 0 means once */
     uint64_t seed;
     const char *const *freeze; /* shell patterns for parameters, with or without "module." */
     size_t freeze_count;
@@ -64,7 +64,13 @@ typedef struct sd_replica_options {
     const sd_work_options *work;
 } sd_replica_options;
 
-/* Faults are a result, not a failure. With ranks, all get the same report or the same error. */
+/* Runs the check, and leaves peer access between its GPUs enabled. Finding faults is not a failure.
+ * SD_ERR_ARGUMENT if there are fewer than two replicas, a pattern freezes nothing or everything, or
+ * an injection names no replica. A dump's files are checked before the start.
+ *
+ * With ranks, all pass the same options and get the same report, or the same error, which names the
+ * rank and host. But if a collective returns false, or memory runs out before the first one, the
+ * caller must end the job. */
 SD_API sd_status sd_replica_check(sd_replica_report **out, const sd_replica_options *options,
                                   sd_error *err);
 SD_API void sd_replica_report_free(sd_replica_report *report);
@@ -77,15 +83,15 @@ typedef struct sd_replica_summary {
     uint64_t rounds;
     uint64_t smallest_copy; /* bytes, between each ordered pair */
     uint64_t largest_copy;
-    size_t designs;     /* groups of like devices, within which outputs must be bit-equal */
-    double tolerance;   /* of a result against float64, relative to its scale */
+    size_t designs;     /* kinds of device; devices of one kind must give the same bits */
+    double tolerance;   /* the error allowed against float64, relative to a result's scale */
     double probe_error; /* the largest such error on the probe batch */
     double first_loss;  /* the mean over the replicas */
     double last_loss;
-    size_t frozen; /* parameter tensors */
+    size_t frozen; /* how many parameter tensors were frozen */
     uint64_t weight_tensors;
     uint64_t weight_bytes;
-    uint64_t weight_matrices; /* the tensors that were also multiplied by */
+    uint64_t weight_matrices; /* the tensors that were also used in a matrix product */
 } sd_replica_summary;
 
 SD_API const sd_replica_summary *sd_replica_summarize(const sd_replica_report *report);
@@ -112,19 +118,19 @@ typedef enum sd_phase {
     SD_PHASE_WEIGHTS = 7
 } sd_phase;
 
-/* What a fault was first seen as. A replica has at most one of each kind. */
+/* A fault, and where it was first seen. A replica has at most one of each kind. */
 typedef struct sd_fault {
     size_t replica;
     sd_fault_kind kind;
     sd_phase phase;
     uint64_t round;  /* from 1 */
     uint64_t step;   /* from 1; 0 outside the training */
-    uint64_t rounds; /* in which it was seen */
-    bool certain;    /* false if like devices disagree and neither has a majority */
+    uint64_t rounds; /* how many rounds showed it */
+    bool certain;    /* false if devices of one kind disagree and there is no majority */
     const char *detail;
 } sd_fault;
 
-/* Causes, not their consequences, earliest first. NULL past the end. */
+/* The faults, earliest first, without those that follow from another. NULL past the end. */
 SD_API const sd_fault *sd_replica_fault(const sd_replica_report *report, size_t index);
 
 typedef enum sd_replica_part {
@@ -141,7 +147,7 @@ typedef enum sd_agreement {
     SD_AGREEMENT_FAULT = 3     /* is wrong, or differs where it must not */
 } sd_agreement;
 
-/* The worst that was seen after a phase of any training step. */
+/* The worst state in which a part was seen after this phase of any training step. */
 SD_API sd_agreement sd_replica_agreement(const sd_replica_report *report, sd_replica_part part,
                                          sd_phase phase);
 
@@ -152,6 +158,7 @@ typedef enum sd_link {
     SD_LINK_FAULT = 3
 } sd_link;
 
+/* How the copies from one replica to another went. */
 SD_API sd_link sd_replica_link(const sd_replica_report *report, size_t from, size_t to);
 
 SD_END_DECLS

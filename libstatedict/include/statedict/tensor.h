@@ -1,5 +1,5 @@
-/* A storage is a range of bytes with a device tag. A tensor is a view of one: a dtype, a shape,
- * strides and an offset. Tied weights are tensors that share a storage. */
+/* Storages and tensors. A storage is a range of bytes with a device tag. A tensor is a view of one:
+ * a dtype, a shape, strides and an offset. Tied weights are tensors that share a storage. */
 #ifndef STATEDICT_TENSOR_H
 #define STATEDICT_TENSOR_H
 
@@ -32,10 +32,10 @@ SD_API sd_status sd_storage_wrap(sd_storage **out, const void *data, size_t size
 SD_API sd_status sd_storage_copy(sd_storage **out, const void *data, size_t size,
                                  const sd_storage_options *options, sd_error *err);
 
-/* Tensors over the storage keep its bytes alive. */
+/* May be called while tensors still use the storage, since they keep its bytes alive. */
 SD_API void sd_storage_free(sd_storage *storage);
 
-SD_API uint64_t sd_storage_size(const sd_storage *storage); /* in bytes */
+SD_API uint64_t sd_storage_size(const sd_storage *storage); /* the size is in bytes */
 SD_API const char *sd_storage_device(const sd_storage *storage);
 
 typedef struct sd_tensor_options {
@@ -51,14 +51,14 @@ SD_API sd_status sd_tensor_new(sd_tensor **out, const sd_storage *storage, sd_dt
                                size_t rank, const int64_t *shape, const sd_tensor_options *options,
                                sd_error *err);
 
-/* For results of sd_tensor_new() only. */
+/* Frees a result of sd_tensor_new(). Other tensors are lent by their checkpoint or dictionary. */
 SD_API void sd_tensor_free(sd_tensor *tensor);
 
 SD_API sd_dtype sd_tensor_dtype(const sd_tensor *tensor);
 SD_API size_t sd_tensor_rank(const sd_tensor *tensor);
 SD_API const int64_t *sd_tensor_shape(const sd_tensor *tensor);
-SD_API const int64_t *sd_tensor_strides(const sd_tensor *tensor); /* in elements */
-SD_API int64_t sd_tensor_offset(const sd_tensor *tensor);         /* in elements */
+SD_API const int64_t *sd_tensor_strides(const sd_tensor *tensor); /* strides are in elements */
+SD_API int64_t sd_tensor_offset(const sd_tensor *tensor);         /* the offset is in elements */
 SD_API uint64_t sd_tensor_count(const sd_tensor *tensor);         /* PyTorch's numel() */
 SD_API bool sd_tensor_requires_grad(const sd_tensor *tensor);
 
@@ -72,19 +72,21 @@ SD_API const char *sd_tensor_device(const sd_tensor *tensor);
  * NULL for a meta tensor, which has no data. */
 SD_API const sd_storage *sd_tensor_storage(const sd_tensor *tensor);
 
-/* Points at the row-major elements where they lie, in the file's mapping or the caller's memory,
- * for as long as the tensor lives. NULL if they are not there in that form (strided, compressed,
- * big-endian, conjugated, unmapped) or not at a multiple of alignment; then use sd_tensor_copy().
- * The legacy format aligns nothing, so pass _Alignof the type that you will read, or 1 for bytes.
- * As with any mapping, reading it after the file was truncated raises SIGBUS. */
+/* Points at the row-major elements in the file's mapping or the caller's memory, for as long as the
+ * tensor lives. NULL if they are not there in that form (strided, compressed, big-endian,
+ * conjugated, unmapped) or not at a multiple of alignment; then use sd_tensor_copy(). The legacy
+ * format aligns nothing, so pass _Alignof the type that you will read, or 1 for bytes. Reading a
+ * truncated file here raises SIGBUS, where the functions below give an error. See also
+ * sd_checkpoint_drop_pages(). */
 SD_API const void *sd_tensor_data(const sd_tensor *tensor, size_t alignment);
 
-/* Copies the elements out, row-major and in native byte order. size is the room in buffer, at
- * least sd_tensor_size(). Quantized tensors give their stored integers. */
+/* Copies the elements out, row-major and in native byte order. size is the room in buffer, at least
+ * sd_tensor_size(). Quantized tensors give their stored integers. Neither this nor the next three
+ * check a stored tensor's CRC; sd_checkpoint_check() does. */
 SD_API sd_status sd_tensor_copy(const sd_tensor *tensor, void *buffer, size_t size, sd_error *err);
 
-/* Copies size bytes from offset of what sd_tensor_copy() gives, for tensors larger than memory.
- * Both are multiples of the element size. */
+/* Copies a part of what sd_tensor_copy() gives, for tensors larger than memory. offset and size are
+ * in bytes, and are multiples of the element size. */
 SD_API sd_status sd_tensor_read(const sd_tensor *tensor, uint64_t offset, void *buffer, size_t size,
                                 sd_error *err);
 
@@ -116,8 +118,8 @@ SD_API sd_layout sd_tensor_layout(const sd_tensor *tensor);
 /* "strided", "sparse_coo" and so on; NULL if layout is none of the above. */
 SD_API const char *sd_layout_name(sd_layout layout);
 
-/* One of the tensors that a tensor which is not strided is stored as, and through *name, unless
- * that is NULL, what it is: "indices", "values" and so on. NULL past the last. */
+/* A sparse, nested or jagged tensor is stored as several tensors. This lends one of them, or NULL
+ * past the last. Unless name is NULL, *name says which: "indices", "values" and so on. */
 SD_API const sd_tensor *sd_tensor_part(const sd_tensor *tensor, size_t index, const char **name);
 
 /* A quantized element stands for (stored - zero_point) * scale. */

@@ -49,12 +49,16 @@ SD_API const char *sd_value_string(const sd_value *value, size_t *size);
 SD_API const sd_tensor *sd_value_tensor(const sd_value *value);
 
 /* The members of a container, in file order. Past the end, both getters give NULL; so does
- * sd_value_key() where members have positions instead of keys. */
+ * sd_value_key() where members have positions instead of keys.
+ *
+ * A dict's attributes other than _metadata come after its entries. They are listed and compared,
+ * and a JSON listing shows them like keys. But as in PyTorch they are not keys of a state dict:
+ * renaming and fitting skip them, and converting leaves them out. */
 SD_API size_t sd_value_count(const sd_value *value);
 SD_API const sd_value *sd_value_at(const sd_value *value, size_t index);
 SD_API const sd_value *sd_value_key(const sd_value *value, size_t index);
 
-/* The member with this string key, or NULL. It searches in turn; an sd_dict has an index. */
+/* The member with this string key, or NULL. The search is linear, unlike sd_dict_find(). */
 SD_API const sd_value *sd_value_find(const sd_value *value, const char *key);
 
 /* Writes a line in the manner of Python's repr(), safe to print, ending in "..." if it does not

@@ -5,8 +5,6 @@
 #include "reports/diagnosis.h"
 #include "reports/listing.h"
 
-#include <stdio.h>
-
 static sd_repair_options repairing = SD_OPTIONS(sd_repair_options);
 static sd_diagnosis *diagnosis;
 static size_t doubts; /* before the repair */

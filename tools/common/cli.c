@@ -71,8 +71,8 @@ bool is_ok(sd_status status)
 static void *allocate_for_json(size_t size)
 {
     int code = errno;
-    void *allocated = must(malloc(size));
-    errno = code;
+    void *allocated = cli.is_saving ? malloc(size) : must(malloc(size));
+    errno = allocated ? code : errno;
     return allocated;
 }
 

@@ -28,7 +28,8 @@ const char *advice_for(const sd_error *err)
         [SD_CAUSE_OUTPUT_IS_FOLDER] = "End its name with / to write into it, or name a file.",
         [SD_CAUSE_DAMAGED] =
             " Otherwise sd-verify says what is damaged, and sd-repair saves what is intact.",
-        [SD_CAUSE_MALFORMED_LISTING] = "Use the output of sd-load --json --hash as it was printed.",
+        [SD_CAUSE_MALFORMED_LISTING] =
+            "Make it again with: sd-load CHECKPOINT --json --hash > LISTING",
         [SD_CAUSE_NO_HASHES] = "Make it again with: sd-load CHECKPOINT --json --hash",
         [SD_CAUSE_WHOLE_MODEL] = "Take out its state dict first, with: sd-convert --weights-only",
         [SD_CAUSE_NOT_IN_PLACE] =

@@ -172,9 +172,11 @@ static sd_status save(rewrite *job, sd_error *err)
     job->save.written = add_written;
     job->save.context = job;
     defer_signals();
+    cli.is_saving = true;
     sd_status status = rewriting.in_place
                            ? sd_checkpoint_save_in_place(job->checkpoint, &job->save, err)
                            : sd_checkpoint_save(job->checkpoint, target, &job->save, err);
+    cli.is_saving = false;
     progress_clear();
     resume_signals();
     if (status == SD_OK)

@@ -4,7 +4,6 @@
 #include "common/text.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { RANGES_WIDTH = 44, SIDES_SHOWN = 4 };
 

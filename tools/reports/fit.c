@@ -1,6 +1,5 @@
 #include "reports/fit.h"
 
-#include "common/messages.h"
 #include "common/text.h"
 
 #include <stdio.h>

@@ -3,7 +3,6 @@
 #include "common/terminal.h"
 #include "common/text.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { WIDEST_KEY_COLUMN = 48, DEEPEST_INDENT = 20, NARROWEST_VALUE = 30 };

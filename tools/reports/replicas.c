@@ -6,7 +6,6 @@
 #include "common/terminal.h"
 #include "common/text.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {

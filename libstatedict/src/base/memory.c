@@ -2,6 +2,9 @@
 
 #include "os/os.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 /* AddressSanitizer sees an overrun within a block only if it is told where the objects end. */
 #if defined(__SANITIZE_ADDRESS__)
 #define WITH_ADDRESS_SANITIZER
@@ -129,6 +132,16 @@ void sd_buffer_grow(sd_buffer *buffer, size_t more)
         return;
     buffer->data = sd_grow(buffer->data, &buffer->capacity, buffer->size + more, 1);
     buffer->failed = more > buffer->capacity - buffer->size;
+}
+
+void sd_buffer_printf(sd_buffer *buffer, const char *format, ...)
+{
+    char text[512];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    sd_buffer_add(buffer, text, strlen(text));
 }
 
 void sd_buffer_free(sd_buffer *buffer)

@@ -81,6 +81,7 @@ typedef struct sd_buffer {
 } sd_buffer;
 
 void sd_buffer_grow(sd_buffer *buffer, size_t more);
+void sd_buffer_printf(sd_buffer *buffer, const char *format, ...) SD_PRINTF(2); /* short pieces */
 void sd_buffer_free(sd_buffer *buffer);
 
 /* Inline, since most additions are a few bytes of a constant size. */

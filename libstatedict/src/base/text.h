@@ -88,4 +88,11 @@ static inline bool sd_line_full(const sd_line *line)
 /* Ends a line that overflowed with "...". Returns its buffer. */
 const char *sd_line_finish(sd_line *line);
 
+/* Whether a key is name, alone or as its last dotted component. */
+static inline bool sd_ends_in_component(sd_text key, const char *name)
+{
+    size_t size = strlen(name);
+    return sd_text_ends(key, name) && (key.size == size || key.data[key.size - size - 1] == '.');
+}
+
 #endif

@@ -17,6 +17,8 @@ sd_work sd_work_start(const sd_work_options *options)
 
 sd_status sd_work_advance(sd_work *work, uint64_t bytes, sd_error *err)
 {
+    if (!work)
+        return SD_OK;
     if (work->options.progress) {
         pthread_mutex_lock(&work->lock);
         work->done += bytes;

@@ -22,7 +22,7 @@ typedef struct sd_work {
 sd_work sd_work_start(const sd_work_options *options);
 
 /* Counts bytes as done. SD_ERR_CANCELLED if the caller, or a failure on another thread, says to
- * stop. */
+ * stop. work may be NULL. */
 sd_status sd_work_advance(sd_work *work, uint64_t bytes, sd_error *err);
 
 /* scratch is the thread's own memory, of the size given to sd_work_run(). */

@@ -1,7 +1,5 @@
 #include "checkpoint/checkpoint.h"
 
-#include <inttypes.h>
-
 static void default_to(uint64_t *limit, uint64_t value)
 {
     if (*limit == 0)

@@ -47,4 +47,14 @@ static inline const sd_tensor *sd_comparable_tensor(const sd_node *node)
     return sd_node_tensor(node);
 }
 
+/* The members of a value, if they are really the graph's and not worked out from it; else NULL. */
+static inline sd_node *sd_stored_members(const sd_node *node)
+{
+    sd_node *members = sd_members(node);
+    const sd_object *object = members && members != node ? node->object : NULL;
+    bool stored = !object || members == object->entries || members == object->items ||
+                  members == object->state;
+    return stored ? members : NULL;
+}
+
 #endif

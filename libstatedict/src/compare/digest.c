@@ -4,7 +4,6 @@
 #include "tensor/elements.h"
 #include "tensor/hash_only.h"
 #include "torch/key_wrappers.h"
-#include "view/view.h"
 
 #include <openssl/evp.h>
 
@@ -85,9 +84,8 @@ static sd_status digest_leaf(sd_digest *out, digester *d, const sd_node *leaf, s
     if (sd_comparable_tensor(leaf)) {
         if (sd_spend_on_data(d->budget, sd_comparable_tensor(leaf), err) != SD_OK)
             return SD_ERR_LIMIT;
-        sd_work work = sd_work_start(&(sd_work_options){sizeof(sd_work_options), .threads = 1});
         d->block = d->block ? d->block : malloc(SD_BLOCK_SIZE);
-        return d->block ? sd_digest_tensor(out, sd_comparable_tensor(leaf), d->block, &work, err)
+        return d->block ? sd_digest_tensor(out, sd_comparable_tensor(leaf), d->block, NULL, err)
                         : sd_fail_memory(err);
     }
     sd_arena arena = {0};

@@ -68,7 +68,7 @@ static void close_stream(sd_stream *stream)
     (void)stream;
 }
 
-static sd_outcome wait(sd_stream *stream)
+static sd_outcome wait_for_stream(sd_stream *stream)
 {
     (void)stream;
     return DONE;
@@ -150,7 +150,7 @@ const sd_backend sd_cpu_backend = {
     .release = release,
     .open = open_stream,
     .close = close_stream,
-    .wait = wait,
+    .wait = wait_for_stream,
     .upload = copy,
     .download = copy,
     .send = send,

@@ -5,7 +5,6 @@
 
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 static const char MODULE_NAME[] = "libstatedict-cuda.so";
 

@@ -1,7 +1,6 @@
 #include "diagnose/damaged_values.h"
 
 #include "compare/pairing.h"
-#include "torch/recognize.h"
 #include "view/view.h"
 #include "view/walk.h"
 

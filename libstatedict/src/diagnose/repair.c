@@ -1,5 +1,4 @@
 #include "diagnose/damaged_values.h"
-#include "torch/recognize.h"
 #include "view/import.h"
 #include "view/view.h"
 

@@ -1,8 +1,6 @@
 /* What torch.load asks of a file when it is given nothing but the path. */
 #include "diagnose/diagnosis.h"
 #include "torch/calls.h"
-#include "torch/recognize.h"
-#include "view/view.h"
 
 typedef struct lister {
     sd_diagnosis *diagnosis;

@@ -2,7 +2,6 @@
  * in zeros. Without checksums only the place where they begin tells them from saved zeros: a bias
  * or a padding row begins with a tensor or a row, and lost data wherever the writing stopped. */
 #include "diagnose/diagnosis.h"
-#include "torch/recognize.h"
 
 #include <inttypes.h>
 

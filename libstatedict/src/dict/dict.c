@@ -1,7 +1,6 @@
 /* An sd_dict is a checkpoint of its own whose root is one OrderedDict, plus an index of its keys.
  */
 #include "edit/keys/rekey.h"
-#include "torch/recognize.h"
 #include "view/containers.h"
 #include "view/import.h"
 #include "view/view.h"
@@ -57,21 +56,15 @@ sd_status sd_dict_new(sd_dict **out, sd_error *err)
 static sd_status take_state_dict(sd_dict *dict, const sd_node *state_dict, sd_error *err)
 {
     sd_checkpoint *own = dict->checkpoint;
-    sd_object *root = own->root->object;
     sd_node *entries;
+    sd_node *metadata = NULL;
     sd_status status = sd_import(&entries, own, sd_true_entries(state_dict), err);
+    if (status == SD_OK && sd_metadata_of(state_dict))
+        status = sd_import(&metadata, own, sd_metadata_of(state_dict), err);
     if (status != SD_OK)
         return status;
-    if (!sd_append(&own->graph, root->entries, entries->items, entries->count))
-        return sd_fail_memory(err);
-    if (!sd_metadata_of(state_dict))
-        return SD_OK;
-    sd_node *attribute[] = {sd_make_string(&own->graph, "_metadata"), NULL};
-    status = sd_import(&attribute[1], own, sd_metadata_of(state_dict), err);
-    if (status != SD_OK)
-        return status;
-    root->state = sd_make_items(&own->graph, SD_NODE_DICT, attribute, 2);
-    return root->state ? SD_OK : sd_fail_memory(err);
+    own->root = sd_make_state_dict(own, entries, metadata);
+    return own->root ? SD_OK : sd_fail_memory(err);
 }
 
 sd_status sd_dict_from_checkpoint(sd_dict **out, const sd_checkpoint *checkpoint,

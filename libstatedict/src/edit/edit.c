@@ -1,7 +1,6 @@
 #include "edit/edit.h"
 
 #include "torch/key_wrappers.h"
-#include "torch/recognize.h"
 #include "view/reach.h"
 #include "view/view.h"
 
@@ -94,10 +93,8 @@ bool sd_edit_snapshot(sd_node *old, sd_edit *edit, const sd_node *container)
 static sd_node **find_start(sd_edit *edit)
 {
     const sd_selected *start = &edit->containers.start;
-    sd_node *members = sd_members(start->parent);
-    const sd_object *object = members != start->parent ? start->parent->object : NULL;
-    if (object && members != object->entries && members != object->items &&
-        members != object->state)
+    sd_node *members = sd_stored_members(start->parent);
+    if (!members)
         return NULL;
     return &members->items[members->kind == SD_NODE_DICT ? 2 * start->index + 1 : start->index];
 }

@@ -1,6 +1,5 @@
 #include "edit/edit.h"
 #include "torch/module.h"
-#include "torch/recognize.h"
 #include "view/reach.h"
 
 typedef struct level {

@@ -1,6 +1,5 @@
 #include "fit/needs.h"
 
-#include "torch/recognize.h"
 #include "view/containers.h"
 #include "view/view.h"
 
@@ -48,16 +47,10 @@ sd_status sd_needs_add(sd_needs *needs, const char *key, size_t rank, const int6
     return add_slot(needs, slot) ? SD_OK : sd_fail_memory(err);
 }
 
-static bool ends_in_component(sd_text key, const char *name)
-{
-    size_t size = strlen(name);
-    return sd_text_ends(key, name) && (key.size == size || key.data[key.size - size - 1] == '.');
-}
-
 static sd_slot describe(sd_text key, const sd_node *value)
 {
     const sd_tensor *tensor = sd_node_tensor(value);
-    if (ends_in_component(key, "_extra_state") || (!tensor && sd_is_subclass_call(value)))
+    if (sd_ends_in_component(key, "_extra_state") || (!tensor && sd_is_subclass_call(value)))
         return (sd_slot){.key = key, .kind = SD_SLOT_OPAQUE};
     if (!tensor)
         return (sd_slot){.key = key, .kind = SD_SLOT_OTHER};
@@ -136,7 +129,7 @@ bool sd_is_flat_parameter(const sd_slot *slot)
     /* FairScale numbers them: flat_param_0. */
     while (key.size > 0 && strchr("_0123456789", key.data[key.size - 1]))
         key.size--;
-    return ends_in_component(key, "_flat_param") || ends_in_component(key, "flat_param");
+    return sd_ends_in_component(key, "_flat_param") || sd_ends_in_component(key, "flat_param");
 }
 
 bool sd_may_be_unlisted(const sd_needs *needs, const sd_slot *value)
@@ -156,7 +149,7 @@ static bool find_old_weight_norm(size_t *source, sd_text key, const sd_map *name
     const char *dot = sd_text_last(key, '.');
     sd_text module = {key.data, dot ? (size_t)(dot - key.data) + 1 : 0};
     sd_text weight = sd_text_from(key, module.size);
-    if (!ends_in_component(module, middle))
+    if (!sd_ends_in_component(module, middle))
         return true;
     module.size -= strlen(middle);
     sd_text stem = {sd_arena_join(arena, module, weight), module.size + weight.size};

@@ -1,7 +1,6 @@
 #include "fit/fit.h"
 #include "fit/key_groups.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 enum { COLUMNS = 80 };
@@ -30,27 +29,18 @@ static const char *plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
-SD_PRINTF(2) static void say(sd_buffer *report, const char *format, ...)
-{
-    char text[512];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
-    sd_buffer_add(report, text, strlen(text));
-}
-
 static bool say_group(sd_buffer *report, const sd_key_group *group, sd_arena *arena)
 {
     const char *name = sd_arena_escaped(arena, group->name);
     if (!name)
         return false;
-    say(report, "  ");
+    sd_buffer_printf(report, "  ");
     sd_buffer_add(report, name, strlen(name));
     if (group->remark[0])
-        say(report, "%s%s", strlen(name) + strlen(group->remark) + 3 <= COLUMNS ? " " : "\n    ",
-            group->remark);
-    say(report, "\n");
+        sd_buffer_printf(report, "%s%s",
+                         strlen(name) + strlen(group->remark) + 3 <= COLUMNS ? " " : "\n    ",
+                         group->remark);
+    sd_buffer_printf(report, "\n");
     return true;
 }
 
@@ -66,14 +56,16 @@ static bool say_misfits(sd_fit *fit, sd_misfit_kind kind, const char *title, siz
     }
     uint64_t left = groups.count;
     if (left > 0)
-        say(&fit->report, "%s (%s key%s):\n", title, with_commas(left).text, plural(left));
+        sd_buffer_printf(&fit->report, "%s (%s key%s):\n", title, with_commas(left).text,
+                         plural(left));
     ok = ok && sd_key_groups_fold(&groups, &arena);
     for (size_t i = 0; i < groups.count && (most_groups == 0 || i < most_groups) && ok; i++) {
         ok = say_group(&fit->report, &groups.items[i], &arena);
         left -= groups.items[i].keys;
     }
     if (left > 0)
-        say(&fit->report, "  ... and %s more key%s\n", with_commas(left).text, plural(left));
+        sd_buffer_printf(&fit->report, "  ... and %s more key%s\n", with_commas(left).text,
+                         plural(left));
     free(groups.items);
     sd_arena_free(&arena);
     return ok;
@@ -84,23 +76,27 @@ static void say_totals(sd_fit *fit)
     const sd_fit_summary *t = &fit->totals;
     bool fits = fit->misfits.count == 0;
     if (t->mismatched > 0)
-        say(&fit->report, "Even strict=False raises an error on mismatched keys. Without them,\n");
-    say(&fit->report, "%s %s of %s tensor%s", fits ? "It loads" : "strict=False would load",
-        with_commas(t->loaded_tensors).text, with_commas(t->needed_tensors).text,
-        plural(t->needed_tensors));
-    say(&fit->report, "%s%s of %s parameter%s", t->needed_elements < 1000000 ? ", " : ",\n",
-        with_commas(t->loaded_elements).text, with_commas(t->needed_elements).text,
-        plural(t->needed_elements));
+        sd_buffer_printf(&fit->report,
+                         "Even strict=False raises an error on mismatched keys. Without them,\n");
+    sd_buffer_printf(&fit->report, "%s %s of %s tensor%s",
+                     fits ? "It loads" : "strict=False would load",
+                     with_commas(t->loaded_tensors).text, with_commas(t->needed_tensors).text,
+                     plural(t->needed_tensors));
+    sd_buffer_printf(&fit->report, "%s%s of %s parameter%s",
+                     t->needed_elements < 1000000 ? ", " : ",\n",
+                     with_commas(t->loaded_elements).text, with_commas(t->needed_elements).text,
+                     plural(t->needed_elements));
     if (t->loaded_tensors == 0 && t->needed_tensors > 0)
-        say(&fit->report, ":\nthe model would keep its initial weights");
+        sd_buffer_printf(&fit->report, ":\nthe model would keep its initial weights");
     else if (!fits && t->loaded_tensors + fit->untracked < t->needed_tensors)
-        say(&fit->report, ":\nthe rest would keep their initial values");
-    say(&fit->report, ".\n");
+        sd_buffer_printf(&fit->report, ":\nthe rest would keep their initial values");
+    sd_buffer_printf(&fit->report, ".\n");
     if (fits && fit->untracked > 0)
-        say(&fit->report, "PyTorch does without %s absent num_batches_tracked.\n",
-            with_commas(fit->untracked).text);
+        sd_buffer_printf(&fit->report, "PyTorch does without %s absent num_batches_tracked.\n",
+                         with_commas(fit->untracked).text);
     if (t->flat_parameters > 0)
-        say(&fit->report,
+        sd_buffer_printf(
+            &fit->report,
             "It holds FSDP flat parameters, which no rename can fix: each joins many tensors,\n"
             "or one rank's share of them. Save it again with StateDictType.FULL_STATE_DICT.\n");
 }

@@ -96,7 +96,7 @@ sd_status sd_cursor_skim(sd_cursor *cursor, uint64_t start, uint64_t end, void *
     for (uint64_t at = start; at < end && status == SD_OK; at += SD_BLOCK_SIZE) {
         size_t size = sd_min(end - at, SD_BLOCK_SIZE);
         status = sd_cursor_read(cursor, at, room, size, err);
-        if (status == SD_OK && work)
+        if (status == SD_OK)
             status = sd_work_advance(work, cursor->is_extra_pass ? 0 : size, err);
     }
     sd_cursor_close(cursor);

@@ -1,7 +1,6 @@
 #include "io/source.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -207,4 +207,9 @@ sd_node *sd_entry_value(const sd_node *node, const char *key);
 /* An object's attribute, from the state that BUILD gave it; NULL if there is none. */
 sd_node *sd_attribute(const sd_node *node, const char *name);
 
+static inline bool sd_is_true(const sd_node *node)
+{
+    return (sd_is(node, SD_NODE_BOOL) || sd_is(node, SD_NODE_INT)) && node->integer != 0;
+}
+
 #endif

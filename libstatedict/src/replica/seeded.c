@@ -1,7 +1,5 @@
 #include "replica/seeded.h"
 
-#include "base/memory.h"
-
 typedef enum purpose { FOR_STATE, FOR_BATCH, FOR_PATTERN, FOR_FACTORS } purpose;
 
 static uint64_t start(uint64_t seed, purpose use, uint64_t major, uint64_t minor)

@@ -3,7 +3,6 @@
 #include "replica/exchange.h"
 
 #include <fnmatch.h>
-#include <stdio.h>
 
 enum { DEFAULT_STEPS = 5 };
 

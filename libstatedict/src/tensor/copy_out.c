@@ -40,11 +40,9 @@ sd_status sd_tensor_copy(const sd_tensor *tensor, void *buffer, size_t size, sd_
 
 sd_status sd_tensor_sha256(const sd_tensor *tensor, uint8_t digest[SD_SHA256_SIZE], sd_error *err)
 {
-    sd_work work =
-        sd_work_start(&(sd_work_options){.struct_size = sizeof(sd_work_options), .threads = 1});
     void *block = malloc(SD_BLOCK_SIZE);
     sd_status status =
-        block ? sd_elements_hash(tensor, block, &work, digest, err) : sd_fail_memory(err);
+        block ? sd_elements_hash(tensor, block, NULL, digest, err) : sd_fail_memory(err);
     free(block);
     return unless_changed(tensor, status, err);
 }

@@ -60,10 +60,10 @@ sd_status sd_count_nonfinite(sd_nonfinite *sums, const sd_tensor *tensor, uint64
     while (status == SD_OK && elements.position < end) {
         size_t size = sd_min(end - elements.position, SD_BLOCK_SIZE);
         status = sd_elements_next(&elements, block, size, err);
-        if (status == SD_OK)
-            count_block(sums, sd_dtype_describe(tensor->dtype)->scalar, block, size);
-        if (status == SD_OK && work)
-            status = sd_work_advance(work, size, err);
+        if (status != SD_OK)
+            break;
+        count_block(sums, sd_dtype_describe(tensor->dtype)->scalar, block, size);
+        status = sd_work_advance(work, size, err);
     }
     sd_elements_close(&elements);
     return status;

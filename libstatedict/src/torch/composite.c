@@ -138,11 +138,6 @@ static bool read_jagged(reading *r)
     return true;
 }
 
-static bool is_true(const sd_node *node)
-{
-    return sd_is(node, SD_NODE_BOOL) && node->integer;
-}
-
 /* (tensor on the CPU, dtype, device, requires_grad) */
 static bool read_moved_tensor(reading *r)
 {
@@ -153,7 +148,7 @@ static bool read_moved_tensor(reading *r)
     if (!data->storage || data->dtype != sd_dtype_of_node(sd_item(r->args, 1)))
         return false;
     *r->tensor = *data;
-    r->tensor->requires_grad = is_true(sd_item(r->args, 3));
+    r->tensor->requires_grad = sd_is_true(sd_item(r->args, 3));
     return set_storage(r, sd_bytes_retain(data->storage->bytes), device->text);
 }
 
@@ -184,12 +179,12 @@ static bool read_moved_array(reading *r)
     sd_node *const *view = sd_view(array)->items;
     sd_dtype stored = sd_dtype_of_numpy(view[0]);
     tensor->dtype = sd_dtype_of_node(sd_item(r->args, 1));
-    tensor->requires_grad = is_true(sd_item(r->args, 3));
+    tensor->requires_grad = sd_is_true(sd_item(r->args, 3));
     bool widened = stored == SD_FLOAT32 && tensor->dtype == SD_BFLOAT16;
     if (!stored || (stored != tensor->dtype && !widened) || !set_shape(r, view[1]) ||
         tensor->count * sd_dtype_size(stored) != view[3]->text.size)
         return false;
-    bool fortran_order = is_true(view[2]) && tensor->count > 0;
+    bool fortran_order = sd_is_true(view[2]) && tensor->count > 0;
     for (size_t d = 0; fortran_order && d < tensor->rank; d++)
         tensor->strides[d] = d > 0 ? tensor->strides[d - 1] * tensor->shape[d - 1] : 1;
     return set_storage(r, copy_array(r, view[3]->text, widened), device->text);

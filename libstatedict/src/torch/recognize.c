@@ -27,11 +27,6 @@ static void *allocate(reading *r, size_t size)
     return memory;
 }
 
-static bool is_true(const sd_node *node)
-{
-    return (sd_is(node, SD_NODE_BOOL) || sd_is(node, SD_NODE_INT)) && node->integer != 0;
-}
-
 static const sd_node *without_size_class(const sd_node *node)
 {
     return sd_is_object_of(node, "torch", "Size") ? sd_argument(node, 0) : node;
@@ -96,9 +91,9 @@ static const char *read_view(reading *r, sd_dtype dtype, bool before_scalars)
 
 static void read_flags(reading *r, size_t index)
 {
-    r->tensor.requires_grad = is_true(sd_item(r->args, 4));
-    r->tensor.conj = is_true(sd_entry_value(sd_item(r->args, index), "conj"));
-    r->tensor.neg = is_true(sd_entry_value(sd_item(r->args, index), "neg"));
+    r->tensor.requires_grad = sd_is_true(sd_item(r->args, 4));
+    r->tensor.conj = sd_is_true(sd_entry_value(sd_item(r->args, index), "conj"));
+    r->tensor.neg = sd_is_true(sd_entry_value(sd_item(r->args, index), "neg"));
 }
 
 static const char *read_v1(reading *r)
@@ -170,7 +165,7 @@ static const char *read_quantized(reading *r)
 static const char *read_meta(reading *r)
 {
     r->tensor.dtype = sd_dtype_of_node(sd_item(r->args, 0));
-    r->tensor.requires_grad = is_true(sd_item(r->args, 3));
+    r->tensor.requires_grad = sd_is_true(sd_item(r->args, 3));
     r->tensor.plain = true;
     if (!r->tensor.dtype)
         return UNKNOWN_DTYPE;
@@ -225,7 +220,7 @@ static bool read_parameter(reading *r, const sd_node *node, sd_call call)
     if (!sd_node_tensor(data))
         return false;
     r->tensor = *sd_node_tensor(data);
-    r->tensor.requires_grad = !requires_grad || is_true(requires_grad);
+    r->tensor.requires_grad = !requires_grad || sd_is_true(requires_grad);
     r->tensor.plain = false;
     return true;
 }

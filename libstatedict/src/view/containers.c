@@ -1,8 +1,6 @@
 #include "view/containers.h"
 
 #include "checkpoint/budget.h"
-#include "torch/recognize.h"
-#include "view/view.h"
 
 /* One container within another. Those of a child are chained, so that "holds tensors" can spread
  * upwards in linear time, cycles or not. */

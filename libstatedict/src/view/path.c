@@ -1,7 +1,5 @@
 #include "view/path.h"
 
-#include "view/view.h"
-
 #include <stdio.h>
 
 static const sd_path *extend(sd_arena *arena, const sd_path *parent, const sd_node *key)
@@ -178,10 +176,7 @@ sd_status sd_checkpoint_select(const sd_checkpoint *checkpoint, const char *sele
 
 bool sd_path_ends_in(const sd_path *path, const char *name)
 {
-    if (!path || !sd_is_string(path->key) || !sd_text_ends(path->key->text, name))
-        return false;
-    size_t before = path->key->text.size - strlen(name);
-    return before == 0 || path->key->text.data[before - 1] == '.';
+    return path && sd_is_string(path->key) && sd_ends_in_component(path->key->text, name);
 }
 
 bool sd_is_running_statistic(const sd_path *path)

@@ -1,6 +1,5 @@
 #include "view/reach.h"
 
-#include "torch/recognize.h"
 #include "view/path.h"
 
 sd_node **sd_next_use(sd_uses *uses)

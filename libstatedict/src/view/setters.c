@@ -1,21 +1,6 @@
 /* The public setters that put values into a checkpoint. */
 #include "view/import.h"
 #include "view/path.h"
-#include "view/view.h"
-
-/* The members of a value, if they are really the graph's and not worked out from it. */
-static sd_node *editable_members(const sd_node *node)
-{
-    sd_node *members = sd_members(node);
-    if (!sd_is(members, SD_NODE_DICT) && !sd_is(members, SD_NODE_LIST))
-        return NULL;
-    if (members == node)
-        return members;
-    const sd_object *object = node->object;
-    return members == object->entries || members == object->items || members == object->state
-               ? members
-               : NULL;
-}
 
 /* Wraps value in a dict for each step of rest but the first, and cuts rest down to that step. */
 static sd_node *nest(sd_graph *graph, sd_text *rest, sd_node *value)
@@ -39,8 +24,8 @@ static sd_status place_value(sd_checkpoint *checkpoint, const sd_selected *reach
         checkpoint->root = value;
         return SD_OK;
     }
-    sd_node *members = editable_members(rest.size ? reached->node : reached->parent);
-    if (!members)
+    sd_node *members = sd_stored_members(rest.size ? reached->node : reached->parent);
+    if (!sd_is(members, SD_NODE_DICT) && !sd_is(members, SD_NODE_LIST))
         return sd_fail(err, SD_ERR_ARGUMENT, "cannot set '%s': it does not lie in a dict or list",
                        path);
     bool keyed = members->kind == SD_NODE_DICT;

@@ -1,6 +1,5 @@
 /* Tells a model's state dicts from the rest of a checkpoint: the envelope around them, optimizer
  * state, RNG state, and the odd tensor that a callback or scheduler keeps. */
-#include "torch/recognize.h"
 #include "view/containers.h"
 #include "view/view.h"
 

@@ -1,4 +1,3 @@
-#include "torch/recognize.h"
 #include "view/view.h"
 
 sd_kind sd_value_kind(const sd_value *value)

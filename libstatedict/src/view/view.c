@@ -3,7 +3,6 @@
 #include "checkpoint/budget.h"
 #include "torch/module.h"
 #include "torch/python_values.h"
-#include "torch/recognize.h"
 
 /* What an object holds, apart from its class. Any part may be NULL. */
 typedef struct content {

@@ -239,3 +239,13 @@ def test_a_cast_tells_that_it_parts_a_model_from_its_optimizer(tmp_path):
         path = save({"model": model, "optimizer": saved}, tmp_path / "in.pt")
         result = run("sd-convert", path, "--dtype", "float16", "-fo", tmp_path / "out.pt")
         assert ("no longer shares" in result.err) == parted
+
+
+@pytest.mark.parametrize("spelling", ["{}/", "{}/pytorch_model.bin", "{}/./pytorch_model.bin"])
+@pytest.mark.parametrize("given", ["{}", "{}/pytorch_model.bin"])
+def test_the_output_is_never_the_input(given, spelling, tmp_path):
+    path = save(torch.nn.Linear(3, 3).state_dict(), tmp_path / "pytorch_model.bin")
+    before = path.read_bytes()
+    arguments = [given.format(tmp_path), "--dtype", "float16", "-fo", spelling.format(tmp_path)]
+    assert "is the input itself" in run("sd-convert", *arguments, status=2).err
+    assert path.read_bytes() == before

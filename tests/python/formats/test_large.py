@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import SANITIZED, command, peak_memory, run, save
+from support import PLAIN_POSIX, SANITIZED, command, peak_memory, run, save
 
 HUGE = 2**32 + 12345
 
@@ -52,7 +52,11 @@ def test_a_signal_leaves_no_partial_output(huge, number):
         assert process.poll() is None
         time.sleep(0.001)
     process.send_signal(number)
-    assert process.wait() == -number and list(huge.parent.iterdir()) == [huge]
+    assert process.wait() == -number
+    if PLAIN_POSIX and number == signal.SIGKILL:  # there, no file is without a name
+        (hidden,) = huge.parent.glob(".statedict-*.tmp")
+        hidden.unlink()
+    assert list(huge.parent.iterdir()) == [huge]
 
 
 def test_more_than_65535_records(tmp_path):

@@ -346,3 +346,14 @@ def test_in_place_refuses_to_lose_what_else_a_shard_holds(tmp_path, arguments, l
     before = contents(folder)
     assert loss in run(*arguments, folder, "-i", status=2).err
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize("numbers", ["00001-of-00003", "00001-of-000003", "000001-of-000003"])
+def test_one_shard_is_not_parted_from_its_index(numbers, tmp_path):
+    before = (FIXTURES / "safetensors/dataparallel.safetensors").read_bytes()
+    path = tmp_path / f"model-{numbers}.safetensors"
+    path.write_bytes(before)
+    refusal = run("sd-strip-prefix", path, "-i", status=2).err
+    assert "it is one shard" in refusal and "--force" in refusal and path.read_bytes() == before
+    run("sd-strip-prefix", path, "-i", "--force")
+    assert path.read_bytes() != before

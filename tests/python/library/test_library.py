@@ -6,8 +6,9 @@ from ctypes import byref, c_int64, c_size_t, c_uint64, c_void_p
 
 import numpy
 import pytest
+import safetensors
 import torch
-from support import BUILD, bits, save, unsanitized
+from support import BUILD, FIXTURES, bits, save, unsanitized
 
 pytestmark = unsanitized
 
@@ -112,3 +113,34 @@ def test_pytorch_loads_what_a_program_builds(sd, tmp_path):
     loaded = torch.load(tmp_path / "x.pt", weights_only=True, mmap=True)
     assert torch.equal(loaded.pop("model")["weight"], weight)
     assert loaded == {"step": 2**40, "lr": 0.1, "name": "caf\u00e9"}
+
+
+def renamed(sd, source, target, *pairs):
+    handle = c_void_p()
+    assert sd.sd_dict_open(byref(handle), bytes(source), None, None, None) == 0
+    for old, new in pairs:
+        assert sd.sd_dict_rename(handle, old.encode(), new.encode(), None) == 0
+        assert sd.sd_dict_find(handle, new.encode()) and not sd.sd_dict_find(handle, old.encode())
+    assert sd.sd_dict_save(handle, bytes(target), None, None) == 0
+    sd.sd_dict_free(handle)
+    return target
+
+
+def test_metadata_follows_a_module_once_its_last_key_is_renamed(sd, tmp_path):
+    state = torch.nn.ModuleDict({"bn": torch.nn.BatchNorm1d(2), "fc": torch.nn.Linear(2, 2)})
+    source = save(state.state_dict(), tmp_path / "in.pt")
+    pairs = [(f"bn.{key}", f"body.norm.{key}") for key in state["bn"].state_dict()]
+    partly = torch.load(renamed(sd, source, tmp_path / "partly.pt", *pairs[:-1]))
+    assert partly._metadata == state.state_dict()._metadata
+    wanted = torch.nn.ModuleDict({"body": torch.nn.ModuleDict({"norm": state["bn"]})})
+    wanted["fc"] = state["fc"]
+    result = torch.load(renamed(sd, source, tmp_path / "out.pt", *pairs))
+    assert list(result) == list(wanted.state_dict())
+    assert result._metadata == wanted.state_dict()._metadata
+
+
+def test_tied_names_follow_a_renamed_key(sd, tmp_path):
+    source = FIXTURES / "safetensors/tied_save_model.safetensors"
+    out = renamed(sd, source, tmp_path / "out.safetensors", ("module.embed.weight", "wte.weight"))
+    with safetensors.safe_open(out, "pt") as file:
+        assert file.metadata() == {"format": "pt", "module.lm_head.weight": "wte.weight"}

@@ -121,6 +121,7 @@ static bool vote_on_values(voter *v, size_t index, uint32_t key, bool holds_tens
 {
     sd_census *census = v->census;
     const sd_row *row = &census->rows.items[index];
+    census->summary.tensors += (row->flags & SD_ITEM_TENSOR) != 0;
     for (size_t c = 0; c < census->columns.count; c++)
         v->choices[c] = value_choice(census, index, c, key);
     count_votes(v);
@@ -227,7 +228,6 @@ static bool vote_on_rows(voter *v)
         uint8_t flags = census->rows.items[i].flags;
         if ((flags & SD_ITEM_IGNORED) || (census->summary.tensors_only && !holds_tensors[i]))
             continue;
-        census->summary.tensors += (flags & SD_ITEM_TENSOR) != 0;
         size_t disputes = census->votes.count;
         ok = vote_on_each_key(v, i, holds_tensors[i]);
         census->summary.excused += (flags & SD_ITEM_EXCUSED) && census->votes.count == disputes;

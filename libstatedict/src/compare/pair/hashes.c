@@ -4,7 +4,6 @@
 #include "formats/listing/keys.h"
 #include "tensor/elements.h"
 #include "tensor/hash_only.h"
-#include "view/view.h"
 
 typedef struct outliner {
     sd_graph *graph;

@@ -5,7 +5,6 @@
 #include "compare/pair/diff.h"
 #include "compare/pairing.h"
 #include "tensor/layout.h"
-#include "view/view.h"
 
 typedef struct pair {
     const sd_node *a;

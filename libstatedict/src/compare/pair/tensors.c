@@ -4,7 +4,6 @@
 #include "compare/pair/comparer.h"
 #include "compare/pair/diff.h"
 #include "tensor/elements.h"
-#include "view/view.h"
 
 /* Both sides' blocks together should stay in a core's own cache. */
 enum { HALF_BLOCK = SD_BLOCK_SIZE / 2 };

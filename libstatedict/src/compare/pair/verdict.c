@@ -1,7 +1,6 @@
 /* Orders a diff's differences, and names the patterns among them that have a known cause. */
 #include "compare/equal.h"
 #include "compare/pair/diff.h"
-#include "view/view.h"
 
 #include <math.h>
 

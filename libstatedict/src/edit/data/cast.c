@@ -4,7 +4,6 @@
 #include "torch/recognize.h"
 #include "torch/tensor_calls.h"
 #include "view/reach.h"
-#include "view/view.h"
 
 #include <statedict/convert.h>
 

@@ -1,7 +1,6 @@
 #include "edit/changes.h"
 #include "edit/data/device_map.h"
 #include "torch/composite.h"
-#include "torch/recognize.h"
 #include "view/path.h"
 #include "view/reach.h"
 #include "view/view.h"

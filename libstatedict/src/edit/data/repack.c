@@ -1,7 +1,6 @@
 #include "edit/data/repack.h"
 
 #include "tensor/lazy/converted.h"
-#include "torch/recognize.h"
 #include "torch/synthesize.h"
 
 /* What the tensors make of one storage. */

@@ -1,6 +1,5 @@
 #include "edit/keys/rekey.h"
 #include "edit/keys/rules.h"
-#include "view/view.h"
 
 typedef struct renaming {
     sd_edit edit;

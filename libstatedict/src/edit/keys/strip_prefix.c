@@ -1,8 +1,6 @@
 #include "edit/keys/rekey.h"
 #include "torch/key_wrappers.h"
 #include "torch/module.h"
-#include "torch/recognize.h"
-#include "view/view.h"
 
 typedef struct stripper {
     sd_edit edit;

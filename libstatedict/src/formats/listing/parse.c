@@ -4,9 +4,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <iconv.h>
-#include <inttypes.h>
-
-static const char MAKE_AGAIN[] = "Make it again with: sd-load CHECKPOINT --json --hash > LISTING";
 
 static bool has(sd_text text, const char *word)
 {
@@ -92,10 +89,8 @@ static sd_status fail_syntax(const json_error_t *error, sd_text text, const char
             ? "there is other text, or a second listing, after the listing"
         : code == json_error_premature_end_of_input ? "the listing is cut off"
                                                     : "the listing is not valid JSON";
-    sd_error_fill(err, SD_ERR_FORMAT, "%s: %s (line %d, column %d: %s)", name, cause, error->line,
-                  error->column, error->text);
-    sd_advise(err, "%s", MAKE_AGAIN);
-    return SD_ERR_FORMAT;
+    return sd_fail_with(err, SD_CAUSE_MALFORMED_LISTING, "%s: %s (line %d, column %d: %s)", name,
+                        cause, error->line, error->column, error->text);
 }
 
 static sd_status parse_text(json_t **document, sd_text text, const char *name, sd_error *err)

@@ -54,29 +54,13 @@ static sd_status read_source(sd_checkpoint *checkpoint, const sd_format_ops *for
     return unchanged != SD_OK ? unchanged : status;
 }
 
-static sd_status keep_if_read(sd_checkpoint **out, const sd_format_ops *format, sd_status status,
-                              sd_error *err)
+static sd_status keep_if_read(sd_checkpoint **out, sd_status status)
 {
-    if (status == SD_OK)
-        status = read_source(*out, format, err);
     if (status != SD_OK) {
         sd_checkpoint_free(*out);
         *out = NULL;
     }
     return status;
-}
-
-sd_status sd_checkpoint_open(sd_checkpoint **out, const char *path, const sd_open_options *options,
-                             sd_error *err)
-{
-    *out = NULL;
-    if (!path)
-        return sd_fail(err, SD_ERR_ARGUMENT, "the path is NULL");
-    const sd_format_ops *format = NULL;
-    sd_status status = sd_checkpoint_create(out, path, options, err);
-    if (status == SD_OK)
-        status = open_path(&format, *out, path, err);
-    return keep_if_read(out, format, status, err);
 }
 
 sd_status sd_open_to_salvage(sd_checkpoint **out, sd_format *format, const char *path,
@@ -84,20 +68,23 @@ sd_status sd_open_to_salvage(sd_checkpoint **out, sd_format *format, const char 
                              sd_error *err)
 {
     const sd_format_ops *ops = NULL;
-    sd_status status = sd_checkpoint_create(out, path, options, err);
+    *out = NULL;
+    sd_status status = path ? sd_checkpoint_create(out, path, options, err)
+                            : sd_fail(err, SD_ERR_ARGUMENT, "the path is NULL");
     if (status != SD_OK)
         return status;
     (*out)->salvage = salvage;
-    salvage->name = (*out)->name;
     status = open_path(&ops, *out, path, err);
     if (status == SD_OK)
         status = read_source(*out, ops, err);
     *format = (*out)->format;
-    if (status != SD_OK) {
-        sd_checkpoint_free(*out);
-        *out = NULL;
-    }
-    return status;
+    return keep_if_read(out, status);
+}
+
+sd_status sd_checkpoint_open(sd_checkpoint **out, const char *path, const sd_open_options *options,
+                             sd_error *err)
+{
+    return sd_open_to_salvage(out, &(sd_format){SD_FORMAT_NONE}, path, options, NULL, err);
 }
 
 sd_status sd_checkpoint_open_memory(sd_checkpoint **out, const void *data, size_t size,
@@ -109,5 +96,5 @@ sd_status sd_checkpoint_open_memory(sd_checkpoint **out, const void *data, size_
     sd_status status = sd_checkpoint_create(out, "memory", options, err);
     if (status == SD_OK)
         status = sd_source_wrap(&(*out)->source, "memory", data, size, err);
-    return keep_if_read(out, NULL, status, err);
+    return keep_if_read(out, status == SD_OK ? read_source(*out, NULL, err) : status);
 }

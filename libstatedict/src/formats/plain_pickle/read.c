@@ -8,7 +8,6 @@
 #include "pickle/pickle.h"
 #include "torch/calls.h"
 #include "torch/python_values.h"
-#include "view/view.h"
 
 static bool is_loader(const sd_node *callee)
 {

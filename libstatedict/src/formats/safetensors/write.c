@@ -1,7 +1,6 @@
 #include "formats/safetensors/safetensors.h"
 #include "formats/shared/json.h"
 #include "tensor/lazy/converted.h"
-#include "torch/recognize.h"
 #include "view/containers.h"
 #include "view/view.h"
 

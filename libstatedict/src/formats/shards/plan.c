@@ -4,7 +4,6 @@
 #include "formats/save/target.h"
 #include "formats/shards/shards.h"
 #include "formats/shared/json.h"
-#include "torch/recognize.h"
 #include "view/view.h"
 
 #include <inttypes.h>

@@ -84,7 +84,6 @@ sd_status sd_open_sibling(sd_source **out, const sd_checkpoint *checkpoint, cons
         sd_advise(err, "Only files in that folder are read. Get a sound copy of the checkpoint.");
         return SD_ERR_FORMAT;
     }
-    const char *slash = strrchr(index->name, '/');
-    sd_text folder = {index->name, slash ? (size_t)(slash + 1 - index->name) : 0};
+    sd_text folder = {index->name, (size_t)(sd_base_name(index->name) - index->name)};
     return sd_open_within(out, checkpoint, folder, name, err);
 }

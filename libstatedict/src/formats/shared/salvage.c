@@ -42,11 +42,10 @@ void sd_salvage_note(const sd_checkpoint *checkpoint, const sd_source *file, sd_
     vsnprintf(raw, sizeof raw, format, args);
     va_end(args);
     sd_salvage *salvage = checkpoint->salvage;
-    const char *slash = strrchr(file->name, '/');
     sd_salvage_add(salvage, kind, NULL,
-                   strcmp(file->name, salvage->name) == 0
+                   strcmp(file->name, checkpoint->name) == 0
                        ? sd_salvage_text(salvage, "%s", raw)
-                       : sd_salvage_text(salvage, "%s: %s", slash ? slash + 1 : file->name, raw));
+                       : sd_salvage_text(salvage, "%s: %s", sd_base_name(file->name), raw));
 }
 
 void sd_salvage_note_cut(const sd_checkpoint *checkpoint, const sd_source *file, uint64_t full_size)

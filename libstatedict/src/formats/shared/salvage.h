@@ -10,7 +10,6 @@
 #include <statedict/diagnosis.h>
 
 typedef struct sd_salvage {
-    const char *name; /* of the input; notes on its other files name them */
     sd_arena arena;
     SD_VECTOR(sd_damage) found;
     const char *objection; /* why torch.load refuses the container, or NULL */

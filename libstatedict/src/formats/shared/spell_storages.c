@@ -1,7 +1,6 @@
 /* Writes the pickle, spelling each storage's id anew from the model, so that it follows edits. */
 #include "formats/shared/storage_ids.h"
 #include "pickle/pickle.h"
-#include "view/view.h"
 
 #include <inttypes.h>
 #include <stdio.h>

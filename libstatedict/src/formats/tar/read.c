@@ -12,7 +12,6 @@
 #include "formats/tar/members.h"
 #include "pickle/pickle.h"
 #include "torch/calls.h"
-#include "torch/recognize.h"
 #include "torch/synthesize.h"
 #include "view/reach.h"
 

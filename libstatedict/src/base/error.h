@@ -60,7 +60,7 @@ typedef struct sd_choices {
     size_t kept;     /* the first ones, for which there was room */
     size_t size;     /* of those in names */
     char names[960]; /* safe to print, each with its NUL */
-    char text[900];
+    char text[560];
 } sd_choices;
 
 void sd_choices_add(sd_choices *choices, const char *name, size_t size);

@@ -85,8 +85,10 @@ static sd_status load(loading *job, sd_error *err)
                       "Use --map-location cpu, or add -o OUT to write the devices into a file.");
     sd_status status = sd_checkpoint_load(job->checkpoint, cli.selection, progress_start("Loading"),
                                           &job->loaded, err);
+    if (status != SD_OK && sd_error_cause(err) == SD_CAUSE_GPU_UNUSABLE)
+        advise_more(err, "To load without a GPU, use --map-location cpu.");
     if (status == SD_ERR_DEVICE)
-        advise(err, formatted("%s To write the devices into a file, add -o OUT.", err->advice));
+        advise_more(err, "To write the devices into a file, add -o OUT.");
     /* A plain "cuda" now has its number. */
     return status == SD_OK ? list(job, err) : status;
 }

@@ -91,6 +91,12 @@ void advise(sd_error *err, const char *advice)
     err->advice[sizeof err->advice - 1] = '\0';
 }
 
+void advise_more(sd_error *err, const char *sentence)
+{
+    const char *before = advice_for(err);
+    advise(err, formatted("%s%s%s", before, before[0] ? " " : "", sentence));
+}
+
 sd_status refuse(sd_error *err, sd_status status, const char *file, const char *cause,
                  const char *advice)
 {

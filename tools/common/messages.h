@@ -19,8 +19,9 @@ const char *advice_for(const sd_error *err);
 /* Offers an error's candidates as arguments of an option. */
 const char *advice_to_choose(const sd_error *err, const char *option);
 
-/* Replaces that advice with one that only this tool can give. */
+/* Replaces that advice, or adds to it, with what only this tool can say. */
 void advise(sd_error *err, const char *advice);
+void advise_more(sd_error *err, const char *sentence);
 
 void warning(const char *file, const char *format, ...) PRINTF_LIKE(2);
 

@@ -89,6 +89,10 @@ sd_status check_replicas(sd_replica_report **out, sd_replica_options *options, s
     options->work = progress_start("Checking");
     sd_status status = sd_replica_check(out, options, err);
     progress_clear();
+    if (status != SD_OK && sd_error_cause(err) == SD_CAUSE_GPU_UNUSABLE)
+        advise_more(err, options->ranks
+                             ? "To run the same check without GPUs, use --devices cpu."
+                             : "To run the same check without a GPU, use --devices cpu,cpu.");
     if (status == SD_ERR_EXISTS)
         advise(err, "Add --force to replace the earlier dump, or choose another folder.");
     return status;

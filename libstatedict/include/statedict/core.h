@@ -102,7 +102,8 @@ typedef enum sd_cause {
     SD_CAUSE_UNSUPPORTED_TENSOR = 26,  /* CONFLICT: the output's format cannot hold a tensor */
     SD_CAUSE_LONE_SHARD = 27,          /* CONFLICT: the shard would not match its index */
     SD_CAUSE_OUTPUT_IS_INPUT = 28,     /* ARGUMENT */
-    SD_CAUSE_BEYOND_REPAIR = 29        /* FORMAT or CHECKSUM: nothing of it can be saved */
+    SD_CAUSE_BEYOND_REPAIR = 29,       /* FORMAT or CHECKSUM: nothing of it can be saved */
+    SD_CAUSE_GPU_UNUSABLE = 30         /* DEVICE or MEMORY: a GPU is absent or too small */
 } sd_cause;
 
 /* This and the next two need an error as the library filled it, or a copy of the whole struct. */

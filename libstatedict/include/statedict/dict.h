@@ -43,7 +43,7 @@ SD_API sd_status sd_dict_set(sd_dict *dict, const char *key, const sd_tensor *te
 SD_API sd_status sd_dict_remove(sd_dict *dict, const char *key, sd_error *err);
 
 /* Renames a key in its place; SD_ERR_CONFLICT if new_key is taken. The names of tied weights are
- * renamed too, as is a module's entry in _metadata once its last key has moved. If the dictionary
+ * renamed too, and a layer's entry in _metadata goes where its keys go. If the dictionary
  * has either, a call takes time in proportion to its size; sd_dict_apply_rules() renames many. */
 SD_API sd_status sd_dict_rename(sd_dict *dict, const char *key, const char *new_key, sd_error *err);
 

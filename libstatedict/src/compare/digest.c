@@ -79,8 +79,6 @@ static sd_status digest_leaf(sd_digest *out, digester *d, const sd_node *leaf, s
 {
     if (sd_spend(d->budget, sd_weight(sd_plain(leaf)), err) != SD_OK)
         return SD_ERR_LIMIT;
-    if (sd_comparable_tensor(leaf) && d->mode == SD_DIGEST_KEY)
-        return sd_digest_tensor(out, sd_comparable_tensor(leaf), NULL, NULL, err);
     if (sd_comparable_tensor(leaf)) {
         if (sd_spend_on_data(d->budget, sd_comparable_tensor(leaf), err) != SD_OK)
             return SD_ERR_LIMIT;
@@ -106,7 +104,15 @@ static sd_status enter(digester *d, const sd_node *value, sd_error *err)
     if (!SD_PUSH(&d->stack, (sd_digest){0}))
         return sd_fail_memory(err);
     sd_digest *own = &d->stack.items[d->stack.count - 1];
-    if (sd_comparable_tensor(value) || !sd_has_items(sd_view(value)))
+    sd_kind kind = sd_value_kind(value);
+    /* An object in a key may lead to the whole graph, so it goes by its description. */
+    if (d->mode == SD_DIGEST_KEY &&
+        (kind == SD_KIND_TENSOR || kind == SD_KIND_LIST || kind >= SD_KIND_DICT)) {
+        char text[1024];
+        sd_value_describe(value, text, sizeof text);
+        return sd_digest_buffer(own, &(sd_buffer){(uint8_t *)text, .size = strlen(text)}, err);
+    }
+    if (!sd_has_items(sd_view(value)))
         return digest_leaf(own, d, value, err);
     const size_t *index = sd_map_put(&d->index, identity_of(value), d->known.count);
     if (index && *index < d->known.count) {

@@ -25,7 +25,7 @@ sd_status sd_digest_identity(sd_digest *out, const sd_node *value, sd_error *err
 typedef enum sd_digest_mode {
     SD_DIGEST_ALL,
     SD_DIGEST_BARE_NAMES, /* strings count without their wrappers */
-    SD_DIGEST_KEY,        /* tensors count by dtype and shape, as an optimizer's keys must */
+    SD_DIGEST_KEY,        /* tensors and objects count only by their descriptions */
 } sd_digest_mode;
 
 /* Covers a value and all within it. */

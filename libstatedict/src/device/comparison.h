@@ -1,5 +1,5 @@
 /* The arithmetic of comparing two tensors on a device, element by element. It gives the numbers
- * that ops/tally.c gives on the host. */
+ * that numeric/tally.c gives on the host. */
 #ifndef SD_DEVICE_COMPARISON_H
 #define SD_DEVICE_COMPARISON_H
 

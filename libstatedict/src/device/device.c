@@ -7,12 +7,6 @@
 
 #include <stdio.h>
 
-void sd_advise_more(sd_error *err, const char *sentence)
-{
-    if (err)
-        sd_advise(err, "%s%s%s", err->advice, err->advice[0] ? " " : "", sentence);
-}
-
 static void advise_on_visibility(sd_error *err)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");

@@ -65,7 +65,4 @@ sd_status sd_queue_read(const sd_queue *queue, void *host, const void *from, siz
 void sd_queue_copy(const sd_queue *receiver, void *to, const sd_queue *sender, const void *from,
                    size_t size);
 
-/* Appends a sentence to the advice of an error that was just filled. */
-void sd_advise_more(sd_error *err, const char *sentence);
-
 #endif

@@ -104,7 +104,7 @@ static sd_status plan(loader *l, const sd_storages *storages, sd_error *err)
     }
     if (status != SD_OK) {
         sd_error_prepend(err, "%s", l->checkpoint->name);
-        sd_advise_more(err, "To load without a GPU, use --map-location cpu.");
+        sd_error_set_cause(err, SD_CAUSE_GPU_UNUSABLE);
     }
     return status;
 }

@@ -94,7 +94,7 @@ static sd_status tell_kept_doubts(const repairer *r, sd_error *err)
     return status;
 }
 
-/* What takes a node's place: itself, its stand-in, or NULL. */
+/* What takes a node's place: itself, its replacement, or NULL. */
 static sd_node *what_remains(const repairer *r, sd_node *node)
 {
     return sd_damage_of(&r->unusable, node).unusable ? r->replacements[node->id] : node;

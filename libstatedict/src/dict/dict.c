@@ -1,6 +1,7 @@
 /* An sd_dict is a checkpoint of its own whose root is one OrderedDict, plus an index of its keys.
  */
 #include "edit/keys/rekey.h"
+#include "formats/shared/json.h"
 #include "view/containers.h"
 #include "view/import.h"
 #include "view/view.h"
@@ -17,6 +18,23 @@ static sd_node *entries_of(const sd_dict *dict)
     return sd_entries(dict->checkpoint->root);
 }
 
+/* Its notes are the names of tied weights alone, and a change of keys can make one untrue. */
+static void drop_untrue_ties(sd_dict *dict)
+{
+    sd_node *notes = dict->checkpoint->notes;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; notes && i < notes->count; i += 2) {
+        if (!sd_is_tie(&dict->index, notes->items + i))
+            continue;
+        notes->items[kept++] = notes->items[i];
+        notes->items[kept++] = notes->items[i + 1];
+    }
+    if (kept > 0)
+        notes->count = kept;
+    else
+        dict->checkpoint->notes = NULL;
+}
+
 static sd_status reindex(sd_dict *dict, sd_status status, sd_error *err)
 {
     const sd_node *entries = entries_of(dict);
@@ -24,6 +42,7 @@ static sd_status reindex(sd_dict *dict, sd_status status, sd_error *err)
     bool ok = sd_map_reserve(&dict->index, entries->count / 2);
     for (size_t i = 0; i < entries->count / 2 && ok; i++)
         ok = sd_map_put(&dict->index, entries->items[2 * i]->text, i) != NULL;
+    drop_untrue_ties(dict);
     return ok ? status : sd_fail_memory(err);
 }
 
@@ -80,8 +99,13 @@ sd_status sd_dict_from_checkpoint(sd_dict **out, const sd_checkpoint *checkpoint
         status = create(out, checkpoint->name, &checkpoint->options, err);
     if (status == SD_OK)
         status = take_state_dict(*out, container->node, err);
-    if (status == SD_OK && !sd_copy_tied_names((*out)->checkpoint, checkpoint))
-        status = sd_fail_memory(err);
+    if (status == SD_OK && checkpoint->notes) {
+        json_t *notes = sd_joined_notes(checkpoint);
+        sd_checkpoint *own = (*out)->checkpoint;
+        own->notes = notes ? sd_notes_from_json(&own->graph, notes) : NULL;
+        status = own->notes ? SD_OK : sd_fail_memory(err);
+        json_decref(notes);
+    }
     if (status == SD_OK)
         status = reindex(*out, status, err);
     sd_containers_free(&containers);
@@ -162,6 +186,7 @@ sd_status sd_dict_set(sd_dict *dict, const char *key, const sd_tensor *tensor, s
     if (!sd_append_entry(&dict->checkpoint->graph, entries_of(dict), name, value))
         return sd_fail_memory(err);
     sd_map_put(&dict->index, name->text, sd_dict_count(dict) - 1);
+    drop_untrue_ties(dict);
     return SD_OK;
 }
 
@@ -183,6 +208,7 @@ sd_status sd_dict_remove(sd_dict *dict, const char *key, sd_error *err)
             (entries->count - 2 * position) * sizeof(sd_node *));
     for (size_t i = 0; i < dict->index.count && position < sd_dict_count(dict); i++)
         dict->index.entries[i].value -= dict->index.entries[i].value > position;
+    drop_untrue_ties(dict);
     return SD_OK;
 }
 
@@ -199,7 +225,7 @@ static sd_status rekey(sd_dict *dict, sd_text from, sd_text to, sd_error *err)
 {
     sd_edit edit = {dict->checkpoint, .budget = sd_budget_start(dict->checkpoint),
                     .is_direct = true};
-    sd_renamer renamer = {rename_one, NULL, (sd_text[]){from, to}, SD_MODULES_FOLLOW_KEYS};
+    sd_renamer renamer = {rename_one, NULL, (sd_text[]){from, to}, SD_MODULES_FOLLOW_ONE_KEY};
     sd_status status = sd_rekey(&edit, dict->checkpoint->root, NULL, &renamer, err);
     sd_arena_free(&edit.scratch);
     return reindex(dict, status, err);

@@ -19,7 +19,7 @@ typedef struct sd_cursor {
     sd_window *window;  /* to read plain ranges through; may be NULL */
     bool is_extra_pass; /* so sd_cursor_skim() counts it as no progress */
     sd_sum *sum;        /* of all that is read, unless NULL */
-    /* Given only for bytes that mirror their origin: they sum what they read of it here, and leave
+    /* If it is given, computed bytes sum what they read of their origin here, and leave
      * the check to the reader. That saves a pass. */
     sd_sum *origin_sum;
 } sd_cursor;

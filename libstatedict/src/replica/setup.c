@@ -47,9 +47,7 @@ static sd_status choose_devices(const sd_run *run, device_list *devices, sd_erro
     const char *names = run->options.devices;
     sd_status status = list_devices(devices, names, err);
     if (status == SD_ERR_DEVICE)
-        sd_advise_more(err, run->options.ranks
-                                ? "To run the same check without GPUs, use --devices cpu."
-                                : "To run the same check without a GPU, use --devices cpu,cpu.");
+        sd_error_set_cause(err, SD_CAUSE_GPU_UNUSABLE);
     if (status != SD_OK || run->options.ranks || devices->count > 1)
         return status;
     sd_error_fill(err, SD_ERR_ARGUMENT, "one replica has nothing to be compared with");

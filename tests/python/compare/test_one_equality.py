@@ -84,3 +84,18 @@ def test_the_str_of_python_2_is_text(tmp_path):
     for count in 1, 2:
         run("sd-diff", *[tmp_path / "old"] * count, tmp_path / "text")
         run("sd-diff", *[tmp_path / "old"] * count, tmp_path / "raw", status=1)
+
+
+class Node:
+    def __init__(self, graph):
+        self.graph = graph
+
+
+def test_keys_that_lead_to_the_whole_graph_reach_no_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(Node, "__module__", "__main__")
+    monkeypatch.setattr("__main__.Node", Node, raising=False)
+    graph = []
+    graph.extend(Node(graph) for _ in range(3000))
+    path = save({"x": ONE, "order": dict.fromkeys(graph, 0)}, tmp_path / "a.pt")
+    run("sd-diff", path, path)
+    run("sd-diff", path, path, path)

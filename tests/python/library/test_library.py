@@ -126,17 +126,24 @@ def renamed(sd, source, target, *pairs):
     return target
 
 
-def test_metadata_follows_a_module_once_its_last_key_is_renamed(sd, tmp_path):
+def test_metadata_follows_keys_that_are_renamed_one_by_one(sd, tmp_path):
     state = torch.nn.ModuleDict({"bn": torch.nn.BatchNorm1d(2), "fc": torch.nn.Linear(2, 2)})
     source = save(state.state_dict(), tmp_path / "in.pt")
     pairs = [(f"bn.{key}", f"body.norm.{key}") for key in state["bn"].state_dict()]
-    partly = torch.load(renamed(sd, source, tmp_path / "partly.pt", *pairs[:-1]))
-    assert partly._metadata == state.state_dict()._metadata
+    for rest, versions in [
+        ([], {"": 1, "bn": 2, "fc": 1, "body": 1, "body.norm": 2}),
+        ([("bn.num_batches_tracked", "steps")], {"": 1, "fc": 1, "body": 1, "body.norm": 2}),
+        ([("bn.num_batches_tracked", "fc.steps")], {"": 1, "fc": 1, "body": 1, "body.norm": 2}),
+    ]:
+        path = renamed(sd, source, tmp_path / "partly.pt", *pairs[:-1], *rest)
+        found = torch.load(path)._metadata
+        assert {name: entry["version"] for name, entry in found.items()} == versions
+        path.unlink()
     wanted = torch.nn.ModuleDict({"body": torch.nn.ModuleDict({"norm": state["bn"]})})
     wanted["fc"] = state["fc"]
     result = torch.load(renamed(sd, source, tmp_path / "out.pt", *pairs))
     assert list(result) == list(wanted.state_dict())
-    assert result._metadata == wanted.state_dict()._metadata
+    assert dict(result._metadata) == dict(wanted.state_dict()._metadata)
 
 
 def test_tied_names_follow_a_renamed_key(sd, tmp_path):
@@ -144,3 +151,11 @@ def test_tied_names_follow_a_renamed_key(sd, tmp_path):
     out = renamed(sd, source, tmp_path / "out.safetensors", ("module.embed.weight", "wte.weight"))
     with safetensors.safe_open(out, "pt") as file:
         assert file.metadata() == {"format": "pt", "module.lm_head.weight": "wte.weight"}
+
+
+@pytest.mark.parametrize("key", ["module.embed.weight", "module.lm_head.bias"])
+def test_a_tied_name_that_becomes_a_key_is_no_longer_tied(sd, key, tmp_path):
+    source = FIXTURES / "safetensors/tied_save_model.safetensors"
+    out = renamed(sd, source, tmp_path / "out.safetensors", (key, "module.lm_head.weight"))
+    with safetensors.safe_open(out, "pt") as file:
+        assert file.metadata() == {"format": "pt"}

@@ -101,7 +101,7 @@ static sd_status find_name(follower *f, sd_text old, sd_text *name, sd_error *er
         renamer->module ? renamer->module(renamer->context, arena, name, err) : SD_OK;
     if (status != SD_OK)
         return status;
-    if (renamer->modules == SD_MODULES_FOLLOW_KEYS)
+    if (renamer->modules >= SD_MODULES_FOLLOW_KEYS)
         *name = follow_keys(f, path, *name);
     name->size -= name->data && sd_text_ends(*name, ".");
     f->moved |= name->data && !sd_text_equal(*name, old);
@@ -109,11 +109,39 @@ static sd_status find_name(follower *f, sd_text old, sd_text *name, sd_error *er
     return SD_OK;
 }
 
+/* A layer that still has keys gets a second entry, under the module that the moved key is now in.
+ */
+static bool add_copy(follower *f, sd_text key, sd_text name)
+{
+    sd_text from = owner_of(key);
+    sd_text to = owner_of(name);
+    const module *m = find_module(f, from);
+    if (from.size == 0 || to.size == 0 || m->has_children || find_module(f, to))
+        return true;
+    for (size_t i = 0; i < f->old.count / 2; i++) {
+        sd_node *const *entry = f->old.items + 2 * i;
+        if (!sd_is_string(entry[0]) ||
+            !sd_text_equal(entry[0]->text, (sd_text){from.data, from.size - 1}))
+            continue;
+        sd_node **items =
+            sd_arena_alloc(&f->keys->edit->scratch, (f->old.count + 2) * sizeof(sd_node *));
+        if (!items)
+            return false;
+        memcpy(items, f->old.items, f->old.count * sizeof(sd_node *));
+        memcpy(items + f->old.count, entry, 2 * sizeof(sd_node *));
+        f->names[f->old.count / 2] = (sd_text){to.data, to.size - 1};
+        f->old.items = items;
+        f->old.count += 2;
+        return f->changes = f->moved = true;
+    }
+    return true;
+}
+
 static sd_status find_names(follower *f, sd_error *err)
 {
     const sd_rekeying *r = f->keys;
     bool ok = (f->names = calloc(f->old.count / 2 + 1, sizeof *f->names)) != NULL;
-    for (size_t i = 0; r->renamer->modules == SD_MODULES_FOLLOW_KEYS && i < r->old.count / 2 && ok;
+    for (size_t i = 0; r->renamer->modules >= SD_MODULES_FOLLOW_KEYS && i < r->old.count / 2 && ok;
          i++) {
         const sd_node *key = r->old.items[2 * i];
         ok = !sd_is_string(key) || (note_old_key(f, key->text, r->names[i]) &&
@@ -124,6 +152,12 @@ static sd_status find_names(follower *f, sd_error *err)
     for (size_t i = 0; i < f->old.count / 2 && status == SD_OK; i++) {
         if (sd_is_string(f->old.items[2 * i]))
             status = find_name(f, f->old.items[2 * i]->text, &f->names[i], err);
+    }
+    for (size_t i = 0; r->renamer->modules == SD_MODULES_FOLLOW_ONE_KEY && i < r->old.count / 2;
+         i++) {
+        sd_text key = r->old.items[2 * i]->text;
+        if (status == SD_OK && !sd_text_equal(key, r->names[i]))
+            return add_copy(f, key, r->names[i]) ? SD_OK : sd_fail_memory(err);
     }
     return status;
 }
@@ -180,7 +214,9 @@ static bool fill_metadata(const follower *f, sd_node *entries, bool adds_wrapper
     for (size_t i = 0; i < count && ok; i++) {
         size_t *found = f->names[i].data ? sd_map_put(&innermost, f->names[i], i) : NULL;
         ok = found || !f->names[i].data;
-        if (found && old[2 * i]->text.size > old[2 * *found]->text.size)
+        if (found && (f->keys->renamer->modules == SD_MODULES_FOLLOW_ONE_KEY
+                          ? sd_text_equal(old[2 * i]->text, f->names[i])
+                          : old[2 * i]->text.size > old[2 * *found]->text.size))
             *found = i;
     }
     entries->count = 0;
@@ -204,7 +240,7 @@ sd_status sd_rekey_metadata(const sd_rekeying *r, sd_error *err)
 {
     const sd_node *metadata = sd_entries(sd_attribute(r->dict, "_metadata"));
     sd_module_rule rule = r->renamer->modules;
-    if (!metadata || (rule == SD_MODULES_FOLLOW_KEYS && !r->changes))
+    if (!metadata || (rule >= SD_MODULES_FOLLOW_KEYS && !r->changes))
         return SD_OK;
     follower f = {.keys = r};
     sd_node *entries = NULL;

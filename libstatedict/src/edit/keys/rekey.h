@@ -12,6 +12,9 @@ typedef enum sd_module_rule {
     SD_MODULES_SHORTEN,     /* where two get one name, the inner one takes its wrapper's place */
     SD_MODULES_LENGTHEN,    /* the modules that new names imply are added: "" and "a" for "a.b" */
     SD_MODULES_FOLLOW_KEYS, /* likewise, and the keys below a module say where it went */
+    /* Likewise, where a module's keys move one by one. Its entry is copied to where each goes, and
+     * never takes the place of one that is there. */
+    SD_MODULES_FOLLOW_ONE_KEY,
 } sd_module_rule;
 
 typedef struct sd_renamer {
@@ -30,7 +33,8 @@ sd_status sd_rekey(sd_edit *edit, sd_node *dict, const sd_path *path, const sd_r
 sd_status sd_rekey_parameter_names(sd_edit *edit, sd_node *dict, const sd_path *path,
                                    const sd_renamer *renamer, sd_error *err);
 
-/* Gives a new checkpoint the names of the tied weights in another. False if memory ran out. */
-bool sd_copy_tied_names(sd_checkpoint *to, const sd_checkpoint *from);
+/* Whether a name and a value among a file's notes say that a weight is tied to one of these keys.
+ */
+bool sd_is_tie(const sd_map *keys, sd_node *const *note);
 
 #endif

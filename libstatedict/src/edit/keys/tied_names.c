@@ -1,7 +1,6 @@
 /* safetensors' save_model() stores tied weights once, and notes "dropped name": "kept name" in the
  * file's metadata. Both sides follow when keys are renamed. */
 #include "edit/keys/rekeying.h"
-#include "formats/shared/json.h"
 
 typedef struct follower {
     sd_edit *edit;
@@ -10,11 +9,11 @@ typedef struct follower {
     sd_map logged; /* every shard may repeat a note */
 } follower;
 
-static bool is_tie(const follower *f, sd_node *const *note)
+bool sd_is_tie(const sd_map *keys, sd_node *const *note)
 {
     return sd_is_string(note[1]) && !sd_is_text(note[0], "format") &&
-           sd_map_get(&f->keys, note[1]->text) != SD_ABSENT &&
-           sd_map_get(&f->keys, note[0]->text) == SD_ABSENT;
+           sd_map_get(keys, note[1]->text) != SD_ABSENT &&
+           sd_map_get(keys, note[0]->text) == SD_ABSENT;
 }
 
 static sd_status log_once(follower *f, sd_text from, sd_text to, sd_error *err)
@@ -54,7 +53,7 @@ static sd_status follow(follower *f, sd_node *notes, sd_error *err)
         return status;
     draft->count = 0;
     for (size_t i = 0; i < old.count && status == SD_OK; i += 2) {
-        if (is_tie(f, old.items + i))
+        if (sd_is_tie(&f->keys, old.items + i))
             status = add_tie(f, draft, old.items + i, err);
         else if (!sd_append(&f->edit->checkpoint->graph, draft, old.items + i, 2))
             status = sd_fail_memory(err);
@@ -83,21 +82,4 @@ sd_status sd_rekey_tied_names(const sd_rekeying *r, sd_error *err)
     sd_map_free(&f.keys);
     sd_map_free(&f.logged);
     return status;
-}
-
-bool sd_copy_tied_names(sd_checkpoint *to, const sd_checkpoint *from)
-{
-    if (!from->notes)
-        return true;
-    json_t *joined = sd_joined_notes(from);
-    const sd_node *notes = joined ? sd_notes_from_json(&to->graph, joined) : NULL;
-    json_decref(joined);
-    follower f = {0};
-    bool ok = notes && index_keys(&f, sd_entries(to->root));
-    for (size_t i = 0; ok && i < notes->count; i += 2)
-        ok = !is_tie(&f, notes->items + i) ||
-             sd_append(&to->graph, sd_ensure(&to->graph, &to->notes, SD_NODE_DICT),
-                       notes->items + i, 2);
-    sd_map_free(&f.keys);
-    return ok;
 }

@@ -65,9 +65,7 @@ static sd_status check_kind(const sd_nodes *nodes, size_t first, const char *nam
             sd_advise(err, "Name the file that it was unpacked from, or zip its folder again.");
             return SD_ERR_FORMAT;
         }
-        const sd_node *callee = node->object->callee;
-        has_tensors |= is_loader(callee) || (sd_is(callee, SD_NODE_GLOBAL) &&
-                                             sd_text_is(*callee->module, "torch._utils"));
+        has_tensors |= is_loader(node->object->callee) || sd_is_rebuilder_call(node);
     }
     if (has_tensors)
         return SD_OK;

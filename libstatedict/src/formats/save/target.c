@@ -159,8 +159,11 @@ sd_status sd_checkpoint_guard_input(const sd_checkpoint *checkpoint, const char 
                            ? SD_OK
                            : sd_choose_target(&target, checkpoint, path, &own, err);
     const char *output = target.path ? target.path : path;
-    if (status == SD_OK &&
-        (sd_same_file(input, sd_os_stat(output)) || sd_path_is_source(output, checkpoint->source)))
+    /* A model's folder may well get a second format. */
+    bool own_folder = target.format == checkpoint->format &&
+                      sd_same_file(sd_os_stat(checkpoint->name), sd_os_stat(path));
+    if (status == SD_OK && (own_folder || sd_same_file(input, sd_os_stat(output)) ||
+                            sd_path_is_source(output, checkpoint->source)))
         status =
             sd_fail_with(err, SD_CAUSE_OUTPUT_IS_INPUT, "%s: the output is the input itself", path);
     free(target.path);

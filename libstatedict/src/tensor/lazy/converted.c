@@ -88,7 +88,10 @@ sd_status sd_count_overflows(uint64_t *count, const sd_tensor *tensor, sd_work *
         original.offset += tensor->offset;
         original.count = tensor->count;
     }
-    sd_cursor cursor = {.bytes = new_converted(&original, self->dtype), .is_extra_pass = true};
+    /* A count is no copy, so the check of the input's CRC is left to the save. */
+    sd_cursor cursor = {.bytes = new_converted(&original, self->dtype),
+                        .is_extra_pass = true,
+                        .origin_sum = &(sd_sum){0}};
     if (!cursor.bytes)
         return sd_fail_memory(err);
     sd_status status = sd_cursor_skim(&cursor, 0, cursor.bytes->size, NULL, work, err);

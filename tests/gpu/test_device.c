@@ -158,7 +158,7 @@ START_TEST(a_missing_gpu_is_named)
 {
     sd_checkpoint *checkpoint = moved(random_checkpoint(8, 1), "cuda:99");
     FAILS(sd_checkpoint_load(checkpoint, NULL, NULL, NULL, &err), SD_ERR_DEVICE, "no such GPU");
-    ck_assert_ptr_nonnull(strstr(err.advice, "--map-location cpu"));
+    ck_assert_int_eq(sd_error_cause(&err), SD_CAUSE_GPU_UNUSABLE);
     sd_checkpoint_free(checkpoint);
 }
 END_TEST

@@ -18,6 +18,7 @@ HEADERS = r"zip\.h|zipconf\.h|zlib\.h|zconf\.h|jansson.*|libdeflate\.h|pcre2\.h|
 DEPENDENCIES = r"json_|zip_|EVP_|pcre2_|libdeflate_|inflate|crc32"
 FLAGS = ["-std=c11", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror", "-O0", "-g0"]
 FLAGS += ["-D_GNU_SOURCE", "-D_DARWIN_C_SOURCE", "-D_FILE_OFFSET_BITS=64", "-fno-sanitize=all"]
+FLAGS += ["-Wno-enum-float-conversion"]  # our constants are enums
 
 
 def zig(target, *arguments):
@@ -36,6 +37,8 @@ def dependencies(tmp_path_factory):
     listed = subprocess.check_output(["nm", "-gP", *built], text=True)
     rows = set(re.findall(rf"^((?:{DEPENDENCIES})\w*) (\w)", listed, re.MULTILINE))
     names = {name for name, _ in rows} - {name for name, kind in rows if kind != "U"}
+    # zlib's header chooses this name by the system, and macOS has iconv in a library of its own.
+    names |= {"crc32_combine", "crc32_combine64", "iconv", "iconv_open", "iconv_close"}
     (folder / "stand_ins.c").write_text("".join(f"void {name}(void) {{}}\n" for name in names))
     return folder
 

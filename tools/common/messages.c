@@ -19,8 +19,6 @@ static void say(const char *label, style colour, const char *file, const char *t
                     2);
 }
 
-#define IF_TRUSTED "If you trust the file, raise the limit with "
-
 const char *advice_for(const sd_error *err)
 {
     /* The library names no tool and no option. Advice that starts with a space adds to its own. */
@@ -34,11 +32,12 @@ const char *advice_for(const sd_error *err)
         [SD_CAUSE_WHOLE_MODEL] = "Take out its state dict first, with: sd-convert --weights-only",
         [SD_CAUSE_NOT_IN_PLACE] =
             "Give -o OUT, or use sd-convert, to write an ordinary checkpoint.",
-        [SD_CAUSE_MAX_PICKLE_SIZE] = IF_TRUSTED "--max-pickle-size.",
-        [SD_CAUSE_MAX_DEPTH] = IF_TRUSTED "--max-depth.",
-        [SD_CAUSE_MAX_PATHS] = IF_TRUSTED "--max-paths.",
-        [SD_CAUSE_MAX_INFLATION] = IF_TRUSTED "--max-inflation.",
-        [SD_CAUSE_MAX_EXPANSION] = IF_TRUSTED "--max-expansion.",
+        [SD_CAUSE_MAX_PICKLE_SIZE] =
+            "If you trust the file, raise the limit with --max-pickle-size.",
+        [SD_CAUSE_MAX_DEPTH] = "If you trust the file, raise the limit with --max-depth.",
+        [SD_CAUSE_MAX_PATHS] = "If you trust the file, raise the limit with --max-paths.",
+        [SD_CAUSE_MAX_INFLATION] = "If you trust the file, raise the limit with --max-inflation.",
+        [SD_CAUSE_MAX_EXPANSION] = "If you trust the file, raise the limit with --max-expansion.",
         [SD_CAUSE_NO_STATE_DICT] = " sd-load shows what the file holds.",
         [SD_CAUSE_FILE_EXISTS] = "Give --force to replace it, or choose another name.",
         [SD_CAUSE_PREFIX_EXISTS] =

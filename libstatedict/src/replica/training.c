@@ -128,7 +128,7 @@ static bool backward(sd_run *run)
     SD_FOR_LOCAL (replica, run) {
         replica->note->number = 0;
         for (size_t row = 0; row < SD_ROWS; row++)
-            replica->note->number += (double)replica->seen->backward.losses[row] / (double)SD_ROWS;
+            replica->note->number += (double)replica->seen->backward.losses[row] / SD_ROWS;
     }
     if (!end_phase(run, 0))
         return false;

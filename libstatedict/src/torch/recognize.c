@@ -125,7 +125,7 @@ static bool has_one_per_channel(const sd_node *node, size_t channels)
     if (tensor)
         return !tensor->fault && tensor->count == channels && tensor->storage &&
                channels <= tensor->storage->size && !tensor->quantizer;
-    if (!sd_is_sequence(node) || node->count != channels)
+    if (!node || !sd_is_sequence(node) || node->count != channels)
         return false;
     for (size_t i = 0; i < channels; i++) {
         if (!is_number(node->items[i]))

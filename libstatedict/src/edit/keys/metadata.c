@@ -144,8 +144,9 @@ static sd_status find_names(follower *f, sd_error *err)
     for (size_t i = 0; r->renamer->modules >= SD_MODULES_FOLLOW_KEYS && i < r->old.count / 2 && ok;
          i++) {
         const sd_node *key = r->old.items[2 * i];
-        ok = !sd_is_string(key) || (note_old_key(f, key->text, r->names[i]) &&
-                                    (!r->names[i].data || note_new_key(f, r->names[i])));
+        sd_text name = r->names[i];
+        ok = !sd_is_string(key) ||
+             (note_old_key(f, key->text, name) && (!name.data || note_new_key(f, name)));
     }
     sd_status status =
         ok ? sd_spend(&r->edit->budget, sd_weight(&f->old), err) : sd_fail_memory(err);

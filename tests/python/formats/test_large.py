@@ -47,7 +47,11 @@ def test_a_record_over_4_gib(huge):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_no_partial_output(huge, number):
-    process = subprocess.Popen(command("sd-strip-prefix", huge, "-o", huge.with_name("out.pt")))
+    process = subprocess.Popen(
+        command("sd-strip-prefix", huge, "-o", huge.with_name("out.pt")),
+        # A suite that runs in the background has SIGINT ignored, which the tool would inherit.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     while "wchar: 0\n" in Path(f"/proc/{process.pid}/io").read_text():
         assert process.poll() is None
         time.sleep(0.001)

@@ -171,7 +171,8 @@ sd_status sd_same_nesting(bool *same, const sd_tensor *a, const sd_tensor *b, sd
     sd_status status = sd_tensor_nesting(&x, a, err);
     if (status == SD_OK)
         status = sd_tensor_nesting(&y, b, err);
-    *same = status == SD_OK && memcmp(&x, &y, sizeof x) == 0;
+    *same = status == SD_OK && memcmp(&x, &y, sizeof x) == 0 &&
+            sd_ragged_dimension(a) == sd_ragged_dimension(b);
     return status;
 }
 

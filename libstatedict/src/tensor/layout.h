@@ -5,6 +5,7 @@
 #include "tensor/tensor.h"
 
 enum { SD_MOST_PARTS = 4 };
+enum { SD_DEFAULT_RAGGED_DIMENSION = 1 }; /* PyTorch's */
 
 typedef struct sd_composite {
     sd_layout layout;
@@ -20,6 +21,12 @@ bool sd_tensor_uses_storage(const sd_tensor *tensor, const sd_storage *storage);
 static inline bool sd_is_nested(const sd_tensor *tensor)
 {
     return sd_tensor_layout(tensor) == SD_NESTED || sd_tensor_layout(tensor) == SD_JAGGED;
+}
+
+/* 0 unless the tensor is jagged. */
+static inline int64_t sd_ragged_dimension(const sd_tensor *tensor)
+{
+    return sd_tensor_layout(tensor) == SD_JAGGED ? tensor->composite->ragged_dimension : 0;
 }
 
 static inline bool sd_is_sparse(const sd_tensor *tensor)

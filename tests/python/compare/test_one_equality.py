@@ -76,6 +76,27 @@ def test_keys_that_a_listing_spells_alike_are_missing_on_each_side(tmp_path):
     assert sorted(dispute["kind"] for dispute in found["differences"]) == ["missing", "unexpected"]
 
 
+def test_the_ragged_dimension_of_a_jagged_tensor_counts(tmp_path):
+    values, offsets = torch.arange(16.0).reshape(4, 4), torch.tensor([0, 1, 4])
+    a, b = (
+        save(
+            {"w": torch.nested.nested_tensor_from_jagged(values, offsets, jagged_dim=dimension)},
+            tmp_path / f"{dimension}.pt",
+        )
+        for dimension in (1, 2)
+    )
+    for x, y in itertools.product([a, as_listing(a)], [b, as_listing(b)]):
+        run("sd-diff", x, y, status=1)
+        assert run("sd-diff", x, y, x, "--json", status=1).json["outliers"] == [1]
+    for path in a, b:
+        run("sd-diff", path, as_listing(path))
+        run("sd-diff", path, as_listing(path), path)
+    listed = as_listing(b)
+    text = listed.read_text()
+    listed.write_text(text.replace('"ragged_dimension": 2', '"ragged_dimension": "2"'))
+    assert "not a whole number" in run("sd-diff", b, listed, status=2).err
+
+
 def test_the_str_of_python_2_is_text(tmp_path):
     text = save_legacy([ONE, "word"], tmp_path / "text").read_bytes()
     (tmp_path / "old").write_bytes(text.replace(b"X\4\0\0\0word", b"U\4word"))

@@ -195,8 +195,15 @@ sd_node *sd_listing_tensor(sd_checkpoint *checkpoint, sd_source *source, const j
         *fault = "its \"parts\" do not fit its \"layout\"";
         return NULL;
     }
-    sd_composite nested = {
-        .layout = jagged ? SD_JAGGED : SD_NESTED, .part_count = count, .call = node};
+    sd_composite nested = {.layout = jagged ? SD_JAGGED : SD_NESTED,
+                           .part_count = count,
+                           .ragged_dimension = jagged ? SD_DEFAULT_RAGGED_DIMENSION : 0,
+                           .call = node};
+    const json_t *ragged = json_object_get(item, "ragged_dimension");
+    if (ragged && !read_whole(ragged, &nested.ragged_dimension)) {
+        *fault = "its \"ragged_dimension\" is not a whole number";
+        return NULL;
+    }
     for (size_t i = 0; i < count; i++) {
         const sd_node *part = read_strided(checkpoint, source, json_array_get(parts, i), fault);
         if (!part)

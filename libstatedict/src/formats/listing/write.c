@@ -181,6 +181,11 @@ static void add_layout(writer *w, const sd_tensor *tensor)
     add_text(w, ", \"layout\": ", sd_layout_name(sd_tensor_layout(tensor)));
     if (sd_tensor_layout(tensor) == SD_NESTED)
         add_shapes(w, sd_tensor_part(tensor, 1, NULL));
+    int64_t ragged = sd_ragged_dimension(tensor);
+    if (sd_tensor_layout(tensor) == SD_JAGGED && ragged != SD_DEFAULT_RAGGED_DIMENSION) {
+        add(w, ", \"ragged_dimension\": ");
+        add_json(&w->line, json_integer(ragged));
+    }
     const char *name;
     const sd_tensor *part;
     for (size_t i = 0; w->status == SD_OK && (part = sd_tensor_part(tensor, i, &name)); i++) {

@@ -28,6 +28,8 @@ static const char *shell;
 const cli_option input_options[] = {
     {0, "select", "PATH", "only this part, such as state_dict or models/0/ema",
      .text = &cli.selection},
+    {0, "member", "NAME", "one of several checkpoints in an archive or folder, or a save's number",
+     .text = &cli.open.member},
     {0, "max-depth", "N", "accept N levels of nesting (default 2000)",
      .number = &cli.open.max_depth},
     {0, "max-paths", "N", "accept N paths (default 5000000)", .number = &cli.open.max_paths},

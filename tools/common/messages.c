@@ -47,10 +47,14 @@ const char *advice_for(const sd_error *err)
         [SD_CAUSE_LONE_SHARD] =
             "Name its folder to change all shards and the index together, or give --force.",
         [SD_CAUSE_OUTPUT_IS_INPUT] = "Give -i to change the file in place, or choose another name.",
+        [SD_CAUSE_SHADOWED] = " Or give --force to write all the same.",
     };
     sd_cause cause = sd_error_cause(err);
     if (cause == SD_CAUSE_SEVERAL_STATE_DICTS)
         return advice_to_choose(err, "--select");
+    if ((cause == SD_CAUSE_SEVERAL_MEMBERS || cause == SD_CAUSE_NO_SUCH_MEMBER) &&
+        sd_error_candidate_count(err) > 0)
+        return advice_to_choose(err, "--member");
     const char *own = (size_t)cause < COUNT_OF(advice) ? advice[cause] : NULL;
     return !own ? err->advice : own[0] == ' ' ? formatted("%s%s", err->advice, own) : own;
 }

@@ -7,7 +7,7 @@
 #ifndef STATEDICT_CHECKPOINT_H
 #define STATEDICT_CHECKPOINT_H
 
-#include <statedict/value.h>
+#include <statedict/omission.h>
 
 SD_BEGIN_DECLS
 
@@ -42,6 +42,9 @@ typedef struct sd_open_options {
     uint64_t max_inflation;   /* bytes unpacked beyond 100 times the file's size; default 1 GiB */
     uint64_t max_expansion;   /* bytes by which views exceed their storages; default 16 GiB */
     bool no_mapping;          /* never map the file; sd_tensor_data() then gives NULL */
+    /* One of several checkpoints in an archive, folder or file: its name, or the number of a save
+     * such as "2". NULL opens the usual one. It must outlive only the call. */
+    const char *member;
 } sd_open_options;
 
 /* Reads the description, recognising the format by content. No tensor data is read until it is
@@ -72,6 +75,10 @@ SD_API const char *sd_checkpoint_wrapping(const sd_checkpoint *checkpoint);
 /* A warning for the user about what the file holds but the checkpoint does not, such as a
  * TorchScript archive's constants. NULL if there is none. The text is safe to print. */
 SD_API const char *sd_checkpoint_caveat(const sd_checkpoint *checkpoint);
+
+/* The parts of the input that are not in the checkpoint, such as a model's code, an archive's other
+ * members or a further save in the same file. NULL past the end. */
+SD_API const sd_omission *sd_checkpoint_unread(const sd_checkpoint *checkpoint, size_t index);
 
 /* Pages read through sd_tensor_data() count as resident memory. This hands them back to the file
  * cache, so a loader that calls it every few tens of megabytes stays small. Pointers stay valid, so
@@ -119,10 +126,14 @@ typedef struct sd_save_options {
     bool dry_run; /* make every check that needs no writing, then stop */
     const sd_work_options *work;
     sd_notice_fn *notice;
-    void *context; /* for notice and written */
+    void *context; /* for notice, written and left_out */
     sd_written_fn *written;
     uint64_t max_shard_size; /* unless 0, write shards of at most this many bytes of tensors */
-    bool skip_unsupported;   /* omit tensors that safetensors cannot hold; else SD_ERR_CONFLICT */
+    /* Consent to leave out weights that the output cannot hold; else SD_ERR_CONFLICT. */
+    bool skip_unsupported;
+    /* Called for each part of the input that the output lacks, unless an edit was asked to drop it.
+     */
+    sd_omission_fn *left_out;
 } sd_save_options;
 
 /* Writes a whole file or nothing: the file is made beside path and takes its name when complete.

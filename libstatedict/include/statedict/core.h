@@ -103,7 +103,11 @@ typedef enum sd_cause {
     SD_CAUSE_LONE_SHARD = 27,          /* CONFLICT: the shard would not match its index */
     SD_CAUSE_OUTPUT_IS_INPUT = 28,     /* ARGUMENT */
     SD_CAUSE_BEYOND_REPAIR = 29,       /* FORMAT or CHECKSUM: nothing of it can be saved */
-    SD_CAUSE_GPU_UNUSABLE = 30         /* DEVICE or MEMORY: a GPU is absent or too small */
+    SD_CAUSE_GPU_UNUSABLE = 30,        /* DEVICE or MEMORY: a GPU is absent or too small */
+    SD_CAUSE_LOSES_WEIGHTS = 31,       /* CONFLICT: the output would lack weights of the input */
+    SD_CAUSE_NO_SUCH_MEMBER = 32,      /* NOT_FOUND; candidates: the members that exist */
+    SD_CAUSE_SHADOWED = 33,            /* EXISTS: loaders would prefer a file beside the output */
+    SD_CAUSE_PART_OF_MODEL = 34        /* CONFLICT: one rank's slices, which are not the model */
 } sd_cause;
 
 /* This and the next two need an error as the library filled it, or a copy of the whole struct. */

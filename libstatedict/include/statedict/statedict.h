@@ -15,6 +15,7 @@
 #include <statedict/edit.h>
 #include <statedict/fit.h>
 #include <statedict/listing.h>
+#include <statedict/omission.h>
 #include <statedict/rename.h>
 #include <statedict/replica.h>
 #include <statedict/tensor.h>

@@ -55,8 +55,7 @@ static const struct {
     [SD_CAUSE_NO_STATE_DICT] = {SD_ERR_NOT_FOUND, "Select the dict that you mean."},
     [SD_CAUSE_SEVERAL_STATE_DICTS] = {SD_ERR_AMBIGUOUS, ""},
     [SD_CAUSE_SEVERAL_FILES] = {SD_ERR_AMBIGUOUS, ""},
-    [SD_CAUSE_SEVERAL_MEMBERS] = {SD_ERR_AMBIGUOUS,
-                                  "Unpack it, and name the file or folder that you mean."},
+    [SD_CAUSE_SEVERAL_MEMBERS] = {SD_ERR_AMBIGUOUS, "Choose the member that you mean."},
     [SD_CAUSE_FILE_EXISTS] = {SD_ERR_EXISTS, "Choose another name, or ask to replace it."},
     [SD_CAUSE_PREFIX_EXISTS] = {SD_ERR_EXISTS, "Ask to add it again, or select another part."},
     [SD_CAUSE_LOCKED] = {SD_ERR_CONFLICT, "Wait until that program has finished, then try again."},
@@ -65,6 +64,10 @@ static const struct {
     [SD_CAUSE_LONE_SHARD] = {SD_ERR_CONFLICT,
                              "Open its folder to change all shards and the index together."},
     [SD_CAUSE_OUTPUT_IS_INPUT] = {SD_ERR_ARGUMENT, "Save in place, or choose another name."},
+    [SD_CAUSE_LOSES_WEIGHTS] = {SD_ERR_CONFLICT, ""},
+    [SD_CAUSE_NO_SUCH_MEMBER] = {SD_ERR_NOT_FOUND, "Choose one of the members that it has."},
+    [SD_CAUSE_SHADOWED] = {SD_ERR_EXISTS, "Remove that file, or write to another folder."},
+    [SD_CAUSE_PART_OF_MODEL] = {SD_ERR_CONFLICT, ""},
 };
 
 static details details_of(const sd_error *err)

@@ -57,6 +57,7 @@ void sd_checkpoint_free(sd_checkpoint *checkpoint)
     for (size_t i = 0; i < checkpoint->shards.count; i++)
         sd_source_release(checkpoint->shards.items[i].source);
     free(checkpoint->shards.items);
+    free(checkpoint->unread.items);
     free(checkpoint->storages.items);
     free(checkpoint->attachments.items);
     sd_map_free(&checkpoint->adopted);

@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "checkpoint/roles.h"
+#include "checkpoint/unread.h"
 
 #include <statedict/checkpoint.h>
 
@@ -36,6 +37,8 @@ struct sd_checkpoint {
     const char *wrapping;    /* both as the public functions of these names give them */
     const char *caveat;
     const char *archive; /* the outermost wrapping other than a pipe */
+    SD_VECTOR(sd_unread) unread;
+    struct sd_inventory *inventory; /* what it held before edits took things out; may be NULL */
 
     struct sd_salvage *salvage; /* lent while it is being diagnosed; else NULL */
     bool repaired;              /* its file is damaged, so saving in place must replace it */

@@ -1,3 +1,4 @@
+#include "formats/save/losses.h"
 #include "formats/save/target.h"
 #include "formats/shared/json.h"
 #include "tensor/hash_only.h"
@@ -48,11 +49,14 @@ static sd_status save_to(sd_saving *saving, const sd_target *target, sd_error *e
     saving->path = target->path;
     saving->options.format = target->format;
     saving->lacks_folder = new_folder && saving->options.dry_run;
+    sd_status status = sd_check_losses(saving, err);
+    if (status != SD_OK)
+        return status;
     int code = new_folder && !saving->lacks_folder ? sd_os_make_folder(target->folder) : 0;
     if (code)
         return sd_fail_system(err, target->folder, "create", code);
-    sd_status status = sd_output_check(saving->lacks_folder ? target->folder : target->path,
-                                       saving->options.replace, err);
+    status = sd_output_check(saving->lacks_folder ? target->folder : target->path,
+                             saving->options.replace, err);
     if (status == SD_OK)
         status = sd_format_is_sharded(target->format)
                      ? sd_find_format(target->format)->write(saving, err)

@@ -1,0 +1,27 @@
+/* The parts of an input that are not in its checkpoint. A reader only has to name them here: saves,
+ * comparisons and diagnoses then account for them. */
+#ifndef SD_CHECKPOINT_UNREAD_H
+#define SD_CHECKPOINT_UNREAD_H
+
+#include "base/memory.h"
+
+#include <statedict/checkpoint.h>
+
+typedef enum sd_unread_kind {
+    SD_UNREAD_OTHER,      /* code, settings or a header in the same file; no save keeps it */
+    SD_UNREAD_CHECKPOINT, /* another one in the same file; a save would lose its weights */
+    SD_UNREAD_FOLLOWING,  /* the same, but within the bytes that sd_keep_rest() kept */
+    SD_UNREAD_BESIDE      /* another checkpoint in the folder, which no save touches */
+} sd_unread_kind;
+
+typedef struct sd_unread {
+    sd_omission omission;
+    sd_unread_kind kind;
+} sd_unread;
+
+/* Copies both texts, and makes them safe to print. reason says what the part is, such as "a further
+ * save in the file". Checkpoints that the user passed over by choosing a member are not unread. */
+sd_status sd_add_unread(sd_checkpoint *checkpoint, sd_unread_kind kind, sd_text name,
+                        const char *reason, sd_error *err);
+
+#endif

@@ -1,5 +1,6 @@
 #include "common/json.h"
 
+#include "common/messages.h"
 #include "common/text.h"
 
 #include <math.h>
@@ -58,13 +59,16 @@ void json_item(json_t *value)
 
 void json_finish(void)
 {
+    json_list("warnings");
+    for (const char *const *text = all_warnings(); *text; text++)
+        json_item(json_text(*text));
     end_list();
-    puts(fields ? "}" : "{}");
+    puts("}");
 }
 
 sd_status json_listing(const sd_listing *listing, const char *const *saved_devices, sd_error *err)
 {
-    sd_listing_write_options options = {sizeof options, saved_devices};
+    sd_listing_write_options options = {sizeof options, saved_devices, all_warnings()};
     fields++;
     sd_status status = sd_listing_write(listing, stdout, &options, err);
     /* cli_finish() tells of a stream that failed. */

@@ -110,6 +110,15 @@ sd_status refuse(sd_error *err, sd_status status, const char *file, const char *
     return status;
 }
 
+static cli_list warnings;
+
+const char *const *all_warnings(void)
+{
+    cli_append(&warnings, NULL);
+    warnings.count--;
+    return warnings.items;
+}
+
 void warning(const char *file, const char *format, ...)
 {
     char text[4096];
@@ -118,6 +127,8 @@ void warning(const char *file, const char *format, ...)
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     say("warning: ", YELLOW, file, text);
+    if (cli.json)
+        cli_append(&warnings, must(strdup(text)));
 }
 
 void note(const char *file, const char *format, ...)

@@ -25,6 +25,9 @@ void advise_more(sd_error *err, const char *sentence);
 
 void warning(const char *file, const char *format, ...) PRINTF_LIKE(2);
 
+/* The texts of the warnings so far, if --json was given, up to a NULL. */
+const char *const *all_warnings(void);
+
 /* Hidden by --quiet. */
 void note(const char *file, const char *format, ...) PRINTF_LIKE(2);
 

@@ -24,6 +24,7 @@ static const char *const kind_names[] = {
     [SD_CHANGE_LEFT_OUT] = "left_out",
     [SD_CHANGE_MADE_PLAIN] = "made_plain",
     [SD_CHANGE_CAST] = "cast",
+    [SD_CHANGE_QUANTIZED_KEPT] = "quantized_kept",
 };
 
 /* The changes from first on that are about the keys of one dict. */
@@ -124,6 +125,10 @@ void warn_of_changes(const sd_changes *changes, const char *file)
             warning(file,
                     "the whole model%s keeps '%s' in its keys: that is a real child of its class",
                     in_path(c->path), c->from);
+        else if (c->kind == SD_CHANGE_QUANTIZED_KEPT)
+            warning(file,
+                    "%s not cast, since quantized weights and their scales are no plain numbers",
+                    formatted("%s %s", counted(c->count, "tensor"), c->count == 1 ? "is" : "are"));
         else if (c->kind == SD_CHANGE_UNUSED_RULE)
             warning(file, "the rule '%s' matches no key", c->from);
         else if (c->kind == SD_CHANGE_UNUSED_MAPPING)

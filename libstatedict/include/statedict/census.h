@@ -50,6 +50,10 @@ typedef struct sd_census_summary {
 
 SD_API const sd_census_summary *sd_census_summarize(const sd_census *census);
 
+/* As sd_diff_not_checked(). A whole model's settings and other tensors count only if every input
+ * has a whole model there. */
+SD_API const sd_omission *sd_census_not_checked(const sd_census *census, size_t index);
+
 /* A group is the inputs that agree in everything. Groups are numbered from 0, largest first, then
  * by their first input. Past the last input, these give SIZE_MAX and false. */
 SD_API size_t sd_census_group(const sd_census *census, size_t input);

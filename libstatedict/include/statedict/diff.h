@@ -1,6 +1,13 @@
 /* Compare two checkpoints. Tensors are compared bit for bit, and other values too. Strides, storage
  * sharing, key order, devices, dict types, _metadata and requires_grad do not count.
  *
+ * Between two whole models, all counts: their layers' classes, settings and tensors outside the
+ * state dict. Against anything else a whole model is its state dict, and sd_diff_not_checked()
+ * names its other tensors.
+ *
+ * Data that fails its CRC gives SD_ERR_CHECKSUM, unless it also differs. The difference's remark
+ * then says so.
+ *
  * If either is a listing, only tensors are compared, by their SHA-256. A tolerance, or a listing
  * without hashes, then gives SD_ERR_UNSUPPORTED. */
 #ifndef STATEDICT_DIFF_H
@@ -89,6 +96,10 @@ SD_API size_t sd_diff_count(const sd_diff *diff);
 
 /* Worst first: absent or mismatched values, then by max_abs, then prefixes. NULL past the end. */
 SD_API const sd_difference *sd_diff_at(const sd_diff *diff, size_t index);
+
+/* What the verdict does not cover, apart from each side's sd_checkpoint_unread(). NULL past the
+ * end. */
+SD_API const sd_omission *sd_diff_not_checked(const sd_diff *diff, size_t index);
 
 SD_API const sd_diff_summary *sd_diff_summarize(const sd_diff *diff);
 

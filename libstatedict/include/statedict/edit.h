@@ -24,7 +24,8 @@ typedef enum sd_change_kind {
     SD_CHANGE_EXTRACTED = 13,     /* "count" entries became the root; "from": the model's class */
     SD_CHANGE_LEFT_OUT = 14,      /* the key "from" is gone; "to": why, if it was the model's */
     SD_CHANGE_MADE_PLAIN = 15,    /* the tensor "from" lost its class or attributes */
-    SD_CHANGE_CAST = 16           /* "count" tensors went from one dtype to another */
+    SD_CHANGE_CAST = 16,          /* "count" tensors went from one dtype to another */
+    SD_CHANGE_QUANTIZED_KEPT = 17 /* warning: "count" quantized weights and scales were not cast */
 } sd_change_kind;
 
 typedef struct sd_change {

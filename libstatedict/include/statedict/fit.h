@@ -46,6 +46,14 @@ typedef struct sd_fit_summary {
     uint64_t loaded_tensors; /* those that strict=False would copy from the checkpoint */
     uint64_t loaded_elements;
     uint64_t flat_parameters; /* unexpected keys in which FSDP joined many tensors */
+    uint64_t tied;            /* missing keys that load all the same, through a tied name */
+    /* Keys that hold one rank's slice or ZeRO-3's placeholder, and not the tensor. */
+    uint64_t partial;
+    uint64_t subclasses;  /* keys that are a wrapper subclass on one side only */
+    uint64_t not_checked; /* packed or frozen weights that either side has outside its state dict */
+    /* Where the weights lie, spelled as a selection and safe to print; empty at the top level. */
+    const char *selection;
+    bool needs_extraction; /* they are a whole model or nested dicts, and no flat dict */
 } sd_fit_summary;
 
 typedef struct sd_fit sd_fit;

@@ -36,7 +36,12 @@ SD_API size_t sd_listing_count(const sd_listing *listing);
 /* NULL past the end. */
 SD_API const sd_entry *sd_listing_at(const sd_listing *listing, size_t index);
 
-/* Gives every tensor its sd_tensor_sha256(), on several threads. */
+/* The tensors that the entries pass over: a whole model's plain attributes, non-persistent buffers
+ * and packed weights, TorchScript's constants, and any other tensor that is no member of a
+ * container, such as an attribute of a Parameter. Totals do not count them. NULL past the end. */
+SD_API const sd_entry *sd_listing_other(const sd_listing *listing, size_t index);
+
+/* Gives every tensor its sd_tensor_sha256(), on several threads. The others get theirs too. */
 SD_API sd_status sd_listing_hash(sd_listing *listing, const sd_work_options *work, sd_error *err);
 
 typedef enum sd_grouping {
@@ -63,6 +68,7 @@ SD_API const sd_total *sd_listing_total(const sd_listing *listing, sd_grouping g
 typedef struct sd_listing_write_options {
     size_t struct_size;
     const char *const *saved_devices; /* each entry's device before it was mapped; may be NULL */
+    const char *const *warnings;      /* for the field of that name, up to a NULL; may be NULL */
 } sd_listing_write_options;
 
 /* Writes the listing as one JSON document, which sd_checkpoint_open() reads as SD_FORMAT_LISTING.

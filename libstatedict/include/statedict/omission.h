@@ -10,9 +10,10 @@ SD_BEGIN_DECLS
 /* A value, which has a path, or a file, member or record, which has a name. */
 typedef struct sd_omission {
     const sd_path *path;
-    const char *file;   /* NULL for a value; safe to print, as is the reason */
-    const char *reason; /* what it is, such as "the model's code" */
-    bool has_weights;   /* or may have them, as a further checkpoint in the same file does */
+    const char *file;     /* NULL for a value; safe to print, as is the reason */
+    const char *reason;   /* what it is, such as "the model's code" */
+    bool has_weights;     /* or may have them, as a further checkpoint in the same file does */
+    bool is_beside_model; /* such as an optimizer, which nobody expects among a model's weights */
 } sd_omission;
 
 /* The omission is lent for the call. */

@@ -81,8 +81,9 @@ SD_API const sd_storage *sd_tensor_storage(const sd_tensor *tensor);
 SD_API const void *sd_tensor_data(const sd_tensor *tensor, size_t alignment);
 
 /* Copies the elements out, row-major and in native byte order. size is the room in buffer, at least
- * sd_tensor_size(). Quantized tensors give their stored integers. Neither this nor the next three
- * check a stored tensor's CRC; sd_checkpoint_check() does. */
+ * sd_tensor_size(). Quantized tensors give their stored integers. This and the next three
+ * give SD_ERR_CHECKSUM if they complete the reading of a storage that does not match its CRC. The
+ * buffer is then filled all the same. */
 SD_API sd_status sd_tensor_copy(const sd_tensor *tensor, void *buffer, size_t size, sd_error *err);
 
 /* Copies a part of what sd_tensor_copy() gives, for tensors larger than memory. offset and size are

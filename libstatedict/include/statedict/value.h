@@ -48,6 +48,22 @@ SD_API const char *sd_value_string(const sd_value *value, size_t *size);
 /* NULL for other kinds. */
 SD_API const sd_tensor *sd_value_tensor(const sd_value *value);
 
+/* A wrapper subclass, such as a DTensor or one of torchao's quantized tensors. It has no data of
+ * its own, so its kind is SD_KIND_OBJECT, and the tensors that are stored for it are its members.
+ */
+typedef struct sd_subclass {
+    const char *class_name; /* safe to print */
+    sd_dtype dtype;         /* this and the rest are as the pickle states them */
+    size_t rank;
+    const int64_t *shape;
+    uint64_t count;
+    const char *device;
+    bool is_slice; /* its members are only one rank's share of it */
+} sd_subclass;
+
+/* NULL for other values. */
+SD_API const sd_subclass *sd_value_subclass(const sd_value *value);
+
 /* The members of a container, in file order. Past the end, both getters give NULL; so does
  * sd_value_key() where members have positions instead of keys.
  *

@@ -58,6 +58,7 @@ void sd_checkpoint_free(sd_checkpoint *checkpoint)
         sd_source_release(checkpoint->shards.items[i].source);
     free(checkpoint->shards.items);
     free(checkpoint->unread.items);
+    free(checkpoint->dropped.items);
     free(checkpoint->storages.items);
     free(checkpoint->attachments.items);
     sd_map_free(&checkpoint->adopted);

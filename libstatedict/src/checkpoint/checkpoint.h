@@ -21,6 +21,9 @@ typedef struct sd_attachment {
     const sd_source *shard; /* in which it lay, and alone belongs; NULL unless there are shards */
 } sd_attachment;
 
+/* Describes an attachment that an output lacks. Its name is written in room. */
+sd_omission sd_attachment_omission(const sd_attachment *attachment, char *room, size_t capacity);
+
 /* One file of a sharded checkpoint. */
 typedef struct sd_shard {
     const char *name; /* as the index gives it */
@@ -38,7 +41,7 @@ struct sd_checkpoint {
     const char *caveat;
     const char *archive; /* the outermost wrapping other than a pipe */
     SD_VECTOR(sd_unread) unread;
-    struct sd_inventory *inventory; /* what it held before edits took things out; may be NULL */
+    SD_VECTOR(sd_dropped) dropped;
 
     struct sd_salvage *salvage; /* lent while it is being diagnosed; else NULL */
     bool repaired;              /* its file is damaged, so saving in place must replace it */
@@ -86,6 +89,16 @@ sd_storage *sd_checkpoint_add_storage(sd_checkpoint *checkpoint, uint64_t size, 
 
 /* Fails if any file behind the checkpoint was written to since it was opened. */
 sd_status sd_checkpoint_check_unchanged(const sd_checkpoint *checkpoint, sd_error *err);
+
+/* The result of reading its data. A file that was written to meanwhile may also fail its CRCs, but
+ * the true cause is more useful. */
+static inline sd_status sd_unless_changed(const sd_checkpoint *checkpoint, sd_status status,
+                                          sd_error *err)
+{
+    bool was_read = status == SD_OK || status == SD_ERR_CHECKSUM;
+    sd_status unchanged = was_read ? sd_checkpoint_check_unchanged(checkpoint, err) : SD_OK;
+    return unchanged != SD_OK ? unchanged : status;
+}
 
 static inline sd_status sd_fail_limit(sd_error *err, const sd_checkpoint *checkpoint,
                                       sd_cause cause, uint64_t limit, const char *what)

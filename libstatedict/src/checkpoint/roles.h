@@ -4,6 +4,8 @@
 
 #include "tensor/tensor.h"
 
+#include <statedict/value.h>
+
 typedef enum sd_role {
     SD_ROLE_NONE,
     SD_ROLE_PLAIN,          /* an object that its view stands for: an OrderedDict, a set, bytes */
@@ -13,6 +15,38 @@ typedef enum sd_role {
     SD_ROLE_ARRAY,          /* a numpy array; its view is (dtype, shape, Fortran order, data) */
     SD_ROLE_VIEW_ARGUMENTS, /* the tuple that describes a tensor on a part of a storage */
 } sd_role;
+
+/* A container's hidden members are those that it holds but does not show: PyTorch would not put
+ * them into a state dict. Two containers' can be compared if they are of one kind. */
+typedef enum sd_hidden_kind {
+    SD_HIDDEN_NONE,
+    SD_HIDDEN_IN_MODULE, /* see torch/module_contents.h */
+    SD_HIDDEN_IN_SCRIPT, /* a TorchScript archive's attributes and constants; no save keeps them */
+    SD_HIDDEN_UNNAMED,   /* see view/hidden.c */
+    SD_HIDDEN_LISTED,    /* the tensors of any of these, as a listing has them */
+} sd_hidden_kind;
+
+/* What few objects have besides a view. */
+typedef struct sd_extra {
+    const sd_subclass *subclass;
+    sd_node *hidden; /* a dict */
+    sd_hidden_kind hidden_kind;
+    size_t buffers; /* how many of the hidden members, from the first, Module.half() would cast */
+} sd_extra;
+
+/* A zeroed one for a node that has none. */
+static inline sd_extra sd_extra_of(const sd_node *node)
+{
+    return sd_is(node, SD_NODE_OBJECT) && node->object->extra ? *node->object->extra
+                                                              : (sd_extra){0};
+}
+
+/* False if memory ran out. */
+static inline bool sd_set_extra(sd_graph *graph, sd_node *object, sd_extra extra)
+{
+    object->object->extra = sd_arena_copy(&graph->arena, &extra, sizeof extra);
+    return object->object->extra != NULL;
+}
 
 /* The view of an object that has one; otherwise the node itself. */
 static inline sd_node *sd_view(const sd_node *node)

@@ -17,3 +17,14 @@ const sd_omission *sd_checkpoint_unread(const sd_checkpoint *checkpoint, size_t 
 {
     return index < checkpoint->unread.count ? &checkpoint->unread.items[index].omission : NULL;
 }
+
+sd_omission sd_attachment_omission(const sd_attachment *attachment, char *room, size_t capacity)
+{
+    sd_text name = attachment->name.size ? attachment->name : sd_text_of("(trailing bytes)");
+    sd_text_escape(room, capacity, name.data, name.size);
+    return (sd_omission){.file = room,
+                         .reason = attachment->is_comment ? "the zip archive's comment"
+                                   : attachment->name.size
+                                       ? "a record that the pickle does not use"
+                                       : "bytes that follow the checkpoint in its file"};
+}

@@ -19,6 +19,13 @@ typedef struct sd_unread {
     sd_unread_kind kind;
 } sd_unread;
 
+/* A part of the input that an edit took out unasked, or that no save can spell. */
+typedef struct sd_dropped {
+    sd_omission omission;
+    const char *advice; /* on how to keep its weights; may be NULL */
+    bool is_part;       /* they are one rank's share */
+} sd_dropped;
+
 /* Copies both texts, and makes them safe to print. reason says what the part is, such as "a further
  * save in the file". Checkpoints that the user passed over by choosing a member are not unread. */
 sd_status sd_add_unread(sd_checkpoint *checkpoint, sd_unread_kind kind, sd_text name,

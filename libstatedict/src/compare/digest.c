@@ -77,6 +77,13 @@ static sd_text identity_of(const sd_node *node)
     return (sd_text){(const char *)&node->id, sizeof node->id};
 }
 
+/* A module that is digested whole has no tensors, so its settings are all that it has. */
+static const sd_node *items_of(const sd_node *container)
+{
+    const sd_node *hidden = sd_extra_of(container).hidden;
+    return hidden && sd_value_count(container) == 0 ? hidden : sd_view(container);
+}
+
 static sd_status digest_leaf(sd_digest *out, digester *d, const sd_node *leaf, sd_error *err)
 {
     if (sd_spend(d->budget, sd_weight(sd_plain(leaf)), err) != SD_OK)
@@ -123,7 +130,7 @@ static sd_status enter(digester *d, const sd_node *value, sd_error *err)
     }
     if (d->levels.count >= d->budget->checkpoint->options.max_depth)
         return sd_fail_depth(err, d->budget->checkpoint);
-    if (sd_spend(d->budget, sd_weight(sd_view(value)), err) != SD_OK)
+    if (sd_spend(d->budget, sd_weight(items_of(value)), err) != SD_OK)
         return SD_ERR_LIMIT;
     if (!index || !SD_PUSH(&d->known, (sd_digest){0}) ||
         !SD_PUSH(&d->levels, (level){value, 0, d->stack.count - 1}))
@@ -145,7 +152,7 @@ static int by_entry(const void *a, const void *b)
 static sd_status leave(digester *d, sd_error *err)
 {
     level done = d->levels.items[--d->levels.count];
-    const sd_node *items = sd_view(done.container);
+    const sd_node *items = items_of(done.container);
     sd_digest *first = &d->stack.items[done.start];
     if (items->kind == SD_NODE_DICT)
         qsort(first + 1, items->count / 2, 2 * sizeof *first, by_entry);
@@ -166,7 +173,7 @@ sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *valu
     sd_status status = enter(&d, value, err);
     while (status == SD_OK && d.levels.count > 0) {
         level *at = &d.levels.items[d.levels.count - 1];
-        const sd_node *items = sd_view(at->container);
+        const sd_node *items = items_of(at->container);
         status =
             at->next < items->count ? enter(&d, items->items[at->next++], err) : leave(&d, err);
     }

@@ -9,6 +9,7 @@ typedef struct identity {
     uint8_t
         kinds[4]; /* of the content, then of a container and its view, and whether it is an array */
     sd_text parts[3];
+    const sd_subclass *stated;
     char description[1024];
 } identity;
 
@@ -53,6 +54,7 @@ static void identify(identity *id, const sd_node *value)
 {
     memset(id->kinds, 0, sizeof id->kinds);
     id->parts[0] = id->parts[1] = id->parts[2] = sd_text_of("");
+    id->stated = sd_value_subclass(value);
     if (!sd_has_items(sd_view(value))) {
         identify_content(id, value);
         return;
@@ -66,13 +68,32 @@ static void identify(identity *id, const sd_node *value)
         identify_content(id, sd_class_of(value));
 }
 
+sd_difference_kind sd_stated_difference(const sd_node *a, const sd_node *b)
+{
+    sd_subclass sides[2];
+    for (size_t i = 0; i < 2; i++) {
+        const sd_tensor *tensor = sd_node_tensor(i ? b : a);
+        const sd_subclass *stated = sd_value_subclass(i ? b : a);
+        if (!tensor && !stated)
+            return 0;
+        sides[i] = stated
+                       ? *stated
+                       : (sd_subclass){NULL, tensor->dtype, tensor->rank, .shape = tensor->shape};
+    }
+    if (sides[0].rank != sides[1].rank ||
+        memcmp(sides[0].shape, sides[1].shape, sides[0].rank * sizeof(int64_t)) != 0)
+        return SD_DIFFERENT_SHAPE;
+    return sides[0].dtype != sides[1].dtype ? SD_DIFFERENT_DTYPE : 0;
+}
+
 bool sd_same_identity(const sd_node *a, const sd_node *b)
 {
     identity x;
     identity y;
     identify(&x, a);
     identify(&y, b);
-    return memcmp(x.kinds, y.kinds, sizeof x.kinds) == 0 && sd_text_equal(x.parts[0], y.parts[0]) &&
+    return !x.stated == !y.stated && !(x.stated && sd_stated_difference(a, b)) &&
+           memcmp(x.kinds, y.kinds, sizeof x.kinds) == 0 && sd_text_equal(x.parts[0], y.parts[0]) &&
            sd_text_equal(x.parts[1], y.parts[1]) && sd_text_equal(x.parts[2], y.parts[2]);
 }
 
@@ -84,6 +105,10 @@ void sd_add_identity(sd_buffer *bytes, const sd_node *value)
     for (size_t i = 0; i < SD_COUNT_OF(id.parts); i++) {
         sd_buffer_add_le(bytes, id.parts[i].size, sizeof(uint64_t));
         sd_buffer_add(bytes, id.parts[i].data, id.parts[i].size);
+    }
+    if (id.stated) {
+        sd_buffer_add_le(bytes, id.stated->dtype, 1);
+        sd_buffer_add(bytes, id.stated->shape, id.stated->rank * sizeof(int64_t));
     }
 }
 
@@ -100,6 +125,11 @@ bool sd_same_leaves(const sd_node *a, const sd_node *b, const sd_tolerance *tole
     else
         return sd_same_identity(a, b);
     return tally->count == before;
+}
+
+bool sd_hidden_compare(sd_hidden_kind a, sd_hidden_kind b)
+{
+    return a && b && (a == b || a == SD_HIDDEN_LISTED || b == SD_HIDDEN_LISTED);
 }
 
 bool sd_counts_as_whole(const sd_node *members)

@@ -13,12 +13,20 @@
  * str counts as text if it is UTF-8, as torch.load reads it, and otherwise as bytes. */
 bool sd_same_identity(const sd_node *a, const sd_node *b);
 
+/* How two tensors or wrapper subclasses differ in shape or dtype; 0 if they do not, or are none. */
+sd_difference_kind sd_stated_difference(const sd_node *a, const sd_node *b);
+
 /* Adds bytes that are the same for two values exactly if sd_same_identity() holds. */
 void sd_add_identity(sd_buffer *bytes, const sd_node *value);
 
 /* The same test, but numbers are also added to tally, and floats match within the tolerance. */
 bool sd_same_leaves(const sd_node *a, const sd_node *b, const sd_tolerance *tolerance,
                     sd_tally *tally);
+
+/* Whether the hidden members of two containers count. If not, those with tensors are named for
+ * this reason. */
+bool sd_hidden_compare(sd_hidden_kind a, sd_hidden_kind b);
+#define SD_UNMATCHED_HIDDEN "a tensor outside the state dict, which not every input has a place for"
 
 /* Whether a container that holds no tensors is one value, rather than members with paths. */
 bool sd_counts_as_whole(const sd_node *members);

@@ -2,15 +2,18 @@
 #include "base/pieces.h"
 #include "checkpoint/budget.h"
 #include "diagnose/diagnosis.h"
+#include "query/listing.h"
 #include "tensor/elements.h"
 #include "tensor/layout.h"
-
-#include <statedict/listing.h>
+#include "view/quantized.h"
+#include "view/training_state.h"
 
 #include <inttypes.h>
 
 typedef struct searcher {
     SD_VECTOR(sd_entry) entries;
+    size_t first_other;
+    sd_quantized_layers layers;
     sd_pieces pieces;
     sd_work work;
     sd_nonfinite *by_task;
@@ -45,11 +48,25 @@ static const sd_tensor *numbers_of(const sd_diagnosis *d, const sd_tensor *tenso
     return sd_may_be_nonfinite(tensor) ? tensor : NULL;
 }
 
-static void add_finding(sd_salvage *salvage, const sd_entry *entry, sd_nonfinite sums)
+/* A callback starts its best score at infinity. */
+static bool may_be_infinite(const sd_entry *entry)
 {
+    const sd_node *key = sd_path_key(entry->path);
+    bool is_score = entry->tensor->rank == 0 && sd_is_string(key) && strstr(key->text.data, "best");
+    for (const sd_path *step = sd_path_parent(entry->path); step && !is_score; step = step->parent)
+        is_score = sd_names_auxiliary_state(step->key) && entry->tensor->count == 1;
+    return is_score;
+}
+
+/* Outside a state dict, infinity is also how a mask is written. */
+static void add_finding(sd_salvage *salvage, const sd_entry *entry, bool is_other,
+                        sd_nonfinite sums)
+{
+    bool usual =
+        sums.nans == 0 && (may_be_infinite(entry) || (is_other && !entry->tensor->requires_grad));
     bool complex = sd_dtype_describe(entry->tensor->dtype)->family == SD_FAMILY_COMPLEX;
     sd_salvage_add(
-        salvage, SD_DAMAGE_NONFINITE, entry->path,
+        salvage, usual ? SD_DAMAGE_REMARK : SD_DAMAGE_NONFINITE, entry->path,
         sd_salvage_text(salvage,
                         "%" PRIu64 " NaN and %" PRIu64 " infinite among %" PRIu64 " numbers",
                         sums.nans, sums.infinities, entry->tensor->count * (complex ? 2 : 1)));
@@ -70,7 +87,7 @@ static bool add_findings(sd_salvage *salvage, const searcher *s)
             continue;
         if (!sd_path_copy(&salvage->arena, entry.path, &entry.path))
             return false;
-        add_finding(salvage, &entry, sums);
+        add_finding(salvage, &entry, piece.item >= s->first_other, sums);
         sums = (sd_nonfinite){0};
     }
     return true;
@@ -79,11 +96,18 @@ static bool add_findings(sd_salvage *salvage, const searcher *s)
 static sd_status search(sd_diagnosis *d, searcher *s, const sd_listing *listing, sd_error *err)
 {
     sd_budget budget = sd_budget_start(d->checkpoint);
-    for (size_t i = 0; i < sd_listing_count(listing); i++) {
-        sd_entry entry = *sd_listing_at(listing, i);
-        entry.tensor = numbers_of(d, entry.tensor);
-        if (!entry.tensor)
+    for (size_t i = 0; i < listing->entries.count; i++) {
+        const sd_entry *entry = &listing->entries.items[i];
+        if (!sd_note_quantized(&s->layers, sd_path_key(entry->path), entry->value))
+            return sd_fail_memory(err);
+    }
+    for (size_t i = 0; sd_any_entry(listing, i); i++) {
+        sd_entry entry = *sd_any_entry(listing, i);
+        entry.tensor = numbers_of(d, sd_comparable_tensor(entry.value));
+        if (!entry.tensor || sd_quantized_part_of(&s->layers, sd_path_key(entry.path),
+                                                  entry.value) == SD_PACKED_WEIGHT)
             continue;
+        s->first_other += i < listing->entries.count;
         if (sd_spend_on_data(&budget, entry.tensor, err) != SD_OK)
             return SD_ERR_LIMIT;
         if (!SD_PUSH(&s->entries, entry) || !sd_pieces_add(&s->pieces, sd_tensor_size(entry.tensor),
@@ -107,6 +131,7 @@ sd_status sd_find_nonfinite(sd_diagnosis *diagnosis, sd_error *err)
     if (status == SD_OK)
         status = search(diagnosis, &s, listing, err);
     sd_listing_free(listing);
+    sd_map_free(&s.layers.marks);
     free(s.entries.items);
     free(s.pieces.items.items);
     free(s.by_task);

@@ -2,8 +2,8 @@
  */
 #include "edit/keys/rekey.h"
 #include "formats/shared/json.h"
-#include "view/containers.h"
 #include "view/import.h"
+#include "view/model.h"
 #include "view/view.h"
 
 #include <statedict/rename.h>
@@ -72,12 +72,25 @@ sd_status sd_dict_new(sd_dict **out, sd_error *err)
     return keep_if_made(out, create(out, "dictionary", NULL, err));
 }
 
-static sd_status take_state_dict(sd_dict *dict, const sd_node *state_dict, sd_error *err)
+/* The weights that the state dict lacks would be lost to whoever saves the dictionary. */
+static bool note_missing_weights(sd_checkpoint *own, const sd_containers *containers,
+                                 const sd_model *model)
 {
+    const char *reason = sd_has_placeholders(containers, model) ? SD_PLACEHOLDER_REASON
+                         : sd_count_hidden_weights(containers, model) > 0
+                             ? "packed or frozen weights outside the state dict"
+                             : NULL;
+    return !reason ||
+           sd_add_dropped(own, (sd_dropped){.omission = {.reason = reason, .has_weights = true}});
+}
+
+static sd_status take_state_dict(sd_dict *dict, const sd_model *model, sd_error *err)
+{
+    const sd_node *state_dict = model->container->node;
     sd_checkpoint *own = dict->checkpoint;
     sd_node *entries;
     sd_node *metadata = NULL;
-    sd_status status = sd_import(&entries, own, sd_true_entries(state_dict), err);
+    sd_status status = sd_import(&entries, own, model->entries, err);
     if (status == SD_OK && sd_metadata_of(state_dict))
         status = sd_import(&metadata, own, sd_metadata_of(state_dict), err);
     if (status != SD_OK)
@@ -90,15 +103,17 @@ sd_status sd_dict_from_checkpoint(sd_dict **out, const sd_checkpoint *checkpoint
                                   const char *selection, sd_error *err)
 {
     sd_containers containers;
-    const sd_container *container = NULL;
+    sd_model model = {0};
     *out = NULL;
     sd_status status = sd_containers_find(&containers, checkpoint, selection, err);
     if (status == SD_OK)
-        status = sd_choose_state_dict(&containers, &container, err);
+        status = sd_choose_model(&model, &containers, err);
     if (status == SD_OK)
         status = create(out, checkpoint->name, &checkpoint->options, err);
     if (status == SD_OK)
-        status = take_state_dict(*out, container->node, err);
+        status = take_state_dict(*out, &model, err);
+    if (status == SD_OK && !note_missing_weights((*out)->checkpoint, &containers, &model))
+        status = sd_fail_memory(err);
     if (status == SD_OK && checkpoint->notes) {
         json_t *notes = sd_joined_notes(checkpoint);
         sd_checkpoint *own = (*out)->checkpoint;

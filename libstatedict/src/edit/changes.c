@@ -59,7 +59,8 @@ bool sd_changes_alter(const sd_changes *changes)
     for (size_t i = 0; i < sd_changes_count(changes); i++) {
         sd_change_kind kind = changes->list.items[i].kind;
         if (kind != SD_CHANGE_PARTIAL && kind != SD_CHANGE_MODEL_KEPT &&
-            kind != SD_CHANGE_UNUSED_MAPPING && kind != SD_CHANGE_UNUSED_RULE)
+            kind != SD_CHANGE_UNUSED_MAPPING && kind != SD_CHANGE_UNUSED_RULE &&
+            kind != SD_CHANGE_QUANTIZED_KEPT)
             return true;
     }
     return false;

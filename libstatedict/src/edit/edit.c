@@ -1,7 +1,7 @@
-#include "edit/edit.h"
-
+#include "edit/account.h"
 #include "torch/key_wrappers.h"
 #include "view/reach.h"
+#include "view/training_state.h"
 #include "view/view.h"
 
 /* Counts the uses of each node, up to 2. */
@@ -38,6 +38,7 @@ sd_status sd_edit_start(sd_edit *edit, sd_checkpoint *checkpoint, const sd_edit_
 {
     *edit = (sd_edit){.checkpoint = checkpoint, .node_count = checkpoint->graph.node_count};
     edit->budget = sd_budget_start(checkpoint);
+    edit->dropped_before = checkpoint->dropped.count;
     if (sd_options_take(&edit->options, sizeof edit->options, options, err) != SD_OK)
         return SD_ERR_ARGUMENT;
     edit->changes_before = sd_changes_count(edit->options.changes);
@@ -46,7 +47,9 @@ sd_status sd_edit_start(sd_edit *edit, sd_checkpoint *checkpoint, const sd_edit_
     if (status != SD_OK)
         return status;
     edit->draft_of = calloc(edit->node_count, sizeof *edit->draft_of);
-    bool ok = edit->draft_of && (!edit->containers.start.parent || find_outside(edit));
+    edit->accounted = calloc(edit->node_count, sizeof *edit->accounted);
+    bool ok =
+        edit->draft_of && edit->accounted && (!edit->containers.start.parent || find_outside(edit));
     return ok ? SD_OK : sd_fail_memory(err);
 }
 
@@ -94,7 +97,7 @@ static sd_node **find_start(sd_edit *edit)
 {
     const sd_selected *start = &edit->containers.start;
     sd_node *members = sd_stored_members(start->parent);
-    if (!members)
+    if (!members || start->is_hidden)
         return NULL;
     return &members->items[members->kind == SD_NODE_DICT ? 2 * start->index + 1 : start->index];
 }
@@ -113,7 +116,9 @@ static void apply_draft(const sd_draft *draft)
 
 static sd_status apply(sd_edit *edit, sd_error *err)
 {
-    if (edit->new_start && !edit->containers.start.parent) {
+    if (edit->new_root) {
+        edit->checkpoint->root = edit->new_root;
+    } else if (edit->new_start && !edit->containers.start.parent) {
         edit->checkpoint->root = edit->new_start;
     } else if (edit->new_start) {
         sd_node **slot = find_start(edit);
@@ -125,7 +130,7 @@ static sd_status apply(sd_edit *edit, sd_error *err)
         if (edit->drafts.items[i].copy != edit->new_start)
             apply_draft(&edit->drafts.items[i]);
     }
-    if (!edit->new_start && edit->drafts.count == 0)
+    if (!edit->new_root && !edit->new_start && edit->drafts.count == 0)
         return SD_OK;
     return sd_make_views(edit->checkpoint, edit->checkpoint->root, 0, err);
 }
@@ -133,7 +138,11 @@ static sd_status apply(sd_edit *edit, sd_error *err)
 sd_status sd_edit_finish(sd_edit *edit, sd_status status, sd_error *err)
 {
     if (status == SD_OK)
+        status = sd_edit_account(edit, err);
+    if (status == SD_OK)
         status = apply(edit, err);
+    if (status != SD_OK)
+        edit->checkpoint->dropped.count = edit->dropped_before;
     /* An edit makes no tensors, so there is nothing to recognise. */
     edit->checkpoint->graph.pending.count = 0;
     sd_changes_settle(edit->options.changes, status == SD_OK ? SIZE_MAX : edit->changes_before);
@@ -142,6 +151,8 @@ sd_status sd_edit_finish(sd_edit *edit, sd_status status, sd_error *err)
     free(edit->draft_of);
     free(edit->drafts.items);
     free(edit->outside);
+    free(edit->accounted);
+    free(edit->released.items);
     return status;
 }
 

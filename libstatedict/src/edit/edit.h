@@ -5,7 +5,7 @@
 
 #include "checkpoint/budget.h"
 #include "edit/changes.h"
-#include "view/containers.h"
+#include "view/model.h"
 
 typedef struct sd_draft {
     sd_node *original;
@@ -23,8 +23,12 @@ typedef struct sd_edit {
     uint32_t *draft_of; /* by node id: 1 + index in drafts, or 0 */
     SD_VECTOR(sd_draft) drafts;
     sd_node *new_start; /* takes the selected value's place */
-    bool *outside;      /* by node id: also used outside the selection; NULL without a selection */
-    bool start_shared;  /* the selected value has other uses, so its draft becomes a copy */
+    sd_node *new_root;  /* takes the place of all, whatever the selection */
+    bool *accounted;    /* by node id; this and the next are for edit/account.h */
+    sd_nodes released;
+    size_t dropped_before;
+    bool *outside;     /* by node id: also used outside the selection; NULL without a selection */
+    bool start_shared; /* the selected value has other uses, so its draft becomes a copy */
     /* Drafts are the nodes themselves. For a small edit that cannot be refused, of a graph that
      * shares nothing; it needs only checkpoint, budget and scratch. */
     bool is_direct;

@@ -29,6 +29,11 @@ static const char *mismatch_reason(sd_arena *arena, const sd_slot *needed, const
                                            [SD_SLOT_OTHER] = "is not a tensor"};
     char text[400];
     sd_line line = sd_line_start(text, sizeof text);
+    if (value->is_placeholder)
+        return "is an empty placeholder";
+    if (value->is_slice != needed->is_slice)
+        return value->is_slice ? "is one rank's slice"
+                               : "is a plain tensor, needs one rank's slice";
     if (value->kind != SD_SLOT_TENSOR && value->kind != needed->kind)
         sd_line_printf(&line, "%s", unusable[value->kind]);
     else
@@ -66,11 +71,34 @@ static bool judge_need(sd_fit *fit, const sd_slot *needed, const sd_needs *value
     if (source == SD_ABSENT)
         return add_misfit(fit, SD_MISFIT_MISSING, needed->key, "");
     const sd_slot *value = &values->slots.items[source];
+    totals->partial += sd_slot_is_partial(value) && !sd_slot_accepts(needed, value);
     if (!sd_slot_accepts(needed, value))
         return add_misfit(fit, SD_MISFIT_MISMATCHED, needed->key,
                           mismatch_reason(&fit->arena, needed, value));
     count_tensor(&totals->loaded_tensors, &totals->loaded_elements, needed);
+    totals->subclasses += needed->is_subclass != value->is_subclass;
     return true;
+}
+
+/* Tied names are one parameter, so loading any of them loads all. */
+static bool count_tied(sd_fit *fit, const sd_needs *values, const sd_needs *needs,
+                       const size_t *sources)
+{
+    const sd_slot *slots = needs->slots.items;
+    bool *loads = calloc(needs->slots.count + 1, sizeof *loads);
+    for (size_t i = 0; loads && i < needs->slots.count; i++)
+        loads[slots[i].tie ? slots[i].tie - 1 : i] |=
+            sources[i] != SD_ABSENT && sd_slot_accepts(&slots[i], &values->slots.items[sources[i]]);
+    for (size_t i = 0; loads && i < needs->slots.count; i++) {
+        if (sources[i] != SD_ABSENT || !loads[slots[i].tie ? slots[i].tie - 1 : i] ||
+            may_be_absent(slots[i].key, values))
+            continue;
+        fit->totals.tied++;
+        count_tensor(&fit->totals.loaded_tensors, &fit->totals.loaded_elements, &slots[i]);
+    }
+    bool ok = loads != NULL;
+    free(loads);
+    return ok;
 }
 
 static bool judge(sd_fit *fit, const sd_needs *values, const sd_needs *needs)
@@ -87,12 +115,17 @@ static bool judge(sd_fit *fit, const sd_needs *values, const sd_needs *needs)
         const sd_slot *value = &values->slots.items[i];
         if (expected[i] || sd_may_be_unlisted(needs, value))
             continue;
+        fit->totals.partial += sd_slot_is_partial(value);
         fit->totals.flat_parameters += sd_is_flat_parameter(value);
         ok = add_misfit(fit, SD_MISFIT_UNEXPECTED, value->key, "");
     }
+    ok = ok && count_tied(fit, values, needs, sources);
     free(sources);
     free(expected);
-    return ok;
+    fit->totals.not_checked = sd_max(values->hidden_weights, needs->hidden_weights);
+    fit->totals.needs_extraction = values->needs_extraction;
+    fit->totals.selection = sd_arena_text(&fit->arena, sd_text_of(values->selection));
+    return ok && fit->totals.selection;
 }
 
 sd_status sd_fit_new(sd_fit **out, const sd_checkpoint *checkpoint, const char *selection,

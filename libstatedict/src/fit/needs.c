@@ -1,6 +1,6 @@
 #include "fit/needs.h"
 
-#include "view/containers.h"
+#include "view/model.h"
 #include "view/view.h"
 
 sd_status sd_needs_new(sd_needs **out, sd_error *err)
@@ -35,7 +35,7 @@ sd_status sd_needs_add(sd_needs *needs, const char *key, size_t rank, const int6
 {
     if (!key || !sd_utf8_valid(sd_text_of(key)))
         return sd_fail(err, SD_ERR_ARGUMENT, "the key is NULL or not UTF-8");
-    sd_slot slot = {sd_text_of(key), SD_SLOT_TENSOR, rank, shape, 1};
+    sd_slot slot = {sd_text_of(key), SD_SLOT_TENSOR, rank, shape, .elements = 1};
     bool valid = rank <= SD_MAX_RANK && (shape || rank == 0);
     for (size_t d = 0; d < rank && valid; d++)
         valid = shape[d] >= 0 &&
@@ -50,6 +50,15 @@ sd_status sd_needs_add(sd_needs *needs, const char *key, size_t rank, const int6
 static sd_slot describe(sd_text key, const sd_node *value)
 {
     const sd_tensor *tensor = sd_node_tensor(value);
+    const sd_subclass *stated = sd_value_subclass(value);
+    if (stated && !sd_ends_in_component(key, "_extra_state"))
+        return (sd_slot){key,
+                         SD_SLOT_TENSOR,
+                         stated->rank,
+                         stated->shape,
+                         stated->count,
+                         true,
+                         .is_slice = stated->is_slice};
     if (sd_ends_in_component(key, "_extra_state") || (!tensor && sd_is_subclass_call(value)))
         return (sd_slot){.key = key, .kind = SD_SLOT_OPAQUE};
     if (!tensor)
@@ -59,7 +68,7 @@ static sd_slot describe(sd_text key, const sd_node *value)
                                                                         : SD_SLOT_TENSOR;
     if (sd_tensor_layout(tensor) != SD_STRIDED)
         kind = SD_SLOT_SPARSE;
-    return (sd_slot){key, kind, tensor->rank, tensor->shape, tensor->count};
+    return (sd_slot){key, kind, tensor->rank, tensor->shape, .elements = tensor->count};
 }
 
 static bool add_version(sd_needs *needs, sd_text module, int64_t version)
@@ -68,15 +77,54 @@ static bool add_version(sd_needs *needs, sd_text module, int64_t version)
     return module.data && sd_map_put(&needs->versions, module, (size_t)version);
 }
 
-static bool take_state_dict(sd_needs *needs, const sd_node *dict)
+typedef struct first_use {
+    const sd_tensor *tensor;
+    size_t position;
+} first_use;
+
+static size_t find_tie(first_use *by_storage, const sd_tensor *tensor, size_t position)
 {
-    const sd_node *entries = sd_true_entries(dict);
-    bool ok = sd_map_reserve(&needs->index, entries->count / 2);
+    first_use *first =
+        tensor && tensor->storage && tensor->count ? &by_storage[tensor->storage->index] : NULL;
+    if (first && first->tensor && first->tensor->offset == tensor->offset &&
+        sd_tensor_same_shape(first->tensor, tensor))
+        return 1 + first->position;
+    if (first && !first->tensor)
+        *first = (first_use){tensor, position};
+    return 0;
+}
+
+static bool take_entries(sd_needs *needs, const sd_containers *containers, const sd_model *model)
+{
+    const sd_node *entries = model->entries;
+    bool has_placeholders = sd_has_placeholders(containers, model);
+    first_use *by_storage = calloc(containers->checkpoint->storages.count + 1, sizeof *by_storage);
+    bool ok = by_storage && sd_map_reserve(&needs->index, entries->count / 2);
     for (size_t i = 0; i < entries->count && ok; i += 2) {
         const sd_node *key = entries->items[i];
-        ok = !sd_is_string(key) || add_slot(needs, describe(key->text, entries->items[i + 1]));
+        const sd_tensor *tensor = sd_node_tensor(entries->items[i + 1]);
+        if (!sd_is_string(key))
+            continue;
+        sd_slot slot = describe(key->text, entries->items[i + 1]);
+        slot.is_placeholder = has_placeholders && tensor && tensor->count == 0;
+        slot.tie = find_tie(by_storage, tensor, needs->slots.count);
+        ok = add_slot(needs, slot);
     }
-    const sd_node *modules = sd_entries(sd_metadata_of(dict));
+    free(by_storage);
+    return ok;
+}
+
+static bool take_model(sd_needs *needs, const sd_containers *containers, const sd_model *model)
+{
+    size_t capacity = sd_path_text(model->container->path, NULL, 0) + 1;
+    char *selection = sd_arena_alloc(&needs->arena, capacity);
+    bool ok = selection && take_entries(needs, containers, model);
+    if (ok)
+        sd_path_text(model->container->path, selection, capacity);
+    needs->selection = selection;
+    needs->needs_extraction = model->is_nested || model->container->node->role == SD_ROLE_MODULE;
+    needs->hidden_weights = sd_count_hidden_weights(containers, model);
+    const sd_node *modules = sd_entries(sd_metadata_of(model->container->node));
     for (size_t i = 0; modules && i < modules->count && ok; i += 2) {
         int64_t version;
         if (sd_is_string(modules->items[i]) &&
@@ -90,14 +138,14 @@ sd_status sd_needs_from_checkpoint(sd_needs **out, const sd_checkpoint *checkpoi
                                    const char *selection, sd_error *err)
 {
     sd_containers containers;
-    const sd_container *container = NULL;
+    sd_model model = {0};
     sd_needs *needs = *out = NULL;
     sd_status status = sd_containers_find(&containers, checkpoint, selection, err);
     if (status == SD_OK)
-        status = sd_choose_state_dict(&containers, &container, err);
+        status = sd_choose_model(&model, &containers, err);
     if (status == SD_OK)
         status = sd_needs_new(&needs, err);
-    if (status == SD_OK && !take_state_dict(needs, container->node))
+    if (status == SD_OK && !take_model(needs, &containers, &model))
         status = sd_fail_memory(err);
     sd_containers_free(&containers);
     if (status != SD_OK) {
@@ -113,6 +161,8 @@ bool sd_slot_accepts(const sd_slot *needed, const sd_slot *value)
 {
     if (!sd_slot_has_shape(needed) || value->kind == SD_SLOT_OPAQUE)
         return true;
+    if (value->is_slice != needed->is_slice || value->is_placeholder)
+        return false;
     if (value->kind != needed->kind &&
         (value->kind != SD_SLOT_TENSOR || needed->kind == SD_SLOT_SPARSE))
         return false;

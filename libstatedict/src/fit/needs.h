@@ -23,6 +23,11 @@ typedef struct sd_slot {
     size_t rank;
     const int64_t *shape;
     uint64_t elements;
+    bool is_subclass;
+    bool is_slice;
+    bool is_placeholder;
+    size_t
+        tie; /* 1 + the position of the first slot that is the same tensor; 0 if it is the first */
 } sd_slot;
 
 struct sd_needs {
@@ -30,6 +35,9 @@ struct sd_needs {
     sd_map index;      /* key to position */
     sd_map versions;   /* a module's path to its version in _metadata, if above 1 */
     bool only_tensors; /* its source could not have told of any other value */
+    size_t hidden_weights;
+    const char *selection; /* both as in sd_fit_summary */
+    bool needs_extraction;
     sd_arena arena;
 };
 
@@ -40,6 +48,12 @@ static inline bool sd_slot_has_shape(const sd_slot *slot)
 
 /* Whether load_state_dict() can copy a value into the place that needs one. */
 bool sd_slot_accepts(const sd_slot *needed, const sd_slot *value);
+
+/* Whether a value is not the tensor that a plain model needs, but one rank's share of it. */
+static inline bool sd_slot_is_partial(const sd_slot *slot)
+{
+    return slot->is_slice || slot->is_placeholder;
+}
 
 /* Whether FSDP made this tensor by joining many. */
 bool sd_is_flat_parameter(const sd_slot *slot);

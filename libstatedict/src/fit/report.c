@@ -101,6 +101,33 @@ static void say_totals(sd_fit *fit)
             "or one rank's share of them. Save it again with StateDictType.FULL_STATE_DICT.\n");
 }
 
+static void say_remarks(sd_fit *fit)
+{
+    const sd_fit_summary *t = &fit->totals;
+    sd_buffer *report = &fit->report;
+    if (t->tied > 0)
+        sd_buffer_printf(report, "That counts %s missing key%s tied to a key that loads.\n",
+                         with_commas(t->tied).text, plural(t->tied));
+    if (t->partial > 0)
+        sd_buffer_printf(report, "It is one rank's part of a model, which no rename can fix. The "
+                                 "values are\nspread over the files of all ranks.\n");
+    if (t->subclasses > 0)
+        sd_buffer_printf(
+            report, "%s key%s a tensor subclass on one side only, which may need assign=True.\n",
+            with_commas(t->subclasses).text, t->subclasses == 1 ? " is" : "s are");
+    if (t->not_checked > 0)
+        sd_buffer_printf(report,
+                         "Not checked: %s packed or frozen weight%s outside the state dict.\n",
+                         with_commas(t->not_checked).text, plural(t->not_checked));
+    if (!t->selection[0])
+        return;
+    sd_buffer_printf(report, "The weights lie under '");
+    sd_buffer_add(report, t->selection, strlen(t->selection));
+    sd_buffer_printf(report, t->needs_extraction
+                                 ? "', but not as one flat dict.\n"
+                                 : "'. Give load_state_dict() that, not the whole file.\n");
+}
+
 sd_status sd_fit_report(sd_fit *fit, size_t most_groups, const char **text, sd_error *err)
 {
     sd_buffer_free(&fit->report);
@@ -109,6 +136,7 @@ sd_status sd_fit_report(sd_fit *fit, size_t most_groups, const char **text, sd_e
               say_misfits(fit, SD_MISFIT_UNEXPECTED, "Unexpected", most_groups) &&
               say_misfits(fit, SD_MISFIT_MISMATCHED, "Mismatched", most_groups);
     say_totals(fit);
+    say_remarks(fit);
     sd_buffer_add(&fit->report, "", 1);
     *text = ok && !fit->report.failed ? (const char *)fit->report.data : NULL;
     return *text ? SD_OK : sd_fail_memory(err);

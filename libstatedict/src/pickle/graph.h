@@ -52,6 +52,7 @@ typedef struct sd_object {
     /* What the torch and view layers recognised. */
     struct sd_tensor *tensor;
     sd_node *view;
+    struct sd_extra *extra; /* see checkpoint/roles.h */
 } sd_object;
 
 struct sd_value {

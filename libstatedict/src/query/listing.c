@@ -19,10 +19,51 @@ static sd_status add_entry(sd_listing *listing, sd_walk *walk, sd_error *err)
     entry.file_order = by_storage ? entry.tensor->storage->index : listing->entries.count;
     entry.is_state_dict = container && container->is_state_dict;
     entry.expanded = container && !sd_walk_in_cycle(walk) &&
-                     (container->holds_tensors || walk->levels.count == 0);
+                     (container->shows_tensors || walk->levels.count == 0);
     if (!SD_PUSH(&listing->entries, entry))
         return sd_fail_memory(err);
     return entry.expanded ? sd_walk_enter(walk, NULL, err) : SD_OK;
+}
+
+static size_t count_shown_steps(const sd_walk *walk)
+{
+    for (size_t i = 0; i < walk->levels.count; i++) {
+        const sd_walk_level *level = &walk->levels.items[i];
+        if (level->next > sd_value_count(level->container))
+            return sd_path_length(level->path);
+    }
+    return SD_ABSENT;
+}
+
+static sd_status add_other(sd_listing *listing, sd_walk *walk, sd_error *err)
+{
+    const sd_container *container = sd_container_of(&listing->containers, walk->value);
+    const sd_tensor *tensor = sd_comparable_tensor(walk->value);
+    size_t shown_steps = tensor ? count_shown_steps(walk) : SD_ABSENT;
+    bool enters = container && container->holds_tensors && !sd_walk_in_cycle(walk);
+    sd_status status = enters || shown_steps != SD_ABSENT ? sd_walk_count(walk, err) : SD_OK;
+    if (status == SD_OK && enters)
+        return sd_walk_enter_members(walk, container->members, NULL, err);
+    sd_other_entry other = {{.path = walk->path, .value = walk->value, .tensor = tensor},
+                            shown_steps};
+    return status != SD_OK || shown_steps == SD_ABSENT || SD_PUSH(&listing->others, other)
+               ? status
+               : sd_fail_memory(err);
+}
+
+static sd_status list_others(sd_listing *listing, sd_error *err)
+{
+    sd_containers *containers = &listing->containers;
+    bool has_hidden = false;
+    for (size_t i = 0; i < containers->list.count; i++)
+        has_hidden |= containers->list.items[i].hidden_kind != SD_HIDDEN_NONE;
+    sd_status status = SD_OK;
+    sd_walk walk;
+    sd_walk_start(&walk, containers->checkpoint, &containers->start, &containers->arena);
+    for (; has_hidden && status == SD_OK && walk.value; sd_walk_next(&walk))
+        status = add_other(listing, &walk, err);
+    sd_walk_free(&walk);
+    return status;
 }
 
 static sd_status list_all(sd_listing *listing, sd_error *err)
@@ -34,6 +75,8 @@ static sd_status list_all(sd_listing *listing, sd_error *err)
     for (; status == SD_OK && walk.value; sd_walk_next(&walk))
         status = add_entry(listing, &walk, err);
     sd_walk_free(&walk);
+    if (status == SD_OK)
+        status = list_others(listing, err);
     return status != SD_OK || sd_listing_add_up(listing) ? status : sd_fail_memory(err);
 }
 
@@ -43,7 +86,7 @@ sd_status sd_listing_new(sd_listing **out, const sd_checkpoint *checkpoint, cons
     sd_listing *listing = *out = calloc(1, sizeof *listing);
     if (!listing)
         return sd_fail_memory(err);
-    sd_status status = sd_containers_find(&listing->containers, checkpoint, selection, err);
+    sd_status status = sd_containers_find_all(&listing->containers, checkpoint, selection, err);
     if (status == SD_OK)
         status = list_all(listing, err);
     if (status != SD_OK) {
@@ -59,6 +102,7 @@ void sd_listing_free(sd_listing *listing)
         return;
     sd_containers_free(&listing->containers);
     free(listing->entries.items);
+    free(listing->others.items);
     free(listing->digests);
     free(listing);
 }
@@ -71,6 +115,11 @@ size_t sd_listing_count(const sd_listing *listing)
 const sd_entry *sd_listing_at(const sd_listing *listing, size_t index)
 {
     return index < listing->entries.count ? &listing->entries.items[index] : NULL;
+}
+
+const sd_entry *sd_listing_other(const sd_listing *listing, size_t index)
+{
+    return index < listing->others.count ? &listing->others.items[index].entry : NULL;
 }
 
 typedef struct hasher {
@@ -86,16 +135,17 @@ static bool has_data(const sd_entry *entry)
 static sd_status hash_entry(void *context, size_t index, void *block, sd_error *err)
 {
     hasher *h = context;
-    const sd_entry *entry = &h->listing->entries.items[index];
+    const sd_entry *entry = sd_any_entry(h->listing, index);
     if (!has_data(entry))
         return SD_OK;
-    return sd_elements_hash(entry->tensor, block, &h->work, h->listing->digests[index], err);
+    sd_status status =
+        sd_elements_hash(entry->tensor, block, &h->work, h->listing->digests[index], err);
+    return sd_name_damaged_tensor(status, entry->tensor, entry->path, err);
 }
 
 sd_status sd_listing_hash(sd_listing *listing, const sd_work_options *work, sd_error *err)
 {
-    size_t count = listing->entries.count;
-    sd_entry *entries = listing->entries.items;
+    size_t count = listing->entries.count + listing->others.count;
     if (!listing->digests)
         listing->digests = calloc(count, sizeof *listing->digests);
     if (!listing->digests)
@@ -103,17 +153,19 @@ sd_status sd_listing_hash(sd_listing *listing, const sd_work_options *work, sd_e
     hasher h = {listing, sd_work_start(work)};
     sd_budget budget = sd_budget_start(listing->containers.checkpoint);
     for (size_t i = 0; i < count; i++) {
-        if (has_data(&entries[i])) {
-            if (sd_spend_on_data(&budget, entries[i].tensor, err) != SD_OK)
+        const sd_entry *entry = sd_any_entry(listing, i);
+        if (has_data(entry)) {
+            if (sd_spend_on_data(&budget, entry->tensor, err) != SD_OK)
                 return SD_ERR_LIMIT;
-            h.work.total += sd_tensor_size(entries[i].tensor);
-            h.work.task_memory = sd_max(h.work.task_memory, sd_elements_memory(entries[i].tensor));
+            h.work.total += sd_tensor_size(entry->tensor);
+            h.work.task_memory = sd_max(h.work.task_memory, sd_elements_memory(entry->tensor));
         }
     }
     sd_status status = sd_work_run(&h.work, count, hash_entry, &h, SD_BLOCK_SIZE, err);
-    if (status == SD_OK)
-        status = sd_checkpoint_check_unchanged(listing->containers.checkpoint, err);
-    for (size_t i = 0; i < count; i++)
-        entries[i].sha256 = status == SD_OK && has_data(&entries[i]) ? listing->digests[i] : NULL;
+    status = sd_unless_changed(listing->containers.checkpoint, status, err);
+    for (size_t i = 0; i < count; i++) {
+        sd_entry *entry = sd_any_entry(listing, i);
+        entry->sha256 = status == SD_OK && has_data(entry) ? listing->digests[i] : NULL;
+    }
     return status;
 }

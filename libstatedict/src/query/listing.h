@@ -2,7 +2,7 @@
 #ifndef SD_QUERY_LISTING_H
 #define SD_QUERY_LISTING_H
 
-#include "view/containers.h"
+#include "view/model.h"
 
 #include <statedict/listing.h>
 
@@ -11,12 +11,27 @@ typedef struct sd_totals {
     size_t count;
 } sd_totals;
 
+typedef struct sd_other_entry {
+    sd_entry entry;
+    size_t shown_steps; /* of its path; the next leads to a hidden member */
+} sd_other_entry;
+
 struct sd_listing {
     sd_containers containers;
     SD_VECTOR(sd_entry) entries;
-    uint8_t (*digests)[SD_SHA256_SIZE]; /* by entry; NULL before sd_listing_hash() */
+    SD_VECTOR(sd_other_entry) others;
+    uint8_t (*digests)[SD_SHA256_SIZE]; /* by sd_any_entry(); NULL before sd_listing_hash() */
     sd_totals totals[SD_BY_LAYOUT + 1];
 };
+
+/* The entries and then the others. NULL past the end. */
+static inline sd_entry *sd_any_entry(const sd_listing *listing, size_t index)
+{
+    if (index < listing->entries.count)
+        return &listing->entries.items[index];
+    index -= listing->entries.count;
+    return index < listing->others.count ? &listing->others.items[index].entry : NULL;
+}
 
 /* Works out the totals, and numbers the shared storages. False if memory ran out. */
 bool sd_listing_add_up(sd_listing *listing);

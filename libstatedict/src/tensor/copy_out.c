@@ -9,8 +9,10 @@ enum { BATCH = 4096 };
 /* What was read from a file that was written to meanwhile may be a mixture. */
 static sd_status unless_changed(const sd_tensor *tensor, sd_status status, sd_error *err)
 {
-    const sd_source *source = status == SD_OK ? tensor->storage->bytes->source : NULL;
-    return source ? sd_source_check_unchanged(source, err) : status;
+    bool was_read = status == SD_OK || status == SD_ERR_CHECKSUM;
+    const sd_source *source = was_read ? tensor->storage->bytes->source : NULL;
+    sd_status unchanged = source ? sd_source_check_unchanged(source, err) : SD_OK;
+    return unchanged != SD_OK ? unchanged : status;
 }
 
 sd_status sd_tensor_read(const sd_tensor *tensor, uint64_t offset, void *buffer, size_t size,
@@ -24,8 +26,13 @@ sd_status sd_tensor_read(const sd_tensor *tensor, uint64_t offset, void *buffer,
                        " bytes",
                        size, offset, whole);
     sd_elements elements = sd_elements_open(tensor, offset, offset + size);
+    sd_sum sum = {0};
+    if (size == whole)
+        sd_elements_sum_into(&elements, &sum);
     sd_status status = sd_elements_next(&elements, buffer, size, err);
     sd_elements_close(&elements);
+    if (status == SD_OK)
+        status = sd_check_when_read(tensor, size, sum, err);
     return unless_changed(tensor, status, err);
 }
 
@@ -56,6 +63,9 @@ static sd_status read_numbers(const sd_tensor *tensor, uint64_t first, size_t co
     void *block = malloc(batch * info->size + 1);
     sd_elements elements =
         sd_elements_open(tensor, first * info->size, (first + count) * info->size);
+    sd_sum sum = {0};
+    if (count == tensor->count)
+        sd_elements_sum_into(&elements, &sum);
     sd_status status = block ? SD_OK : sd_fail_memory(err);
     for (size_t done = 0; done < count && status == SD_OK; done += batch) {
         size_t part = sd_min(count - done, batch);
@@ -67,7 +77,7 @@ static sd_status read_numbers(const sd_tensor *tensor, uint64_t first, size_t co
     }
     sd_elements_close(&elements);
     free(block);
-    return status;
+    return status == SD_OK ? sd_check_when_read(tensor, count * info->size, sum, err) : status;
 }
 
 /* Several small integers share a byte, the first in its lowest bits. */

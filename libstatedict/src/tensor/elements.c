@@ -147,6 +147,26 @@ sd_status sd_elements_next(sd_elements *elements, void *buffer, size_t size, sd_
     return SD_OK;
 }
 
+void sd_elements_sum_into(sd_elements *elements, sd_sum *sum)
+{
+    const sd_bytes *bytes = elements->cursor.bytes;
+    if (bytes && bytes->has_crc && !bytes->read_through && is_one_run(elements->tensor) &&
+        sd_tensor_size(elements->tensor) == bytes->size)
+        elements->cursor.sum = sum;
+}
+
+sd_status sd_check_when_read(const sd_tensor *tensor, uint64_t size, sd_sum sum, sd_error *err)
+{
+    sd_storage *storage = tensor->storage;
+    if (!storage || !storage->bytes->has_crc || storage->bytes->read_through || size == 0)
+        return SD_OK;
+    if (sum.size == storage->bytes->size)
+        return sd_bytes_accept(storage->bytes, sum.crc, err);
+    return atomic_fetch_add(&storage->bytes_read, size) + size < storage->bytes->size
+               ? SD_OK
+               : sd_bytes_verify(storage->bytes, NULL, err);
+}
+
 sd_status sd_elements_hash(const sd_tensor *tensor, void *block, sd_work *work,
                            uint8_t digest[SD_SHA256_SIZE], sd_error *err)
 {
@@ -155,6 +175,8 @@ sd_status sd_elements_hash(const sd_tensor *tensor, void *block, sd_work *work,
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
     bool hashed = hash && EVP_DigestInit_ex(hash, EVP_sha256(), NULL);
     sd_elements elements = sd_elements_open(tensor, 0, sd_tensor_size(tensor));
+    sd_sum sum = {0};
+    sd_elements_sum_into(&elements, &sum);
     sd_status status;
     do {
         size_t size = sd_min(elements.end - elements.position, SD_BLOCK_SIZE);
@@ -168,7 +190,7 @@ sd_status sd_elements_hash(const sd_tensor *tensor, void *block, sd_work *work,
         status = sd_fail(err, SD_ERR_MEMORY, "libcrypto could not compute a SHA-256");
     sd_elements_close(&elements);
     EVP_MD_CTX_free(hash);
-    return status;
+    return status == SD_OK ? sd_check_when_read(tensor, elements.end, sum, err) : status;
 }
 
 const void *sd_tensor_data(const sd_tensor *tensor, size_t alignment)

@@ -33,7 +33,15 @@ size_t sd_elements_memory(const sd_tensor *tensor);
 /* Whether threads gain from reading different parts of it at once. */
 bool sd_elements_divisible(const sd_tensor *tensor);
 
-/* block has SD_BLOCK_SIZE bytes. */
+/* Has the CRC of what is read added up in *sum, if the tensor is all of a storage in order and that
+ * has yet to be checked. */
+void sd_elements_sum_into(sd_elements *elements, sd_sum *sum);
+
+/* Call it after reading size bytes of a tensor. Once as much has been read as its storage holds, it
+ * checks the CRC: by the sum if that covers the storage, and else in a pass of its own. */
+sd_status sd_check_when_read(const sd_tensor *tensor, uint64_t size, sd_sum sum, sd_error *err);
+
+/* It checks the CRC too. block has SD_BLOCK_SIZE bytes. */
 sd_status sd_elements_hash(const sd_tensor *tensor, void *block, sd_work *work,
                            uint8_t digest[SD_SHA256_SIZE], sd_error *err);
 

@@ -17,7 +17,8 @@ struct sd_storage {
     size_t index;         /* in its checkpoint */
     sd_dtype class_dtype; /* of its storage class; SD_DTYPE_NONE for UntypedStorage */
     size_t swap_width;    /* of the elements in it */
-    bool derived;         /* made for a tensor of torch/composite.h, and no storage of the file */
+    _Atomic uint64_t bytes_read; /* see sd_check_when_read() */
+    bool derived; /* made for a tensor of torch/composite.h, and no storage of the file */
 };
 
 /* One mention of a storage in the pickle. */

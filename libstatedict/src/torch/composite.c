@@ -165,21 +165,12 @@ static sd_bytes *copy_array(const reading *r, sd_text data, bool widened)
     return bytes;
 }
 
-/* (numpy array, dtype, device, requires_grad) */
-static bool read_moved_array(reading *r)
+/* The tensor's dtype is set already. */
+static bool read_array(reading *r, const sd_node *array, sd_text device)
 {
     sd_tensor *tensor = r->tensor;
-    sd_node *array = sd_item(r->args, 0);
-    const sd_node *device = sd_item(r->args, 2);
-    if (!sd_is(array, SD_NODE_OBJECT) || !sd_is_string(device))
-        return false;
-    r->out_of_memory |= !array->object->view && !sd_view_python_value(&r->checkpoint->graph, array);
-    if (r->out_of_memory || array->role != SD_ROLE_ARRAY)
-        return false;
     sd_node *const *view = sd_view(array)->items;
     sd_dtype stored = sd_dtype_of_numpy(view[0]);
-    tensor->dtype = sd_dtype_of_node(sd_item(r->args, 1));
-    tensor->requires_grad = sd_is_true(sd_item(r->args, 3));
     bool widened = stored == SD_FLOAT32 && tensor->dtype == SD_BFLOAT16;
     if (!stored || (stored != tensor->dtype && !widened) || !set_shape(r, view[1]) ||
         tensor->count * sd_dtype_size(stored) != view[3]->text.size)
@@ -187,7 +178,30 @@ static bool read_moved_array(reading *r)
     bool fortran_order = sd_is_true(view[2]) && tensor->count > 0;
     for (size_t d = 0; fortran_order && d < tensor->rank; d++)
         tensor->strides[d] = d > 0 ? tensor->strides[d - 1] * tensor->shape[d - 1] : 1;
-    return set_storage(r, copy_array(r, view[3]->text, widened), device->text);
+    return set_storage(r, copy_array(r, view[3]->text, widened), device);
+}
+
+/* (numpy array, dtype, device, requires_grad) */
+static bool read_moved_array(reading *r)
+{
+    sd_node *array = sd_item(r->args, 0);
+    const sd_node *device = sd_item(r->args, 2);
+    if (!sd_is(array, SD_NODE_OBJECT) || !sd_is_string(device))
+        return false;
+    r->out_of_memory |= !array->object->view && !sd_view_python_value(&r->checkpoint->graph, array);
+    r->tensor->dtype = sd_dtype_of_node(sd_item(r->args, 1));
+    r->tensor->requires_grad = sd_is_true(sd_item(r->args, 3));
+    return !r->out_of_memory && array->role == SD_ROLE_ARRAY && read_array(r, array, device->text);
+}
+
+static bool finish(reading *r, bool understood)
+{
+    if (!understood)
+        return !r->out_of_memory;
+    r->tensor->plain = false;
+    r->tensor->composite =
+        sd_arena_copy(&r->checkpoint->graph.arena, &r->composite, sizeof r->composite);
+    return r->tensor->composite != NULL;
 }
 
 bool sd_read_composite(sd_tensor *tensor, sd_checkpoint *checkpoint, const sd_node *node,
@@ -201,11 +215,14 @@ bool sd_read_composite(sd_tensor *tensor, sd_checkpoint *checkpoint, const sd_no
     if (call.kind >= SD_COUNT_OF(readers) || !readers[call.kind])
         return true;
     reading r = {checkpoint, call.args, tensor, .composite.call = node};
-    if (!readers[call.kind](&r))
-        return !r.out_of_memory;
-    tensor->plain = false;
-    tensor->composite = sd_arena_copy(&checkpoint->graph.arena, &r.composite, sizeof r.composite);
-    return tensor->composite != NULL;
+    return finish(&r, readers[call.kind](&r));
+}
+
+bool sd_read_array(sd_tensor *tensor, sd_checkpoint *checkpoint, const sd_node *array)
+{
+    reading r = {checkpoint, NULL, tensor, .composite.call = array};
+    tensor->dtype = sd_dtype_of_numpy(sd_view(array)->items[0]);
+    return finish(&r, read_array(&r, array, sd_text_of("cpu")));
 }
 
 void sd_composite_follow_device(const sd_tensor *tensor)
@@ -214,7 +231,8 @@ void sd_composite_follow_device(const sd_tensor *tensor)
     if (!composite || !tensor->storage || sd_is_nested(tensor))
         return;
     sd_call call = sd_call_of(composite->call);
-    tensor->storage->device = sd_is_sparse(tensor)
-                                  ? composite->parts[composite->part_count - 1]->storage->device
-                                  : sd_item(call.args, call.device_argument)->text;
+    if (sd_is_sparse(tensor))
+        tensor->storage->device = composite->parts[composite->part_count - 1]->storage->device;
+    else if (call.device_argument)
+        tensor->storage->device = sd_item(call.args, call.device_argument)->text;
 }

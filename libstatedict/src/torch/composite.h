@@ -17,6 +17,9 @@
 bool sd_read_composite(sd_tensor *tensor, sd_checkpoint *checkpoint, const sd_node *node,
                        sd_call call);
 
+/* The same for a numpy array that has its view, which becomes a tensor on the CPU. */
+bool sd_read_array(sd_tensor *tensor, sd_checkpoint *checkpoint, const sd_node *array);
+
 /* Takes the device anew from the parts or the call, after those were edited. */
 void sd_composite_follow_device(const sd_tensor *tensor);
 

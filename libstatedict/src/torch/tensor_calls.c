@@ -23,6 +23,26 @@ sd_node *sd_parameter_data(const sd_node *node)
     return has_data_in_state(node) ? sd_item(node->object->state, 0) : sd_argument(node, 0);
 }
 
+sd_node *sd_tensor_attributes(const sd_node *node)
+{
+    sd_call call = sd_call_of(node);
+    if (call.in_subclass || call.kind == SD_CALL_PARAMETER_WITH_STATE)
+        return sd_argument(node, 3);
+    /* The oldest Parameters have their gradient next to their data. */
+    return sd_is_parameter_call(call) && has_data_in_state(node) ? sd_item(node->object->state, 1)
+                                                                 : NULL;
+}
+
+sd_node *sd_any_attribute(const sd_node *node, const char *name)
+{
+    if (!sd_is(node, SD_NODE_OBJECT))
+        return NULL;
+    const sd_node *state = sd_tensor_attributes(node);
+    state = state ? state : node->object->state;
+    sd_node *found = sd_entry_value(sd_item(state, 0) ? sd_item(state, 0) : state, name);
+    return found ? found : sd_entry_value(sd_item(state, 1), name);
+}
+
 /* A sparse tensor's parts are its indices, in one tensor or two, and then its values. */
 static size_t place_of_values(const sd_node *parts)
 {

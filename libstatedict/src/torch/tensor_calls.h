@@ -8,6 +8,12 @@
 /* The tensor within a Parameter; NULL for any other node. */
 sd_node *sd_parameter_data(const sd_node *node);
 
+/* The state that a subclass or a Parameter was saved with; NULL if it has none. */
+sd_node *sd_tensor_attributes(const sd_node *node);
+
+/* An attribute of such a tensor or of any other object, from its __dict__ or its __slots__. */
+sd_node *sd_any_attribute(const sd_node *node, const char *name);
+
 /* Whether a tensor's node, or the one within its Parameter, says no more of its values than its
  * sd_tensor does. False for quantized, sparse and nested tensors. */
 bool sd_is_strided(const sd_node *node);

@@ -9,8 +9,20 @@ typedef struct sd_container {
     sd_node *node;
     const sd_path *path;
     size_t parent; /* index of the container that the path leads through; SD_ABSENT at the start */
+    /* Its members are this node's. After sd_containers_find_all(), the hidden ones follow the
+     * sd_value_count() of its own. */
+    sd_node *members;
+    sd_hidden_kind hidden_kind;
+    bool is_hidden;     /* only hidden members lead to it */
     bool holds_tensors; /* at any depth */
-    bool is_state_dict; /* after sd_find_state_dicts() */
+    bool shows_tensors; /* the same without hidden members */
+    /* After sd_find_state_dicts(): */
+    bool is_state_dict;
+    bool has_optimizer; /* a state dict with optimizer state among its entries */
+    bool in_state_dict; /* within one, at any depth */
+    bool in_subclass;   /* within a wrapper subclass, or one itself */
+    bool in_optimizer;  /* within one, or one itself */
+    bool is_auxiliary;  /* the same for the state of a callback, scheduler or RNG */
 } sd_container;
 
 typedef struct sd_containers {
@@ -25,32 +37,19 @@ typedef struct sd_containers {
 /* Call sd_containers_free() afterwards, whatever the result. */
 sd_status sd_containers_find(sd_containers *containers, const sd_checkpoint *checkpoint,
                              const char *selection, sd_error *err);
+/* The same with hidden members, so that every stored tensor within the selection has a path. */
+sd_status sd_containers_find_all(sd_containers *containers, const sd_checkpoint *checkpoint,
+                                 const char *selection, sd_error *err);
 void sd_containers_free(sd_containers *containers);
 
 /* NULL for a node that is no container, or was not reached. */
 sd_container *sd_container_of(const sd_containers *containers, const sd_node *node);
 
-/* Whether the node is a tensor, or a container that holds one. */
+/* Whether the node is a tensor or a wrapper subclass, or a container that holds one. */
 bool sd_holds_tensors(const sd_containers *containers, const sd_node *node);
 
 /* The path of the first tensor that passes the test. False if there is none. */
 bool sd_find_tensor(sd_containers *containers, bool (*test)(const sd_tensor *, const void *),
                     const void *context, const sd_path **path);
-
-/* Marks the model's state dicts, and returns how many there are. SD_ABSENT if memory ran out. */
-size_t sd_find_state_dicts(sd_containers *containers);
-
-/* The only state dict. Otherwise SD_ERR_NOT_FOUND, or SD_ERR_AMBIGUOUS with their paths. */
-sd_status sd_choose_state_dict(sd_containers *containers, const sd_container **container,
-                               sd_error *err);
-
-/* "NAME: no state dict in it", with advice. */
-sd_status sd_fail_no_state_dict(sd_error *err, const sd_containers *containers);
-
-/* Whether the value has an optimizer's "state" and "param_groups". */
-bool sd_is_optimizer(const sd_node *node);
-
-/* The dict of a state dict's _metadata attribute; NULL if it has none. */
-sd_node *sd_metadata_of(const sd_node *dict);
 
 #endif

@@ -75,11 +75,11 @@ static void add_bytes(sd_line *line, sd_text bytes)
     sd_line_printf(line, "'");
 }
 
-static void add_tensor(sd_line *line, const sd_tensor *tensor)
+static void add_tensor(sd_line *line, sd_dtype dtype, size_t rank, const int64_t *shape)
 {
-    sd_line_printf(line, "%s [", sd_dtype_name(tensor->dtype));
-    for (size_t d = 0; d < tensor->rank; d++)
-        sd_line_printf(line, "%s%" PRId64, d ? ", " : "", tensor->shape[d]);
+    sd_line_printf(line, "%s [", sd_dtype_name(dtype));
+    for (size_t d = 0; d < rank; d++)
+        sd_line_printf(line, "%s%" PRId64, d ? ", " : "", shape[d]);
     sd_line_printf(line, "]");
 }
 
@@ -126,9 +126,17 @@ static void add_object(sd_line *line, const sd_node *value, int depth)
 
 static void add_value(sd_line *line, const sd_node *value, int depth)
 {
-    if (sd_comparable_tensor(value)) {
+    const sd_tensor *tensor = sd_comparable_tensor(value);
+    const sd_subclass *stated = sd_value_subclass(value);
+    if (tensor) {
         sd_line_printf(line, "%s", value->kind == SD_NODE_PERSISTENT ? "storage " : "");
-        add_tensor(line, sd_comparable_tensor(value));
+        add_tensor(line, tensor->dtype, tensor->rank, tensor->shape);
+        return;
+    }
+    if (stated) {
+        const char *dot = strrchr(stated->class_name, '.');
+        add_tensor(line, stated->dtype, stated->rank, stated->shape);
+        sd_line_printf(line, " %.80s", dot ? dot + 1 : stated->class_name);
         return;
     }
     value = sd_plain(value);

@@ -11,14 +11,31 @@ static const sd_path *extend(sd_arena *arena, const sd_path *parent, const sd_no
     return sd_arena_copy(arena, &path, sizeof path);
 }
 
+sd_node *sd_make_position(sd_arena *arena, size_t index)
+{
+    sd_node position = {.kind = SD_NODE_INT, .integer = (int64_t)index};
+    return sd_arena_copy(arena, &position, sizeof position);
+}
+
+sd_node *sd_make_loose_string(sd_arena *arena, sd_text text)
+{
+    sd_node string = {
+        .kind = SD_NODE_STRING, .id = SD_LOOSE_ID, .text = {sd_arena_text(arena, text), text.size}};
+    return string.text.data ? sd_arena_copy(arena, &string, sizeof string) : NULL;
+}
+
+sd_node *sd_make_loose_dict(sd_arena *arena, sd_node **entries, size_t count)
+{
+    sd_node dict = {.kind = SD_NODE_DICT, .id = SD_LOOSE_ID, .count = (uint32_t)(2 * count)};
+    dict.items = entries;
+    return count <= UINT32_MAX / 2 ? sd_arena_copy(arena, &dict, sizeof dict) : NULL;
+}
+
 const sd_path *sd_path_to_member(sd_arena *arena, const sd_path *parent, const sd_node *container,
                                  size_t index)
 {
     const sd_node *key = sd_value_key(container, index);
-    if (!key)
-        key = sd_arena_copy(arena, &(sd_node){.kind = SD_NODE_INT, .integer = (int64_t)index},
-                            sizeof *key);
-    return extend(arena, parent, key);
+    return extend(arena, parent, key ? key : sd_make_position(arena, index));
 }
 
 bool sd_path_copy(sd_arena *arena, const sd_path *path, const sd_path **copy)
@@ -27,12 +44,20 @@ bool sd_path_copy(sd_arena *arena, const sd_path *path, const sd_path **copy)
         sd_path *step = sd_arena_copy(arena, path, sizeof *path);
         if (step && path->key->kind == SD_NODE_INT)
             step->key = sd_arena_copy(arena, path->key, sizeof *path->key);
+        else if (step && path->key->id == SD_LOOSE_ID)
+            step->key = sd_make_loose_string(arena, path->key->text);
         if (!step || !step->key)
             return false;
         *copy = step;
         copy = &step->parent;
     }
     return true;
+}
+
+bool sd_add_dropped(sd_checkpoint *checkpoint, sd_dropped dropped)
+{
+    return sd_path_copy(&checkpoint->graph.arena, dropped.omission.path, &dropped.omission.path) &&
+           SD_PUSH(&checkpoint->dropped, dropped);
 }
 
 size_t sd_path_length(const sd_path *path)
@@ -92,6 +117,16 @@ sd_path_label sd_label(const sd_path *path)
     return label;
 }
 
+sd_status sd_name_damaged_tensor(sd_status status, const sd_tensor *tensor, const sd_path *path,
+                                 sd_error *err)
+{
+    if (status != SD_ERR_CHECKSUM)
+        return status;
+    char what[sizeof(sd_path_label) + 32];
+    snprintf(what, sizeof what, "the data of %s", sd_label(path).text);
+    return sd_fail_checksum(err, sd_bytes_origin(tensor->storage->bytes), what);
+}
+
 static sd_text member_name(const sd_node *container, size_t index, char buffer[KEY_LABEL_SIZE])
 {
     const sd_node *key = sd_value_key(container, index);
@@ -114,24 +149,36 @@ static size_t match_member(const sd_node *container, sd_text rest, size_t *match
     return found;
 }
 
-bool sd_follow(sd_selected *out, const sd_checkpoint *checkpoint, const char *selection,
-               sd_arena *arena)
+static bool follow(sd_selected *out, const sd_checkpoint *checkpoint, const char *selection,
+                   bool into_hidden, sd_arena *arena)
 {
     *out = (sd_selected){.node = checkpoint->root, .rest = selection ? selection : ""};
     while (out->rest[0]) {
         size_t matched = 0;
-        size_t index = match_member(out->node, sd_text_of(out->rest), &matched);
+        sd_node *parent = out->node;
+        size_t index = match_member(parent, sd_text_of(out->rest), &matched);
+        if (index == SD_ABSENT && into_hidden) {
+            parent = sd_extra_of(parent).hidden;
+            index = match_member(parent, sd_text_of(out->rest), &matched);
+        }
         if (index == SD_ABSENT)
             break;
-        *out = (sd_selected){.node = (sd_node *)sd_value_at(out->node, index),
-                             .path = sd_path_to_member(arena, out->path, out->node, index),
-                             .parent = out->node,
+        *out = (sd_selected){.node = (sd_node *)sd_value_at(parent, index),
+                             .path = sd_path_to_member(arena, out->path, parent, index),
+                             .parent = parent,
+                             .is_hidden = parent != out->node,
                              .index = index,
                              .rest = out->rest + matched + (out->rest[matched] == '/')};
         if (!out->path)
             return false;
     }
     return true;
+}
+
+bool sd_follow(sd_selected *out, const sd_checkpoint *checkpoint, const char *selection,
+               sd_arena *arena)
+{
+    return follow(out, checkpoint, selection, false, arena);
 }
 
 static void offer_members(const sd_selected *reached, sd_error *err)
@@ -153,7 +200,7 @@ static void offer_members(const sd_selected *reached, sd_error *err)
 sd_status sd_select(sd_selected *out, const sd_checkpoint *checkpoint, const char *selection,
                     sd_arena *arena, sd_error *err)
 {
-    if (!sd_follow(out, checkpoint, selection, arena))
+    if (!follow(out, checkpoint, selection, true, arena))
         return sd_fail_memory(err);
     if (!out->rest[0])
         return SD_OK;

@@ -1,6 +1,7 @@
 /* Tells a model's state dicts from the rest of a checkpoint: the envelope around them, optimizer
  * state, RNG state, and the odd tensor that a callback or scheduler keeps. */
-#include "view/containers.h"
+#include "view/model.h"
+#include "view/training_state.h"
 #include "view/view.h"
 
 typedef enum likeness {
@@ -13,60 +14,63 @@ typedef enum likeness {
 typedef struct judgement {
     likeness own;
     likeness best_inside;
-    bool excluded;  /* within an optimizer, a module, or a layer's extra state */
-    bool auxiliary; /* within the state of a callback, scheduler or RNG */
+    bool excluded; /* within an optimizer, a module, a data set, or a layer's extra state */
 } judgement;
 
-bool sd_is_optimizer(const sd_node *node)
-{
-    return sd_members(sd_value_find(node, "param_groups")) &&
-           sd_members(sd_value_find(node, "state"));
-}
+typedef struct entry_counts {
+    size_t tensors;
+    size_t sizable;
+    size_t of_optimizer;
+    bool named_by_model;
+    bool has_rng_state;
+} entry_counts;
 
-sd_node *sd_metadata_of(const sd_node *dict)
+static void count_entry(entry_counts *counts, const sd_containers *containers, const sd_node *key,
+                        const sd_node *value)
 {
-    sd_node *metadata = sd_attribute(dict, "_metadata");
-    return sd_value_kind(dict) == SD_KIND_DICT && sd_entries(metadata) ? metadata : NULL;
-}
-
-static bool names_auxiliary_state(const sd_node *key)
-{
-    static const char *const words[] = {"callback", "sched", "rng", "random", "scaler"};
-    for (size_t i = 0; sd_is_string(key) && i < SD_COUNT_OF(words); i++) {
-        if (strcasestr(key->text.data, words[i]))
-            return true;
+    const sd_tensor *tensor = sd_node_tensor(value);
+    if (sd_is_optimizer_entry(key, value)) {
+        counts->of_optimizer++;
+        return;
     }
-    return false;
+    if (!tensor && !sd_value_subclass(value) &&
+        !(sd_is_subclass_call(value) && sd_holds_tensors(containers, value)))
+        return;
+    counts->tensors++;
+    counts->has_rng_state |= sd_is_rng_state(key, tensor);
+    bool dotted = memchr(key->text.data, '.', key->text.size) != NULL;
+    bool like_rng_state = tensor && tensor->dtype == SD_UINT8 && tensor->rank == 1 && !dotted;
+    if ((tensor && tensor->rank == 0) || like_rng_state)
+        return;
+    counts->sizable += !tensor || tensor->count > 1;
+    counts->named_by_model |= dotted || sd_is_text(key, "weight");
 }
 
-static likeness judge_dict(const sd_containers *containers, const sd_node *dict, bool auxiliary)
+static likeness judge_dict(const sd_containers *containers, sd_container *dict)
 {
-    const sd_node *entries = sd_true_entries(dict);
+    const sd_node *entries = sd_true_entries(dict->node);
     size_t count = sd_value_count(entries);
-    size_t tensors = 0;
-    size_t sizable = 0;
-    bool named_by_model = false;
+    entry_counts counts = {0};
     for (size_t i = 0; i < count; i++) {
-        const sd_node *key = sd_value_key(entries, i);
-        const sd_node *value = sd_value_at(entries, i);
-        const sd_tensor *tensor = sd_node_tensor(value);
-        if (!sd_is_string(key))
+        if (!sd_is_string(sd_value_key(entries, i)))
             return UNLIKE;
-        if (!tensor && !(sd_is_subclass_call(value) && sd_holds_tensors(containers, value)))
-            continue;
-        tensors++;
-        bool dotted = memchr(key->text.data, '.', key->text.size) != NULL;
-        bool like_rng_state = tensor && tensor->dtype == SD_UINT8 && tensor->rank == 1 && !dotted;
-        if ((tensor && tensor->rank == 0) || like_rng_state)
-            continue;
-        sizable += !tensor || tensor->count > 1;
-        named_by_model |= dotted || sd_is_text(key, "weight");
+        count_entry(&counts, containers, sd_value_key(entries, i), sd_value_at(entries, i));
     }
-    if (sd_metadata_of(dict))
+    dict->has_optimizer = counts.of_optimizer > 0;
+    if (sd_metadata_of(dict->node))
         return count > 0 ? CERTAIN : FAINT;
-    if (2 * tensors <= count || (auxiliary && !named_by_model))
+    if (counts.named_by_model && dict->has_optimizer)
+        return CERTAIN;
+    if (2 * counts.tensors <= count || (counts.has_rng_state && counts.sizable == 0) ||
+        (dict->is_auxiliary && !counts.named_by_model))
         return UNLIKE;
-    return named_by_model ? CERTAIN : sizable > 1 ? LIKELY : FAINT;
+    return counts.named_by_model ? CERTAIN : counts.sizable > 1 ? LIKELY : FAINT;
+}
+
+static bool has_weights(const sd_containers *containers, const sd_container *module)
+{
+    return module->shows_tensors ||
+           sd_count_hidden_weights(containers, &(sd_model){.container = module}) > 0;
 }
 
 /* A listing has an optimizer's "param_groups" only as a description, or not at all. */
@@ -77,27 +81,31 @@ static bool is_listed_optimizer(const sd_containers *containers, const sd_node *
            (sd_value_find(node, "param_groups") || sd_is(sd_value_key(state, 0), SD_NODE_INT));
 }
 
-static void judge_container(const sd_containers *containers, size_t index, judgement *all)
+static void judge_container(sd_containers *containers, size_t index, judgement *all)
 {
-    const sd_container *container = &containers->list.items[index];
+    sd_container *container = &containers->list.items[index];
+    const sd_node *node = container->node;
     judgement *own = &all[index];
+    container->in_optimizer = sd_is_optimizer(node) || is_listed_optimizer(containers, node);
+    container->in_subclass = sd_value_subclass(node) != NULL;
     if (container->parent != SD_ABSENT) {
-        const judgement *above = &all[container->parent];
-        const sd_node *parent = containers->list.items[container->parent].node;
+        const sd_container *parent = &containers->list.items[container->parent];
         const sd_node *key = container->path->key;
-        own->auxiliary = above->auxiliary || names_auxiliary_state(key);
-        own->excluded = above->excluded || parent->role == SD_ROLE_MODULE ||
-                        sd_is_subclass_call(parent) ||
+        container->is_auxiliary = parent->is_auxiliary || sd_names_auxiliary_state(key);
+        container->in_subclass |= parent->in_subclass;
+        container->in_optimizer |= parent->in_optimizer || sd_is_optimizer_entry(key, node);
+        own->excluded = all[container->parent].excluded || parent->node->role == SD_ROLE_MODULE ||
+                        sd_is_subclass_call(parent->node) ||
                         (sd_is_string(key) && sd_text_ends(key->text, "_extra_state"));
     }
-    own->excluded = own->excluded || sd_is_optimizer(container->node) ||
-                    is_listed_optimizer(containers, container->node);
+    own->excluded = own->excluded || container->in_optimizer || container->is_hidden ||
+                    container->in_subclass || sd_is_graph_data(node);
     if (own->excluded)
         return;
-    if (container->node->role == SD_ROLE_MODULE)
-        own->own = container->holds_tensors ? LIKELY : UNLIKE;
-    else if (sd_value_kind(container->node) == SD_KIND_DICT)
-        own->own = judge_dict(containers, container->node, own->auxiliary);
+    if (node->role == SD_ROLE_MODULE)
+        own->own = has_weights(containers, container) ? LIKELY : UNLIKE;
+    else if (sd_value_kind(node) == SD_KIND_DICT)
+        own->own = judge_dict(containers, container);
 }
 
 /* A dict around a state dict is its envelope, unless it is certain to be one itself. */
@@ -136,48 +144,10 @@ size_t sd_find_state_dicts(sd_containers *containers)
         bool setting = container->node->role == SD_ROLE_MODULE &&
                        sd_path_length(container->path) > model_depth;
         container->is_state_dict = all[i].own >= needed && !setting;
+        const sd_container *parent = i ? &containers->list.items[container->parent] : NULL;
+        container->in_state_dict = parent && (parent->is_state_dict || parent->in_state_dict);
         found += container->is_state_dict;
     }
     free(all);
     return found;
-}
-
-sd_status sd_fail_no_state_dict(sd_error *err, const sd_containers *containers)
-{
-    return sd_fail_with(err, SD_CAUSE_NO_STATE_DICT, "%s: there is no model's state dict in %s",
-                        containers->checkpoint->name,
-                        containers->start.path ? sd_label(containers->start.path).text : "it");
-}
-
-sd_status sd_choose_state_dict(sd_containers *containers, const sd_container **container,
-                               sd_error *err)
-{
-    size_t found = sd_find_state_dicts(containers);
-    if (found == SD_ABSENT)
-        return sd_fail_memory(err);
-    const sd_node *start = containers->start.node;
-    bool empty = sd_value_kind(start) == SD_KIND_DICT && sd_value_count(start) == 0;
-    /* What the caller selected needs no guessing. */
-    if (empty || (containers->start.path && found > 0 && containers->list.items[0].is_state_dict)) {
-        *container = &containers->list.items[0];
-        return SD_OK;
-    }
-    if (found == 0)
-        return sd_never_ok(sd_fail_no_state_dict(err, containers));
-    sd_choices choices = {0};
-    for (size_t i = 0; i < containers->list.count; i++) {
-        if (!containers->list.items[i].is_state_dict)
-            continue;
-        *container = &containers->list.items[i];
-        char path[sizeof choices.names + 8];
-        sd_path_text((*container)->path, path, sizeof path);
-        sd_choices_add(&choices, path, strlen(path));
-    }
-    if (found == 1)
-        return SD_OK;
-    sd_error_fill_cause(err, SD_CAUSE_SEVERAL_STATE_DICTS, "%s: it holds %zu state dicts",
-                        containers->checkpoint->name, found);
-    sd_advise(err, "Select one of them: %s", sd_choices_text(&choices, "'"));
-    sd_error_offer(err, &choices);
-    return SD_ERR_AMBIGUOUS;
 }

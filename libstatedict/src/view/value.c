@@ -85,3 +85,8 @@ const sd_value *sd_value_find(const sd_value *value, const char *key)
 {
     return key ? sd_entry_value(sd_members(value), key) : NULL;
 }
+
+const sd_subclass *sd_value_subclass(const sd_value *value)
+{
+    return sd_extra_of(value).subclass;
+}

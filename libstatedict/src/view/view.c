@@ -2,7 +2,10 @@
 
 #include "checkpoint/budget.h"
 #include "torch/module.h"
+#include "torch/module_contents.h"
 #include "torch/python_values.h"
+#include "torch/subclass.h"
+#include "view/numpy_weights.h"
 
 /* What an object holds, apart from its class. Any part may be NULL. */
 typedef struct content {
@@ -60,6 +63,12 @@ sd_node *sd_true_entries(const sd_node *node)
     return entries && sd_is(sd_members(node), SD_NODE_DICT) ? entries : sd_members(node);
 }
 
+sd_node *sd_metadata_of(const sd_node *dict)
+{
+    sd_node *metadata = sd_attribute(dict, "_metadata");
+    return sd_value_kind(dict) == SD_KIND_DICT && sd_entries(metadata) ? metadata : NULL;
+}
+
 typedef struct viewer {
     sd_checkpoint *checkpoint;
     sd_graph *graph;
@@ -67,6 +76,7 @@ typedef struct viewer {
     SD_VECTOR(bool) seen;
     sd_nodes stack;
     sd_budget budget;
+    bool has_arrays;
 } viewer;
 
 /* The bytes that identify a string among strings, or an integer among integers. Other keys give
@@ -142,6 +152,34 @@ static sd_node *merge_content(sd_graph *graph, const content *c)
     return ok ? dict : NULL;
 }
 
+static bool drop_per_process(sd_graph *graph, sd_node **attributes, const sd_node *class)
+{
+    const sd_node *all = *attributes;
+    for (size_t i = 0, kept = 0; all && i < all->count; i += 2) {
+        if (!sd_is_per_process(class, all->items[i])) {
+            kept += 2;
+            if (*attributes != all && !sd_append(graph, *attributes, all->items + i, 2))
+                return false;
+        } else if (*attributes == all) {
+            *attributes = sd_make_items(graph, SD_NODE_DICT, all->items, kept);
+        }
+    }
+    return !all || *attributes;
+}
+
+/* Its arguments are all in what it states, and its members are its attributes. */
+static bool view_subclass(sd_graph *graph, sd_node *node, content *c, const sd_subclass *stated)
+{
+    sd_node *position;
+    if (sd_is_subclass_call(node))
+        c->args = NULL;
+    node->role = SD_ROLE_ATTRIBUTES;
+    node->object->view = merge_content(graph, c);
+    return node->object->view && sd_make_slice_position(&position, graph, node) &&
+           add_named(graph, node->object->view, "__slice__", position) &&
+           sd_set_extra(graph, node, (sd_extra){.subclass = stated});
+}
+
 static bool view_content(sd_graph *graph, sd_node *node)
 {
     sd_object *object = node->object;
@@ -150,6 +188,13 @@ static bool view_content(sd_graph *graph, sd_node *node)
         !sd_ensure(graph, &object->entries, SD_NODE_DICT))
         return false;
     content c = content_of(node);
+    const sd_subclass *stated;
+    if (!drop_per_process(graph, &c.attributes[0], sd_class_of(node)) ||
+        !drop_per_process(graph, &c.attributes[1], sd_class_of(node)) ||
+        !sd_read_subclass(&stated, &graph->arena, node))
+        return false;
+    if (stated)
+        return view_subclass(graph, node, &c, stated);
     if (c.entries && c.attributes[0] && c.attributes[0]->count == 2 &&
         sd_is_text(c.attributes[0]->items[0], "_metadata"))
         c.attributes[0] = NULL;
@@ -165,17 +210,26 @@ static bool view_content(sd_graph *graph, sd_node *node)
     return object->view != NULL;
 }
 
+static sd_status view_module(viewer *v, sd_node *node, sd_error *err)
+{
+    sd_module_contents contents;
+    sd_status status = sd_read_module(&contents, v->checkpoint, node, &v->budget.paths, err);
+    if (status != SD_OK)
+        return status;
+    node->role = SD_ROLE_MODULE;
+    node->object->view = contents.state_dict;
+    sd_extra extra = {NULL, contents.hidden, SD_HIDDEN_IN_MODULE, contents.buffers};
+    return sd_set_extra(v->graph, node, extra) ? SD_OK : sd_fail_memory(err);
+}
+
 static sd_status view_object(viewer *v, sd_node *node, sd_error *err)
 {
     /* Bytes and numpy values never change, and decoding them again would only use memory. */
     if (node->role == SD_ROLE_ARRAY || (node->object->view && !sd_has_items(node->object->view)))
         return SD_OK;
     node->object->view = NULL;
-    if (sd_is_module(node)) {
-        node->role = SD_ROLE_MODULE;
-        return sd_module_state_dict(&node->object->view, v->checkpoint, node, &v->budget.paths,
-                                    err);
-    }
+    if (sd_is_module(node))
+        return view_module(v, node, err);
     bool ok = sd_view_python_value(v->graph, node) &&
               (node->object->view || view_content(v->graph, node));
     return ok ? SD_OK : sd_fail_memory(err);
@@ -227,8 +281,10 @@ static sd_status visit(viewer *v, sd_node *node, sd_error *err)
             return status;
         const sd_node *class = sd_class_of(node);
         sd_node *entries = sd_true_entries(node);
+        sd_node *hidden = sd_extra_of(node).hidden;
+        v->has_arrays |= node->role == SD_ROLE_ARRAY;
         ok = visit_later(v, node->object->view) && (!entries || visit_later(v, entries)) &&
-             (!class || visit_later(v, (sd_node *)class));
+             (!hidden || visit_later(v, hidden)) && (!class || visit_later(v, (sd_node *)class));
     } else {
         ok = node->kind != SD_NODE_DICT || merge_repeated_keys(node);
         for (size_t i = 0; i < node->count && ok; i++)
@@ -262,5 +318,7 @@ sd_status sd_make_views(sd_checkpoint *checkpoint, sd_node *node, uint32_t first
     }
     free(v.seen.items);
     free(v.stack.items);
-    return status;
+    bool may_be_numpy_model =
+        v.has_arrays && node == checkpoint->root && checkpoint->storages.count == 0;
+    return status == SD_OK && may_be_numpy_model ? sd_adopt_numpy_weights(checkpoint, err) : status;
 }

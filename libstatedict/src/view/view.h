@@ -14,4 +14,7 @@ sd_status sd_make_views(sd_checkpoint *checkpoint, sd_node *node, uint32_t first
  * view, are not among them. */
 sd_node *sd_true_entries(const sd_node *node);
 
+/* The dict of a state dict's _metadata attribute; NULL if it has none. */
+sd_node *sd_metadata_of(const sd_node *dict);
+
 #endif

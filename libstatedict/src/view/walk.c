@@ -13,7 +13,7 @@ void sd_walk_next(sd_walk *walk)
         sd_walk_level *at = &walk->levels.items[walk->levels.count - 1];
         walk->index = at->next++;
         walk->data = at->data;
-        walk->value = sd_value_at(at->container, walk->index);
+        walk->value = sd_value_at(at->members, walk->index);
         if (walk->value)
             return;
         walk->is_open[at->container->id] = false;
@@ -33,7 +33,7 @@ sd_status sd_walk_count(sd_walk *walk, sd_error *err)
 {
     if (walk->levels.count > 0) {
         const sd_walk_level *at = &walk->levels.items[walk->levels.count - 1];
-        walk->path = sd_path_to_member(walk->arena, at->path, at->container, walk->index);
+        walk->path = sd_path_to_member(walk->arena, at->path, at->members, walk->index);
         if (!walk->path)
             return sd_fail_memory(err);
     }
@@ -42,12 +42,17 @@ sd_status sd_walk_count(sd_walk *walk, sd_error *err)
 
 sd_status sd_walk_enter(sd_walk *walk, void *data, sd_error *err)
 {
+    return sd_walk_enter_members(walk, walk->value, data, err);
+}
+
+sd_status sd_walk_enter_members(sd_walk *walk, const sd_node *members, void *data, sd_error *err)
+{
     const sd_checkpoint *checkpoint = walk->budget.checkpoint;
     bool too_deep = walk->levels.count >= checkpoint->options.max_depth;
     if (!walk->is_open)
         walk->is_open = calloc(checkpoint->graph.node_count, sizeof *walk->is_open);
     if (too_deep || !walk->is_open ||
-        !SD_PUSH(&walk->levels, (sd_walk_level){walk->value, walk->path, 0, data})) {
+        !SD_PUSH(&walk->levels, (sd_walk_level){walk->value, members, walk->path, 0, data})) {
         free(data);
         return too_deep ? sd_fail_depth(err, checkpoint) : sd_fail_memory(err);
     }

@@ -11,6 +11,7 @@
 
 typedef struct sd_walk_level {
     const sd_node *container;
+    const sd_node *members;
     const sd_path *path;
     size_t next;
     void *data; /* the user's */
@@ -46,5 +47,15 @@ static inline bool sd_walk_in_cycle(const sd_walk *walk)
 /* Makes the members of a value that was counted, and is in no cycle, come next. The walk frees data
  * after the last of them, or at once after a failure. */
 sd_status sd_walk_enter(sd_walk *walk, void *data, sd_error *err);
+
+/* The same with the members of another node, such as those of an sd_container. */
+sd_status sd_walk_enter_members(sd_walk *walk, const sd_node *members, void *data, sd_error *err);
+
+/* Whether the value is a hidden member of the container that it was reached in. */
+static inline bool sd_walk_at_hidden(const sd_walk *walk)
+{
+    return walk->levels.count > 0 &&
+           walk->index >= sd_value_count(walk->levels.items[walk->levels.count - 1].container);
+}
 
 #endif

@@ -154,6 +154,7 @@ void sd_census_free(sd_census *census)
     free(census->columns.items);
     free(census->inputs.items);
     free(census->votes.items);
+    free(census->not_checked.items);
     sd_map_free(&census->row_of);
     sd_map_free(&census->text_of);
     sd_map_free(&census->column_of);
@@ -164,6 +165,11 @@ void sd_census_free(sd_census *census)
 const sd_census_summary *sd_census_summarize(const sd_census *census)
 {
     return &census->summary;
+}
+
+const sd_omission *sd_census_not_checked(const sd_census *census, size_t index)
+{
+    return index < census->not_checked.count ? &census->not_checked.items[index] : NULL;
 }
 
 static const sd_column *column_of(const sd_census *census, size_t input)

@@ -10,14 +10,15 @@
 /* One of the different values in a row. */
 typedef struct sd_variant {
     uint32_t description; /* in texts */
-    uint8_t flags;        /* of its item */
+    uint16_t flags;       /* of its item */
 } sd_variant;
 
 typedef struct sd_row {
     size_t parent; /* SD_ABSENT for the selected value, which is row 0 */
     const sd_node *key;
     const sd_path *path; /* set by the vote */
-    uint8_t flags;       /* of all its items together */
+    uint16_t flags;      /* of all its items together */
+    bool unmatched;      /* it is or lies within a hidden member that does not count */
     SD_VECTOR(sd_variant) variants;
     sd_map variant_of; /* by digest */
 } sd_row;
@@ -58,6 +59,7 @@ struct sd_census {
     bool closed;              /* by the vote, or by a failure */
 
     SD_VECTOR(sd_vote) votes;
+    SD_VECTOR(sd_omission) not_checked;
     sd_census_summary summary;
 };
 

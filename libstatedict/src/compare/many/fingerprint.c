@@ -9,7 +9,7 @@
 #include "tensor/elements.h"
 #include "tensor/hash_only.h"
 #include "torch/key_wrappers.h"
-#include "view/containers.h"
+#include "view/model.h"
 #include "view/walk.h"
 
 #include <statedict/census.h>
@@ -22,6 +22,7 @@ struct sd_fingerprint {
 
 typedef struct waiting_tensor {
     const sd_tensor *tensor;
+    const sd_path *path;
     size_t digest_offset;
 } waiting_tensor;
 
@@ -99,16 +100,21 @@ static bool number_repeats(sd_fingerprint_item *members, size_t count)
 
 static sd_status enter(maker *m, const sd_container *container, sd_error *err)
 {
-    size_t count = sd_value_count(container->node);
+    size_t count = sd_value_count(container->members);
     sd_fingerprint_item *members = calloc(count + 1, sizeof *members);
-    sd_status status = members ? sd_walk_enter(&m->walk, members, err) : sd_fail_memory(err);
+    sd_status status = members ? sd_walk_enter_members(&m->walk, container->members, members, err)
+                               : sd_fail_memory(err);
     if (status == SD_OK)
-        status = sd_spend(&m->walk.budget, sd_weight(sd_view(container->node)), err);
+        status = sd_spend(&m->walk.budget, sd_weight(container->members), err);
     for (size_t i = 0; i < count && status == SD_OK; i++) {
-        const sd_node *key = sd_value_key(container->node, i);
+        const sd_node *key = sd_value_key(container->members, i);
         sd_node position = {.kind = SD_NODE_INT, .integer = (int64_t)i};
         members[i].depth = (uint32_t)m->walk.levels.count;
         status = spell_key(&members[i], m, key ? key : &position, container->holds_tensors, err);
+        if (i < sd_value_count(container->node))
+            members[i].flags = SD_ITEM_SHOWN;
+        else
+            members[i].wrappers.size = 0;
     }
     return status != SD_OK || number_repeats(members, count) ? status : sd_fail_memory(err);
 }
@@ -123,7 +129,9 @@ static sd_status add_tensor(maker *m, sd_fingerprint_item item, const sd_tensor 
     if (status != SD_OK)
         return status;
     bool excused = may_drift && m->options.replicas;
-    item.flags =
+    if (sd_is_placeholder(sd_path_key(m->walk.path), tensor))
+        item.flags |= SD_ITEM_PLACEHOLDER;
+    item.flags |=
         SD_ITEM_TENSOR | (may_drift ? SD_ITEM_MAY_DRIFT : 0) | (excused ? SD_ITEM_EXCUSED : 0);
     status = excused ? sd_digest_tensor(&item.digest, tensor, NULL, NULL, err) : SD_OK;
     sd_fingerprint_add(m->bytes, &item);
@@ -132,7 +140,7 @@ static sd_status add_tensor(maker *m, sd_fingerprint_item item, const sd_tensor 
     if (sd_tensor_has_data(tensor) && !sd_tensor_is_hash_only(tensor))
         m->work.total += sd_tensor_size(tensor);
     m->work.task_memory = sd_max(m->work.task_memory, sd_elements_memory(tensor));
-    waiting_tensor waiting = {tensor, m->bytes->size - sizeof item.digest};
+    waiting_tensor waiting = {tensor, m->walk.path, m->bytes->size - sizeof item.digest};
     return SD_PUSH(&m->tensors, waiting) ? SD_OK : sd_fail_memory(err);
 }
 
@@ -154,7 +162,7 @@ static sd_status add_value(maker *m, sd_fingerprint_item item, sd_error *err)
                               : SD_DIGEST_ALL;
     sd_status status = has_paths ? sd_digest_identity(&item.digest, value, err)
                                  : sd_digest_value(&item.digest, &m->walk.budget, value, mode, err);
-    item.flags = expands ? SD_ITEM_CONTAINER : 0;
+    item.flags |= expands ? SD_ITEM_CONTAINER | SD_ITEM_HIDDEN_KIND << container->hidden_kind : 0;
     sd_fingerprint_add(m->bytes, &item);
     return status == SD_OK && expands ? enter(m, container, err) : status;
 }
@@ -171,7 +179,7 @@ static sd_status visit(maker *m, sd_error *err)
     if (status != SD_OK || !ignored)
         return status == SD_OK ? add_value(m, item, err) : status;
     /* It is still named, since a pattern may not match it under another input's wrappers. */
-    item.flags = SD_ITEM_IGNORED;
+    item.flags |= SD_ITEM_IGNORED;
     sd_fingerprint_add(m->bytes, &item);
     return SD_OK;
 }
@@ -195,12 +203,14 @@ static sd_status digest_waiting(void *context, size_t index, void *block, sd_err
     maker *m = context;
     const waiting_tensor *waiting = &m->tensors.items[index];
     sd_digest *digest = (sd_digest *)(m->bytes->data + waiting->digest_offset);
-    return sd_digest_tensor(digest, waiting->tensor, block, &m->work, err);
+    sd_status status = sd_digest_tensor(digest, waiting->tensor, block, &m->work, err);
+    return sd_name_damaged_tensor(status, waiting->tensor, waiting->path, err);
 }
 
 static sd_status make(maker *m, const sd_checkpoint *checkpoint, sd_error *err)
 {
-    sd_status status = sd_containers_find(&m->containers, checkpoint, m->options.selection_a, err);
+    sd_status status =
+        sd_containers_find_all(&m->containers, checkpoint, m->options.selection_a, err);
     if (status != SD_OK)
         return status;
     sd_fingerprint_start(m->bytes, checkpoint->format == SD_FORMAT_LISTING);
@@ -211,8 +221,7 @@ static sd_status make(maker *m, const sd_checkpoint *checkpoint, sd_error *err)
         status = sd_fail_memory(err);
     if (status == SD_OK)
         status = sd_work_run(&m->work, m->tensors.count, digest_waiting, m, SD_BLOCK_SIZE, err);
-    if (status == SD_OK)
-        status = sd_checkpoint_check_unchanged(checkpoint, err);
+    status = sd_unless_changed(checkpoint, status, err);
     return status == SD_OK ? sd_fingerprint_seal(m->bytes, err) : status;
 }
 

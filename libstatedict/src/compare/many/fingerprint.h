@@ -1,7 +1,7 @@
 /* The bytes of a fingerprint, with little-endian numbers:
  *
- *     "sdprint2"  u8 is_listing  item...  SHA-256 of all before
- *     item:  u8 flags  u32 depth  u32 repeat  key  bare  exact key  wrappers  description  digest
+ *     "sdprint3"  u8 is_listing  item...  SHA-256 of all before
+ *     item:  u16 flags  u32 depth  u32 repeat  key  bare  exact key  wrappers  description  digest
  *
  * The five texts each follow their u32 size. The steps of the selection come first, then the
  * selected value at depth 0, then all within it, depth first. */
@@ -15,12 +15,15 @@ enum {
     SD_ITEM_CONTAINER = 2, /* its members follow, and its digest covers only its type */
     SD_ITEM_TENSOR = 4,
     SD_ITEM_IGNORED = 8,
-    SD_ITEM_MAY_DRIFT = 32, /* see sd_may_drift() */
-    SD_ITEM_EXCUSED = 16,   /* a tensor whose values do not count */
+    SD_ITEM_MAY_DRIFT = 32,    /* see sd_may_drift() */
+    SD_ITEM_EXCUSED = 16,      /* a tensor whose values do not count */
+    SD_ITEM_SHOWN = 64,        /* it is no hidden member */
+    SD_ITEM_PLACEHOLDER = 128, /* see sd_is_placeholder() */
+    SD_ITEM_HIDDEN_KIND = 256, /* of a container, shifted left by its sd_hidden_kind */
 };
 
 typedef struct sd_fingerprint_item {
-    uint8_t flags;
+    uint16_t flags;
     uint32_t depth;
     uint32_t repeat;   /* tells apart the members of one container that have the same bare key */
     sd_text key;       /* from sd_item_spell_key() */

@@ -1,6 +1,6 @@
 #include "compare/many/fingerprint.h"
 
-static const char MAGIC[] = "sdprint2";
+static const char MAGIC[] = "sdprint3";
 
 enum { HEAD_SIZE = sizeof MAGIC, NUMBER_KEY_SIZE = 1 + sizeof(int64_t) };
 
@@ -12,7 +12,7 @@ void sd_fingerprint_start(sd_buffer *bytes, bool is_listing)
 
 void sd_fingerprint_add(sd_buffer *bytes, const sd_fingerprint_item *item)
 {
-    sd_buffer_add_le(bytes, item->flags, 1);
+    sd_buffer_add_le(bytes, item->flags, 2);
     sd_buffer_add_le(bytes, item->depth, 4);
     sd_buffer_add_le(bytes, item->repeat, 4);
     sd_text texts[] = {item->key, item->bare, item->exact_key, item->wrappers, item->description};
@@ -53,7 +53,7 @@ static bool take_text(sd_text *text, sd_text *rest)
 
 bool sd_fingerprint_next(sd_fingerprint_item *item, sd_text *items)
 {
-    return take(&item->flags, 1, items) && take(&item->depth, 4, items) &&
+    return take(&item->flags, 2, items) && take(&item->depth, 4, items) &&
            take(&item->repeat, 4, items) && take_text(&item->key, items) &&
            take_text(&item->bare, items) && take_text(&item->exact_key, items) &&
            take_text(&item->wrappers, items) && take_text(&item->description, items) &&

@@ -3,6 +3,7 @@
 #include "compare/equal.h"
 #include "compare/many/census.h"
 #include "compare/many/fingerprint.h"
+#include "view/model.h"
 
 /* The columns that made the same choice. */
 typedef struct choice_count {
@@ -196,6 +197,30 @@ static bool vote_on_wrappers(voter *v, size_t index)
     return sd_map_put(&v->prefixes, key, census->votes.count - 1) != NULL;
 }
 
+/* Whether the hidden members of a container count among all the inputs that have it. */
+static bool hidden_count(const sd_row *container)
+{
+    bool count = true;
+    for (sd_hidden_kind a = SD_HIDDEN_NONE; a <= SD_HIDDEN_LISTED; a++) {
+        for (sd_hidden_kind b = SD_HIDDEN_NONE; b <= a; b++) {
+            unsigned both = SD_ITEM_HIDDEN_KIND << a | SD_ITEM_HIDDEN_KIND << b;
+            count &= (container->flags & both) != both || sd_hidden_compare(a, b);
+        }
+    }
+    return count;
+}
+
+/* NULL if the vote on a row covers all of it, or an earlier row's reason does. */
+static const char *reason_to_pass_over(const sd_census *census, size_t index, bool holds_tensors)
+{
+    const sd_row *row = &census->rows.items[index];
+    if (!holds_tensors || (index > 0 && census->rows.items[row->parent].unmatched))
+        return NULL;
+    return row->unmatched                     ? SD_UNMATCHED_HIDDEN
+           : row->flags & SD_ITEM_PLACEHOLDER ? SD_PLACEHOLDER_REASON
+                                              : NULL;
+}
+
 /* Gives each row its path, and passes being ignored down and holding tensors up. */
 static bool prepare_rows(sd_census *census, bool *holds_tensors)
 {
@@ -210,6 +235,8 @@ static bool prepare_rows(sd_census *census, bool *holds_tensors)
             return false;
         census->summary.ignored += (rows[i].flags & ~parent->flags & SD_ITEM_IGNORED) != 0;
         rows[i].flags |= parent->flags & SD_ITEM_IGNORED;
+        rows[i].unmatched =
+            parent->unmatched || (!(rows[i].flags & SD_ITEM_SHOWN) && !hidden_count(parent));
     }
     for (size_t i = census->rows.count; i-- > 0;) {
         holds_tensors[i] |= (rows[i].flags & (SD_ITEM_TENSOR | SD_ITEM_IGNORED)) == SD_ITEM_TENSOR;
@@ -225,8 +252,13 @@ static bool vote_on_rows(voter *v)
     bool *holds_tensors = calloc(census->rows.count + 1, sizeof *holds_tensors);
     bool ok = holds_tensors && prepare_rows(census, holds_tensors);
     for (size_t i = 0; i < census->rows.count && ok; i++) {
-        uint8_t flags = census->rows.items[i].flags;
-        if ((flags & SD_ITEM_IGNORED) || (census->summary.tensors_only && !holds_tensors[i]))
+        const sd_row *row = &census->rows.items[i];
+        unsigned flags = row->flags;
+        sd_omission omission = {row->path,
+                                .reason = reason_to_pass_over(census, i, holds_tensors[i])};
+        ok = !omission.reason || SD_PUSH(&census->not_checked, omission);
+        if (!ok || row->unmatched || (flags & SD_ITEM_IGNORED) ||
+            (census->summary.tensors_only && !holds_tensors[i]))
             continue;
         size_t disputes = census->votes.count;
         ok = vote_on_each_key(v, i, holds_tensors[i]);

@@ -26,11 +26,12 @@ static void clear(sd_diff *diff)
     for (size_t side = 0; side < 2; side++) {
         sd_containers_free(&diff->own_containers[side]);
         sd_checkpoint_free(diff->outlines[side].checkpoint);
-        sd_listing_free(diff->outlines[side].listing);
+        sd_containers_free(&diff->outlines[side].original);
     }
     sd_arena_free(&diff->arena);
     sd_map_free(&diff->prefixes);
     free(diff->differences.items);
+    free(diff->not_checked.items);
     free(diff->pairs.items);
 }
 
@@ -54,10 +55,10 @@ static sd_status start_side(sd_diff *diff, size_t side, const sd_checkpoint *che
     sd_outline *outline = &diff->outlines[side];
     diff->containers[side] = containers;
     if (!diff->summary.by_hash)
-        return sd_containers_find(containers, checkpoint, selection, err);
+        return sd_containers_find_all(containers, checkpoint, selection, err);
     sd_status status = sd_diff_outline(outline, checkpoint, selection, err);
     if (status == SD_OK)
-        status = sd_containers_find(containers, outline->checkpoint, NULL, err);
+        status = sd_containers_find_all(containers, outline->checkpoint, NULL, err);
     containers->start.path = outline->path;
     return status;
 }
@@ -94,10 +95,7 @@ static sd_status compare(sd_diff *diff, const sd_checkpoint *a, const sd_checkpo
     }
     if (status == SD_OK)
         status = sd_diff_tensors(diff, err);
-    if (status == SD_OK)
-        status = sd_checkpoint_check_unchanged(a, err);
-    if (status == SD_OK)
-        status = sd_checkpoint_check_unchanged(b, err);
+    status = sd_unless_changed(a, sd_unless_changed(b, status, err), err);
     return status == SD_OK && !sd_diff_judge(diff) ? sd_fail_memory(err) : status;
 }
 
@@ -132,6 +130,11 @@ size_t sd_diff_count(const sd_diff *diff)
 const sd_difference *sd_diff_at(const sd_diff *diff, size_t index)
 {
     return index < diff->differences.count ? &diff->differences.items[index] : NULL;
+}
+
+const sd_omission *sd_diff_not_checked(const sd_diff *diff, size_t index)
+{
+    return index < diff->not_checked.count ? &diff->not_checked.items[index] : NULL;
 }
 
 const sd_diff_summary *sd_diff_summarize(const sd_diff *diff)

@@ -8,7 +8,6 @@
 #include "view/containers.h"
 
 #include <statedict/diff.h>
-#include <statedict/listing.h>
 
 typedef struct sd_tensor_pair {
     const sd_path *path;
@@ -16,13 +15,14 @@ typedef struct sd_tensor_pair {
     const sd_node *b;
     sd_tally tally;
     bool hashes_differ;
+    bool damaged[2]; /* by side: its data fails its CRC */
 } sd_tensor_pair;
 
 /* A selection's tensors alone, in nested dicts with the keys that a listing would have. */
 typedef struct sd_outline {
     sd_checkpoint *checkpoint; /* its tensors are the original's */
-    sd_listing *listing;       /* of the original */
-    const sd_path *path;       /* of the selection */
+    sd_containers original;
+    const sd_path *path; /* of the selection */
 } sd_outline;
 
 struct sd_diff {
@@ -34,10 +34,12 @@ struct sd_diff {
     sd_budget budgets[2];
     sd_arena arena;
     SD_VECTOR(sd_difference) differences;
+    SD_VECTOR(sd_omission) not_checked;
     SD_VECTOR(sd_tensor_pair) pairs;
     sd_map prefixes; /* the differences of that kind, by their wrappers */
     sd_diff_summary summary;
     size_t statistics;     /* of the differences, those that sd_may_drift() allows */
+    bool damage_told;      /* a difference says that its data fails its CRC */
     bool parameter_paired; /* both sides have some weight or bias */
 };
 
@@ -45,7 +47,7 @@ sd_status sd_diff_walk(sd_diff *diff, const sd_node *a, const sd_node *b, const 
                        sd_error *err);
 sd_status sd_diff_tensors(sd_diff *diff, sd_error *err);
 
-/* Both of the outline's handles are the caller's to free, whatever the result. */
+/* The outline's checkpoint and containers are the caller's to free, whatever the result. */
 sd_status sd_diff_outline(sd_outline *outline, const sd_checkpoint *checkpoint,
                           const char *selection, sd_error *err);
 

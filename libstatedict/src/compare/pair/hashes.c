@@ -4,63 +4,75 @@
 #include "formats/listing/keys.h"
 #include "tensor/elements.h"
 #include "tensor/hash_only.h"
+#include "view/walk.h"
 
-typedef struct outliner {
-    sd_graph *graph;
-    size_t start_length; /* of the selection's path */
-    SD_VECTOR(sd_node *)
-    dicts; /* on the way to the last entry; each is made for its first tensor */
-    sd_node *root;
-} outliner;
-
-/* A node of the outline's own that stands for a tensor of the real checkpoint. */
-static sd_node *make_stand_in(sd_graph *graph, const sd_tensor *tensor)
+/* A node of the outline's own that stands for a tensor or a container of the real checkpoint. */
+static sd_node *make_stand_in(sd_graph *graph, const sd_tensor *tensor,
+                              const sd_container *container)
 {
     sd_node *node = sd_make_object(graph, SD_BY_CALL, sd_make_none(graph),
                                    sd_make_items(graph, SD_NODE_TUPLE, NULL, 0));
-    if (node)
-        node->object->tensor = (sd_tensor *)tensor;
-    return node;
+    if (!node || tensor) {
+        if (node)
+            node->object->tensor = (sd_tensor *)tensor;
+        return node;
+    }
+    node->role = SD_ROLE_PLAIN;
+    node->object->view = sd_make(graph, SD_NODE_DICT);
+    sd_extra extra = {.hidden = sd_make(graph, SD_NODE_DICT), .hidden_kind = SD_HIDDEN_LISTED};
+    bool has_hidden = container && container->hidden_kind;
+    return node->object->view && extra.hidden && (!has_hidden || sd_set_extra(graph, node, extra))
+               ? node
+               : NULL;
 }
 
-static bool outline_entry(outliner *o, const sd_entry *entry)
+/* The walk's data point at the stand-in of a container. */
+static sd_status outline_value(sd_outline *outline, sd_walk *walk, sd_error *err)
 {
-    size_t depth = o->dicts.count = sd_path_length(entry->path) - o->start_length;
-    if (!entry->tensor)
-        return SD_PUSH(&o->dicts, NULL);
-    sd_node *node = make_stand_in(o->graph, entry->tensor);
-    for (const sd_path *path = entry->path; depth-- > 0; path = path->parent) {
-        bool known = o->dicts.items[depth] != NULL;
-        sd_node *dict = sd_ensure(o->graph, &o->dicts.items[depth], SD_NODE_DICT);
-        if (!dict ||
-            !sd_append_entry(o->graph, dict, sd_make_listed_key(o->graph, path->key), node))
-            return false;
-        if (known)
-            return true;
-        node = dict;
-    }
-    o->root = node;
-    return node != NULL;
+    sd_graph *graph = &outline->checkpoint->graph;
+    const sd_container *container = sd_container_of(&outline->original, walk->value);
+    const sd_tensor *tensor =
+        sd_walk_at_hidden(walk) ? sd_comparable_tensor(walk->value) : sd_node_tensor(walk->value);
+    bool enters = container && container->holds_tensors && !sd_walk_in_cycle(walk);
+    if (!tensor && !enters && walk->levels.count > 0)
+        return SD_OK;
+    sd_status status = sd_walk_count(walk, err);
+    if (status != SD_OK)
+        return status;
+    sd_node *node = make_stand_in(graph, tensor, container);
+    sd_node *const *around = walk->data;
+    if (!around)
+        outline->checkpoint->root = node;
+    else if (!sd_append_entry(
+                 graph, sd_walk_at_hidden(walk) ? sd_extra_of(*around).hidden : sd_view(*around),
+                 sd_make_listed_key(graph, walk->path->key), node))
+        node = NULL;
+    if (!node || !enters)
+        return node ? SD_OK : sd_fail_memory(err);
+    sd_node **data = malloc(sizeof *data);
+    if (!data)
+        return sd_fail_memory(err);
+    *data = node;
+    return sd_walk_enter_members(walk, container->members, (void *)data, err);
 }
 
 sd_status sd_diff_outline(sd_outline *outline, const sd_checkpoint *checkpoint,
                           const char *selection, sd_error *err)
 {
-    sd_status status = sd_listing_new(&outline->listing, checkpoint, selection, err);
+    sd_containers *original = &outline->original;
+    sd_status status = sd_containers_find_all(original, checkpoint, selection, err);
     if (status == SD_OK)
         status =
             sd_checkpoint_create(&outline->checkpoint, checkpoint->name, &checkpoint->options, err);
     if (status != SD_OK)
         return status;
-    outline->path = sd_listing_at(outline->listing, 0)->path;
-    outliner o = {.graph = &outline->checkpoint->graph,
-                  .start_length = sd_path_length(outline->path)};
-    bool ok = SD_RESERVE(&o.dicts, 1);
-    for (size_t i = 0; ok && i < sd_listing_count(outline->listing); i++)
-        ok = outline_entry(&o, sd_listing_at(outline->listing, i));
-    free(o.dicts.items);
-    outline->checkpoint->root = ok ? sd_ensure(o.graph, &o.root, SD_NODE_DICT) : NULL;
-    return outline->checkpoint->root ? SD_OK : sd_fail_memory(err);
+    outline->path = original->start.path;
+    sd_walk walk;
+    sd_walk_start(&walk, checkpoint, &original->start, &original->arena);
+    for (; status == SD_OK && walk.value; sd_walk_next(&walk))
+        status = outline_value(outline, &walk, err);
+    sd_walk_free(&walk);
+    return status;
 }
 
 typedef struct hasher {
@@ -72,12 +84,15 @@ static sd_status hash_pair(void *context, size_t index, void *block, sd_error *e
 {
     hasher *h = context;
     sd_tensor_pair *pair = &h->diff->pairs.items[index];
-    uint8_t a[SD_SHA256_SIZE];
-    uint8_t b[SD_SHA256_SIZE];
-    sd_status status = sd_elements_hash(sd_comparable_tensor(pair->a), block, &h->work, a, err);
-    if (status == SD_OK)
-        status = sd_elements_hash(sd_comparable_tensor(pair->b), block, &h->work, b, err);
-    pair->hashes_differ = status == SD_OK && memcmp(a, b, sizeof a) != 0;
+    uint8_t digests[2][SD_SHA256_SIZE] = {{0}};
+    sd_status status = SD_OK;
+    for (size_t side = 0; side < 2 && status == SD_OK; side++) {
+        status = sd_elements_hash(sd_comparable_tensor(side ? pair->b : pair->a), block, &h->work,
+                                  digests[side], err);
+        pair->damaged[side] = status == SD_ERR_CHECKSUM;
+        status = pair->damaged[side] ? SD_OK : status;
+    }
+    pair->hashes_differ = status == SD_OK && memcmp(digests[0], digests[1], SD_SHA256_SIZE) != 0;
     return status;
 }
 

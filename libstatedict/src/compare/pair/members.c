@@ -5,6 +5,7 @@
 #include "compare/pair/diff.h"
 #include "compare/pairing.h"
 #include "tensor/layout.h"
+#include "view/model.h"
 
 typedef struct pair {
     const sd_node *a;
@@ -76,6 +77,22 @@ static sd_status differ(walker *w, sd_difference_kind kind, pair values, const c
     return difference ? SD_OK : sd_fail_memory(err);
 }
 
+static sd_status pass_over(walker *w, const sd_path *path, const char *reason, sd_error *err)
+{
+    sd_omission omission = {.path = path, .reason = reason};
+    return SD_PUSH(&w->diff->not_checked, omission) ? SD_OK : sd_fail_memory(err);
+}
+
+/* A listing from version 0.1 says nothing of a container whose tensors are all hidden. */
+static sd_status differ_by_absence(walker *w, pair values, sd_error *err)
+{
+    const sd_container *container =
+        sd_container_of(w->diff->containers[!values.a], values.a ? values.a : values.b);
+    if (w->diff->summary.by_hash && container && !container->shows_tensors && !container->is_hidden)
+        return pass_over(w, values.path, SD_UNMATCHED_HIDDEN, err);
+    return differ(w, values.a ? SD_ONLY_IN_A : SD_ONLY_IN_B, values, NULL, err);
+}
+
 /* The dense form of a large graph or embedding may have more zeros than could ever be compared. */
 static sd_status compare_sparse(bool *settled, walker *w, pair values, sd_error *err)
 {
@@ -104,7 +121,7 @@ static sd_status compare_data(walker *w, pair values, sd_error *err)
     if (sd_spend_on_data(&w->diff->budgets[0], sd_comparable_tensor(values.a), err) != SD_OK ||
         sd_spend_on_data(&w->diff->budgets[1], sd_comparable_tensor(values.b), err) != SD_OK)
         return SD_ERR_LIMIT;
-    sd_tensor_pair tensors = {values.path, values.a, values.b, SD_EMPTY_TALLY, false};
+    sd_tensor_pair tensors = {values.path, values.a, values.b, .tally = SD_EMPTY_TALLY};
     return SD_PUSH(&w->diff->pairs, tensors) ? SD_OK : sd_fail_memory(err);
 }
 
@@ -119,6 +136,8 @@ static sd_status compare_tensors(walker *w, pair values, sd_error *err)
         sd_path_ends_in(values.path, "weight") || sd_path_ends_in(values.path, "bias");
     bool nested = same_shape || sd_is_nested(a) || sd_is_nested(b);
     sd_status status = same_shape ? sd_same_nesting(&same_shape, a, b, err) : SD_OK;
+    if (status == SD_OK && same_shape && sd_is_placeholder(sd_path_key(values.path), a))
+        status = pass_over(w, values.path, SD_PLACEHOLDER_REASON, err);
     if (status != SD_OK)
         return status;
     if (same_shape && a->dtype == b->dtype && sd_tensor_has_data(a) == sd_tensor_has_data(b))
@@ -153,6 +172,52 @@ static sd_status compare_leaves(walker *w, pair values, sd_error *err)
     return status;
 }
 
+/* Sets *path to that of a member, or to NULL if the member is to be ignored. */
+static sd_status member_path(const sd_path **path, walker *w, const level *at, size_t side,
+                             size_t index, sd_error *err)
+{
+    const sd_diff_options *options = &w->diff->options;
+    bool ignored = false;
+    *path = sd_path_to_member(&w->diff->arena, at->values.path, at->members[side], index);
+    sd_status status =
+        *path ? sd_is_ignored(&ignored, options->ignore, options->ignore_count, *path, err)
+              : sd_fail_memory(err);
+    w->diff->summary.ignored += ignored;
+    if (ignored)
+        *path = NULL;
+    return status;
+}
+
+/* Gives a level its hidden members, or else names those that hold tensors. */
+static sd_status add_hidden(walker *w, level *next, sd_error *err)
+{
+    const sd_containers *const *all = w->diff->containers;
+    const sd_container *own[] = {sd_container_of(all[0], next->values.a),
+                                 sd_container_of(all[1], next->values.b)};
+    if (!own[0] || !own[1])
+        return SD_OK;
+    level full = {next->values, .members = {own[0]->members, own[1]->members}};
+    if (sd_hidden_compare(own[0]->hidden_kind, own[1]->hidden_kind)) {
+        *next = full;
+        return SD_OK;
+    }
+    sd_status status = SD_OK;
+    for (size_t side = 0; side < 2; side++) {
+        for (size_t i = sd_value_count(own[side]->node);
+             i < sd_value_count(full.members[side]) && status == SD_OK; i++) {
+            const sd_node *value = sd_value_at(full.members[side], i);
+            const sd_path *path = NULL;
+            status = sd_spend_on_path(&w->diff->budgets[side], 0, err);
+            if (status == SD_OK &&
+                (sd_holds_tensors(all[side], value) || sd_comparable_tensor(value)))
+                status = member_path(&path, w, &full, side, i, err);
+            if (status == SD_OK && path)
+                status = pass_over(w, path, SD_UNMATCHED_HIDDEN, err);
+        }
+    }
+    return status;
+}
+
 static sd_status enter_level(walker *w, pair values, sd_error *err)
 {
     const sd_containers *const *containers = w->diff->containers;
@@ -169,6 +234,9 @@ static sd_status enter_level(walker *w, pair values, sd_error *err)
     if (*state == OPEN || *state == mark)
         return SD_OK;
     *state = mark;
+    sd_status status = add_hidden(w, &next, err);
+    if (status != SD_OK)
+        return status;
     if (sd_spend(&w->diff->budgets[0], sd_weight(next.members[0]), err) != SD_OK ||
         sd_spend(&w->diff->budgets[1], sd_weight(next.members[1]), err) != SD_OK)
         return SD_ERR_LIMIT;
@@ -199,27 +267,17 @@ static sd_status compare(walker *w, pair values, sd_error *err)
         return SD_ERR_LIMIT;
     if (sd_comparable_tensor(values.a) && sd_comparable_tensor(values.b))
         return compare_tensors(w, values, err);
+    sd_difference_kind stated = sd_stated_difference(values.a, values.b);
+    if (stated) {
+        w->diff->summary.tensors++;
+        w->diff->summary.different_tensors++;
+        return differ(w, stated, values, NULL, err);
+    }
     if (!have_members)
         return compare_leaves(w, values, err);
     if (!sd_same_identity(values.a, values.b))
         return differ(w, SD_DIFFERENT_VALUE, values, "their types differ", err);
     return enter_level(w, values, err);
-}
-
-/* Sets *path to that of a member, or to NULL if the member is to be ignored. */
-static sd_status member_path(const sd_path **path, walker *w, const level *at, size_t side,
-                             size_t index, sd_error *err)
-{
-    const sd_diff_options *options = &w->diff->options;
-    bool ignored = false;
-    *path = sd_path_to_member(&w->diff->arena, at->values.path, at->members[side], index);
-    sd_status status =
-        *path ? sd_is_ignored(&ignored, options->ignore, options->ignore_count, *path, err)
-              : sd_fail_memory(err);
-    w->diff->summary.ignored += ignored;
-    if (ignored)
-        *path = NULL;
-    return status;
 }
 
 static sd_status finish_level(walker *w, sd_error *err)
@@ -238,7 +296,7 @@ static sd_status finish_level(walker *w, sd_error *err)
         if (status == SD_OK && lone.path)
             status = sd_spend_on_path(&w->diff->budgets[1], sd_path_size(lone.path), err);
         if (status == SD_OK && lone.path)
-            status = differ(w, SD_ONLY_IN_B, lone, NULL, err);
+            status = differ_by_absence(w, lone, err);
     }
     free(paired);
     leave_level(w);
@@ -253,7 +311,8 @@ static sd_status note_renamed_key(walker *w, const level *at, size_t index, size
     sd_difference where = {
         .path = at->values.path, .a = at->values.a, .b = at->values.b, .count = 1};
     bool same_bare;
-    if (!sd_is_string(a) || !sd_is_string(b) || sd_text_equal(a->text, b->text) ||
+    if (index >= sd_value_count(at->values.a) || !sd_is_string(a) || !sd_is_string(b) ||
+        sd_text_equal(a->text, b->text) ||
         sd_diff_note_wrappers(w->diff, &where, a->text, b->text, &same_bare))
         return SD_OK;
     return sd_fail_memory(err);
@@ -277,7 +336,7 @@ static sd_status step(walker *w, sd_error *err)
         sd_spend_on_path(&w->diff->budgets[0], sd_path_size(values.path), err) != SD_OK)
         return SD_ERR_LIMIT;
     if (!values.b)
-        return differ(w, SD_ONLY_IN_A, values, NULL, err);
+        return differ_by_absence(w, values, err);
     sd_status status = note_renamed_key(w, at, index, partner, err);
     return status == SD_OK ? compare(w, values, err) : status;
 }

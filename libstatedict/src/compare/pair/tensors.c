@@ -12,7 +12,8 @@ typedef struct comparer {
     sd_diff *diff;
     sd_work work;
     sd_pieces pieces;
-    bool *done; /* by pair: a device has compared it */
+    bool *done;        /* by pair: a device has compared it */
+    sd_sum (*sums)[2]; /* by task and side */
 } comparer;
 
 static sd_status compare_piece(void *context, size_t task, void *scratch, sd_error *err)
@@ -22,6 +23,8 @@ static sd_status compare_piece(void *context, size_t task, void *scratch, sd_err
     sd_tensor_pair *pair = &c->diff->pairs.items[piece.item];
     sd_elements a = sd_elements_open(sd_comparable_tensor(pair->a), piece.start, piece.end);
     sd_elements b = sd_elements_open(sd_comparable_tensor(pair->b), piece.start, piece.end);
+    sd_elements_sum_into(&a, &c->sums[task][0]);
+    sd_elements_sum_into(&b, &c->sums[task][1]);
     sd_dtype dtype = a.tensor->dtype;
     size_t width = sd_dtype_size(dtype);
     uint8_t *blocks[] = {scratch, (uint8_t *)scratch + HALF_BLOCK};
@@ -46,6 +49,49 @@ static sd_status compare_piece(void *context, size_t task, void *scratch, sd_err
         pthread_mutex_unlock(&c->work.lock);
     }
     return status;
+}
+
+static sd_status check_crcs(comparer *c, sd_error *err)
+{
+    sd_sum sums[2] = {{0}};
+    for (size_t task = 0; task < c->pieces.tasks; task++) {
+        sd_piece piece = sd_pieces_at(&c->pieces, task);
+        sd_tensor_pair *pair = &c->diff->pairs.items[piece.item];
+        for (size_t side = 0; side < 2; side++) {
+            sums[side] = piece.start ? sums[side] : (sd_sum){0};
+            sd_sum_join(&sums[side], c->sums[task][side]);
+            if (piece.end < c->pieces.items.items[piece.item].size)
+                continue;
+            sd_status status = sd_check_when_read(sd_comparable_tensor(side ? pair->b : pair->a),
+                                                  piece.end, sums[side], err);
+            pair->damaged[side] = status == SD_ERR_CHECKSUM;
+            if (status != SD_OK && !pair->damaged[side])
+                return status;
+        }
+    }
+    return SD_OK;
+}
+
+/* A difference explains itself better than an error does. Damage without one must not pass. */
+static sd_status refuse_unseen_damage(const sd_diff *diff, sd_error *err)
+{
+    for (size_t i = 0; i < 2 * diff->pairs.count && !diff->damage_told; i++) {
+        const sd_tensor_pair *pair = &diff->pairs.items[i / 2];
+        if (pair->damaged[i % 2])
+            return sd_name_damaged_tensor(
+                SD_ERR_CHECKSUM, sd_comparable_tensor(i % 2 ? pair->b : pair->a), pair->path, err);
+    }
+    return SD_OK;
+}
+
+static void tell_of_damage(sd_diff *diff, const sd_tensor_pair *pair, sd_difference *difference)
+{
+    static const char *const remarks[] = {NULL, "A's data does not match its checksum",
+                                          "B's data does not match its checksum",
+                                          "neither side's data matches its checksum"};
+    const char *remark = remarks[pair->damaged[0] + 2 * pair->damaged[1]];
+    difference->remark = remark ? remark : difference->remark;
+    diff->damage_told |= remark != NULL;
 }
 
 static sd_status same_quantization(bool *same, const sd_tensor *a, const sd_tensor *b,
@@ -95,6 +141,7 @@ static sd_status report(sd_diff *diff, const sd_tensor_pair *pair, sd_error *err
         difference->remark = !same_scales ? "the scales or zero points differ"
                              : same_size  ? "measured in stored integers"
                                           : "the packed storages differ in size";
+    tell_of_damage(diff, pair, difference);
     return SD_OK;
 }
 
@@ -141,8 +188,14 @@ static sd_status compare_bytes(sd_diff *diff, sd_error *err)
             status = sd_fail_memory(err);
     }
     diff->summary.bytes = c.work.total;
+    c.sums = calloc(c.pieces.tasks + 1, sizeof *c.sums);
     if (status == SD_OK)
-        status = sd_work_run(&c.work, c.pieces.tasks, compare_piece, &c, SD_BLOCK_SIZE, err);
+        status = c.sums
+                     ? sd_work_run(&c.work, c.pieces.tasks, compare_piece, &c, SD_BLOCK_SIZE, err)
+                     : sd_fail_memory(err);
+    if (status == SD_OK)
+        status = check_crcs(&c, err);
+    free((void *)c.sums);
     free(c.pieces.items.items);
     free(c.done);
     return status;
@@ -153,5 +206,5 @@ sd_status sd_diff_tensors(sd_diff *diff, sd_error *err)
     sd_status status = diff->summary.by_hash ? sd_diff_hashes(diff, err) : compare_bytes(diff, err);
     for (size_t i = 0; i < diff->pairs.count && status == SD_OK; i++)
         status = report(diff, &diff->pairs.items[i], err);
-    return status;
+    return status == SD_OK ? refuse_unseen_damage(diff, err) : status;
 }

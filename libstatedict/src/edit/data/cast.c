@@ -1,8 +1,9 @@
+#include "edit/account.h"
 #include "edit/data/repack.h"
-#include "edit/edit.h"
 #include "tensor/lazy/converted.h"
 #include "torch/recognize.h"
 #include "torch/tensor_calls.h"
+#include "view/quantized.h"
 #include "view/reach.h"
 
 #include <statedict/convert.h>
@@ -18,6 +19,7 @@ typedef struct caster {
     sd_node **made;   /* by the id of one of numbers */
     sd_node **cast;   /* by the id of one of values */
     uint64_t counts[DTYPE_LIMIT];
+    uint64_t quantized; /* floating-point tensors that are left as they are */
 } caster;
 
 /* bfloat16 cannot count past 256, and PyTorch's optimizers exempt this entry too. */
@@ -26,13 +28,22 @@ static bool is_step_counter(const caster *c, const sd_node *key, const sd_tensor
     return key && c->edit.containers.start.parent && sd_is_text(key, "step") && tensor->rank == 0;
 }
 
-static bool choose(caster *c, const sd_node *key, sd_node *value)
+static bool would_change(const caster *c, sd_dtype dtype)
+{
+    return sd_dtype_describe(dtype)->family == SD_FAMILY_FLOAT && dtype != c->dtype;
+}
+
+static bool choose(caster *c, const sd_quantized_layers *layers, const sd_node *key, sd_node *value)
 {
     sd_node *numbers = sd_numbers_of(value);
     const sd_tensor *tensor = sd_node_tensor(numbers);
-    if (!tensor || sd_dtype_describe(tensor->dtype)->family != SD_FAMILY_FLOAT ||
-        tensor->dtype == c->dtype || is_step_counter(c, key, tensor))
+    if (!tensor || !would_change(c, tensor->dtype) || is_step_counter(c, key, tensor))
         return true;
+    if (sd_quantized_part_of(layers, key, value)) {
+        c->quantized++;
+        return true;
+    }
+    sd_edit_replaces(&c->edit, value);
     c->counts[tensor->dtype]++;
     if (c->cast[value->id])
         return true;
@@ -40,10 +51,63 @@ static bool choose(caster *c, const sd_node *key, sd_node *value)
     return SD_PUSH(&c->values, value) && SD_PUSH(&c->numbers, numbers);
 }
 
+/* Its own members, and then the buffers that a whole model does not save. */
+static size_t count_castable(const sd_node *container)
+{
+    return sd_value_count(container) + sd_extra_of(container).buffers;
+}
+
+static sd_node *castable_at(const sd_node *container, size_t index, const sd_node **key)
+{
+    if (index >= sd_value_count(container)) {
+        index -= sd_value_count(container);
+        container = sd_extra_of(container).hidden;
+    }
+    *key = sd_value_key(container, index);
+    return (sd_node *)sd_value_at(container, index);
+}
+
+static sd_status refuse_subclass(const caster *c, const sd_container *container, size_t index,
+                                 sd_error *err)
+{
+    sd_path path = {container->path, .length = sd_path_length(container->path) + 1};
+    const sd_subclass *stated = sd_value_subclass(castable_at(container->node, index, &path.key));
+    sd_error_fill(err, SD_ERR_UNSUPPORTED, "%s: %s is a %s, which only its own code can cast",
+                  c->edit.checkpoint->name, sd_label(path.key ? &path : container->path).text,
+                  stated->class_name);
+    sd_advise(err, stated->is_slice ? "Merge the files of all ranks first."
+                                    : "Cast the model in PyTorch, before it is quantized.");
+    return SD_ERR_UNSUPPORTED;
+}
+
+static sd_status choose_members(caster *c, const sd_container *container, sd_error *err)
+{
+    sd_quantized_layers layers = {0};
+    const sd_node *key;
+    sd_status status = SD_OK;
+    for (size_t i = 0; i < count_castable(container->node) && status == SD_OK; i++) {
+        const sd_node *value = castable_at(container->node, i, &key);
+        if (!sd_note_quantized(&layers, key, value))
+            status = sd_fail_memory(err);
+    }
+    for (size_t i = 0; i < count_castable(container->node) && status == SD_OK; i++) {
+        sd_node *value = castable_at(container->node, i, &key);
+        const sd_subclass *stated = sd_value_subclass(value);
+        if (!c->everything && !sd_is_model_entry(container, key, value))
+            continue;
+        if (stated && would_change(c, stated->dtype))
+            status = refuse_subclass(c, container, i, err);
+        else if (!choose(c, &layers, key, value))
+            status = sd_fail_memory(err);
+    }
+    sd_map_free(&layers.marks);
+    return status;
+}
+
 static bool has_optimizer(const sd_containers *containers)
 {
     for (size_t i = 0; i < containers->list.count; i++) {
-        if (sd_is_optimizer(containers->list.items[i].node))
+        if (containers->list.items[i].in_optimizer || containers->list.items[i].has_optimizer)
             return true;
     }
     return false;
@@ -61,16 +125,16 @@ static sd_status choose_all(caster *c, sd_error *err)
         sd_advise(err, "Optimizer state is cast only if it is selected.");
         return SD_ERR_NOT_FOUND;
     }
-    bool ok = choose(c, NULL, containers->start.node);
-    for (size_t p = 0; p < containers->list.count; p++) {
+    sd_status status = choose(c, &(sd_quantized_layers){0}, NULL, containers->start.node)
+                           ? SD_OK
+                           : sd_fail_memory(err);
+    for (size_t p = 0; p < containers->list.count && status == SD_OK; p++) {
         const sd_container *container = &containers->list.items[p];
-        bool counts =
-            (c->everything || container->is_state_dict) && !sd_numbers_of(container->node);
-        for (size_t i = 0; counts && i < sd_value_count(container->node) && ok; i++)
-            ok = choose(c, sd_value_key(container->node, i),
-                        (sd_node *)sd_value_at(container->node, i));
+        if ((c->everything || container->is_state_dict) && !sd_numbers_of(container->node) &&
+            !container->in_subclass)
+            status = choose_members(c, container, err);
     }
-    return ok ? SD_OK : sd_fail_memory(err);
+    return status;
 }
 
 static sd_status make_all(caster *c, sd_error *err)
@@ -133,8 +197,8 @@ static sd_status replace_within(caster *c, const sd_container *container, sd_err
 
 static bool holds_cast_value(const caster *c, const sd_node *node)
 {
-    for (size_t i = 0; i < sd_value_count(node); i++) {
-        if (cast_of(c, sd_value_at(node, i)))
+    for (size_t i = 0; i < count_castable(node); i++) {
+        if (cast_of(c, castable_at(node, i, &(const sd_node *){NULL})))
             return true;
     }
     return false;
@@ -162,6 +226,11 @@ static sd_status replace_all(caster *c, sd_error *err)
 
 static sd_status log_casts(caster *c, sd_error *err)
 {
+    sd_change kept = {SD_CHANGE_QUANTIZED_KEPT, c->edit.containers.start.path,
+                      .count = c->quantized};
+    if (kept.count > 0 &&
+        !sd_changes_add(c->edit.options.changes, kept, sd_text_of(""), sd_text_of("")))
+        return sd_fail_memory(err);
     for (size_t from = 0; from < DTYPE_LIMIT; from++) {
         sd_change change = {SD_CHANGE_CAST, c->edit.containers.start.path,
                             .count = c->counts[from]};

@@ -39,7 +39,8 @@ static sd_status refuse_second_prefix(const adder *a, const sd_container *contai
     size_t count = sd_value_count(sd_true_entries(container->node));
     for (size_t i = 0; i < count; i++) {
         const sd_node *key = sd_value_key(container->node, i);
-        if (!sd_is_string(key) || !sd_text_starts(key->text, a->prefix))
+        if (sd_is_model_entry(container, key, sd_value_at(container->node, i)) &&
+            (!sd_is_string(key) || !sd_text_starts(key->text, a->prefix)))
             return SD_OK;
     }
     if (count == 0 || a->edit.options.again)
@@ -54,7 +55,7 @@ sd_status sd_checkpoint_add_prefix(sd_checkpoint *checkpoint, const char *prefix
                                    const sd_edit_options *options, sd_error *err)
 {
     adder a = {0};
-    sd_renamer renamer = {prepend, prepend, &a, SD_MODULES_LENGTHEN};
+    sd_renamer renamer = {prepend, prepend, &a, .modules = SD_MODULES_LENGTHEN};
     sd_containers *containers = &a.edit.containers;
     sd_status status = sd_edit_start(&a.edit, checkpoint, options, err);
     if (status == SD_OK)
@@ -63,6 +64,7 @@ sd_status sd_checkpoint_add_prefix(sd_checkpoint *checkpoint, const char *prefix
         status = sd_edit_mark_state_dicts(&a.edit, err);
     for (size_t i = 0; i < containers->list.count && status == SD_OK; i++) {
         const sd_container *container = &containers->list.items[i];
+        renamer.model = container;
         if (container->is_state_dict)
             status = refuse_second_prefix(&a, container, err);
         if (status == SD_OK && container->is_state_dict && container->node->role != SD_ROLE_MODULE)

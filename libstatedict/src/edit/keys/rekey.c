@@ -1,6 +1,7 @@
 #include "edit/keys/rekey.h"
 
 #include "compare/pair/diff.h"
+#include "edit/account.h"
 #include "edit/keys/rekeying.h"
 
 /* Python 2's str stays one, as far as torch.load(weights_only=True) knows its opcode. */
@@ -22,6 +23,8 @@ static sd_status merge(sd_rekeying *r, size_t first, size_t second, sd_error *er
         sd_same_values(&same, &r->edit->containers, &r->edit->budget, a[1], b[1], err);
     if (status != SD_OK)
         return status;
+    if (same && !sd_edit_releases(r->edit, b[1]))
+        return sd_fail_memory(err);
     if (same)
         return sd_edit_log(r->edit, SD_CHANGE_MERGED, r->path, b[0]->text, a[0]->text, err);
     sd_text name = r->names[first];
@@ -42,6 +45,8 @@ static sd_status add_entry(sd_rekeying *r, sd_map *first_with_name, sd_node *ent
     sd_node *key = old_key;
     if (sd_is_string(old_key)) {
         sd_text name = r->names[index];
+        if (!name.data && !sd_edit_releases(r->edit, r->old.items[2 * index + 1]))
+            return sd_fail_memory(err);
         if (!name.data)
             return sd_edit_log(r->edit, SD_CHANGE_DROPPED, r->path, old_key->text, sd_text_of(""),
                                err);
@@ -82,6 +87,9 @@ static sd_status find_names(sd_rekeying *r, sd_error *err)
         if (!sd_is_string(key))
             continue;
         r->names[i] = key->text;
+        if (r->renamer->model &&
+            !sd_is_model_entry(r->renamer->model, key, r->old.items[2 * i + 1]))
+            continue;
         status = r->renamer->key(r->renamer->context, &r->edit->scratch, &r->names[i], err);
         r->changes |= !r->names[i].data || !sd_text_equal(r->names[i], key->text);
     }

@@ -22,6 +22,7 @@ typedef struct sd_renamer {
     sd_rename_fn *module; /* gets a path with a final dot, and the root's is empty; may be NULL */
     void *context;
     sd_module_rule modules;
+    const sd_container *model; /* if set, entries that are not this model's keep their keys */
 } sd_renamer;
 
 /* Renames the keys of a dict, and with them its _metadata and the file's names of tied weights.

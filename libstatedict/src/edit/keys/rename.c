@@ -1,5 +1,6 @@
 #include "edit/keys/rekey.h"
 #include "edit/keys/rules.h"
+#include "view/training_state.h"
 
 typedef struct renaming {
     sd_edit edit;
@@ -63,7 +64,7 @@ sd_status sd_checkpoint_apply_rules(sd_checkpoint *checkpoint, const sd_rules *r
                                     const sd_edit_options *options, sd_error *err)
 {
     renaming r = {0};
-    sd_renamer renamer = {rename_key, replace_only, &r, SD_MODULES_FOLLOW_KEYS};
+    sd_renamer renamer = {rename_key, replace_only, &r, .modules = SD_MODULES_FOLLOW_KEYS};
     sd_containers *containers = &r.edit.containers;
     sd_status status = sd_edit_start(&r.edit, checkpoint, options, err);
     if (status == SD_OK)

@@ -1,3 +1,4 @@
+#include "edit/account.h"
 #include "edit/keys/rekey.h"
 #include "torch/key_wrappers.h"
 #include "torch/module.h"
@@ -78,7 +79,7 @@ static sd_text ambiguous_prefix(const stripper *s)
 
 static sd_status strip_dict(stripper *s, sd_node *dict, const sd_path *path, sd_error *err)
 {
-    sd_renamer keys = {strip_key, strip_module_path, s, SD_MODULES_SHORTEN};
+    sd_renamer keys = {strip_key, strip_module_path, s, .modules = SD_MODULES_SHORTEN};
     prefix_count c;
     sd_status status = count_keys(s, &c, sd_entries(dict), err);
     if (status != SD_OK || c.tensors == 0)
@@ -136,6 +137,7 @@ static sd_status unwrap(void *context, sd_node **node, const sd_path *path, sd_e
         status = sd_edit_log(&s->edit, SD_CHANGE_UNWRAPPED, path,
                              sd_text_of(sd_value_class(*node, class, sizeof class)), sd_text_of(""),
                              err);
+        sd_edit_replaces(&s->edit, *node);
         *node = model_within(s, *node);
     }
     return status;

@@ -234,6 +234,21 @@ static sd_status find_readings(sd_readings *readings, const sd_needs *values, co
     return status;
 }
 
+/* The rules would drop every weight. */
+static bool is_only_a_part(const sd_needs *values, const sd_needs *needs)
+{
+    bool takes_slices = false;
+    for (size_t i = 0; i < needs->slots.count; i++)
+        takes_slices |= needs->slots.items[i].is_slice;
+    bool has_slices = false;
+    for (size_t i = 0; i < values->slots.count; i++) {
+        if (values->slots.items[i].is_placeholder)
+            return true;
+        has_slices |= values->slots.items[i].is_slice;
+    }
+    return has_slices != takes_slices;
+}
+
 sd_status sd_readings_new(sd_readings **out, const sd_checkpoint *checkpoint, const char *selection,
                           const sd_needs *needs, sd_error *err)
 {
@@ -243,7 +258,10 @@ sd_status sd_readings_new(sd_readings **out, const sd_checkpoint *checkpoint, co
     if (status != SD_OK)
         return status;
     sd_readings *readings = calloc(1, sizeof *readings);
-    status = readings ? find_readings(readings, values, needs, err) : sd_fail_memory(err);
+    if (!readings)
+        status = sd_fail_memory(err);
+    else if (!is_only_a_part(values, needs))
+        status = find_readings(readings, values, needs, err);
     if (status == SD_OK)
         *out = readings;
     else

@@ -25,6 +25,9 @@ sd_status sd_listing_parse(json_t **document, const sd_checkpoint *checkpoint,
 sd_node *sd_listing_tensor(sd_checkpoint *checkpoint, sd_source *source, const json_t *item,
                            const char **fault);
 
+/* The same for an item that describes a wrapper subclass. */
+const sd_subclass *sd_listing_subclass(sd_arena *arena, const json_t *item, const char **fault);
+
 /* False unless the text is 64 hexadecimal digits. */
 bool sd_listing_digest(const json_t *text, uint8_t digest[SD_SHA256_SIZE]);
 

@@ -60,15 +60,11 @@ static size_t last_described_step(const json_t *path)
 typedef enum placing { PLACED, TAKEN, NO_MEMORY } placing;
 
 /* The step at the index repeat makes a new member even if there is one with its key. */
-static placing place(reader *r, const json_t *path, sd_node *value, size_t repeat)
+static placing place_from(reader *r, sd_node *at, size_t first, const json_t *path, sd_node *value,
+                          size_t repeat)
 {
     size_t length = json_array_size(path);
-    if (r->root && (length == 0 || r->root->kind != SD_NODE_DICT))
-        return TAKEN;
-    if (!r->root)
-        r->root = length == 0 ? value : sd_make(r->graph, SD_NODE_DICT);
-    sd_node *at = r->root;
-    for (size_t i = 0; i < length && at; i++) {
+    for (size_t i = first; i < length && at; i++) {
         const json_t *step = json_array_get(path, i);
         size_t *slot = find_member(r, at, step);
         if (!slot)
@@ -89,7 +85,79 @@ static placing place(reader *r, const json_t *path, sd_node *value, size_t repea
     return at ? PLACED : NO_MEMORY;
 }
 
-static bool add_tensor(reader *r, sd_source *source, const json_t *item)
+static placing place(reader *r, const json_t *path, sd_node *value, size_t repeat)
+{
+    size_t length = json_array_size(path);
+    if (r->root && (length == 0 || r->root->kind != SD_NODE_DICT))
+        return TAKEN;
+    if (!r->root)
+        r->root = length == 0 ? value : sd_make(r->graph, SD_NODE_DICT);
+    return place_from(r, r->root, 0, path, value, repeat);
+}
+
+/* Lends the dict that the first steps of a path lead to, as an object that can have more than its
+ * entries. It is made if need be, in place of any description. NULL if a tensor is in the way, with
+ * a fault, or if memory ran out. */
+static sd_node *object_at(reader *r, const json_t *path, size_t steps)
+{
+    sd_node **use = &r->root;
+    for (size_t i = 0;; i++) {
+        if (sd_node_tensor(*use)) {
+            r->fault = "an earlier tensor has taken its path";
+            return NULL;
+        }
+        *use = sd_entries(*use) ? *use : sd_make(r->graph, SD_NODE_DICT);
+        if (!*use || i == steps)
+            break;
+        sd_node *dict = sd_entries(*use);
+        size_t *slot = find_member(r, dict, json_array_get(path, i));
+        if (slot && *slot == SD_ABSENT) {
+            *slot = dict->count + 1;
+            if (!sd_append_entry(r->graph, dict, make_scalar(r->graph, json_array_get(path, i)),
+                                 sd_make_none(r->graph)))
+                return NULL;
+        }
+        if (!slot)
+            return NULL;
+        use = &dict->items[*slot];
+    }
+    sd_node *object = sd_is(*use, SD_NODE_DICT) ? sd_make_ordered_dict(r->checkpoint) : *use;
+    if (object && object != *use)
+        object->object->entries = *use;
+    return object ? *use = object : NULL;
+}
+
+static bool add_subclass(reader *r, const json_t *item)
+{
+    const json_t *path = json_object_get(item, "path");
+    const sd_subclass *stated = sd_listing_subclass(&r->graph->arena, item, &r->fault);
+    sd_node *object = stated ? object_at(r, path, json_array_size(path)) : NULL;
+    return object && sd_set_extra(r->graph, object, (sd_extra){.subclass = stated});
+}
+
+/* The dict of hidden members that one of "other_tensors" belongs in. */
+static sd_node *hidden_for(reader *r, const json_t *item, size_t *steps)
+{
+    const json_t *path = json_object_get(item, "path");
+    double shown = json_number_value(json_object_get(item, "shown_steps"));
+    if (shown < 0 || shown >= (double)json_array_size(path)) {
+        r->fault = "its \"shown_steps\" do not fit its \"path\"";
+        return NULL;
+    }
+    *steps = (size_t)shown;
+    sd_node *object = object_at(r, path, *steps);
+    sd_extra extra = sd_extra_of(object);
+    if (!object || extra.hidden)
+        return extra.hidden;
+    extra.hidden = sd_make(r->graph, SD_NODE_DICT);
+    extra.hidden_kind = SD_HIDDEN_LISTED;
+    return sd_set_extra(r->graph, object, extra) ? extra.hidden : NULL;
+}
+
+/* The stored tensors come first, since the other two kinds turn dicts into objects. */
+typedef enum item_kind { STORED, SUBCLASS, OTHER } item_kind;
+
+static bool add_tensor(reader *r, sd_source *source, const json_t *item, item_kind kind)
 {
     const json_t *path = json_object_get(item, "path");
     if (!is_path(path)) {
@@ -98,10 +166,18 @@ static bool add_tensor(reader *r, sd_source *source, const json_t *item)
                        : "its \"path\" is not a list of keys and indexes";
         return false;
     }
+    if (kind != OTHER && (kind == SUBCLASS) != json_is_string(json_object_get(item, "subclass")))
+        return true;
+    if (kind == SUBCLASS)
+        return add_subclass(r, item);
+    size_t steps = 0;
     sd_node *tensor = sd_listing_tensor(r->checkpoint, source, item, &r->fault);
-    placing result = tensor ? place(r, path, tensor, SD_ABSENT) : NO_MEMORY;
-    if (result == TAKEN)
-        result = place(r, path, tensor, last_described_step(path));
+    sd_node *hidden = tensor && kind == OTHER ? hidden_for(r, item, &steps) : NULL;
+    placing result = tensor && (hidden || kind == STORED) ? TAKEN : NO_MEMORY;
+    const size_t repeats[] = {SD_ABSENT, last_described_step(path)};
+    for (size_t i = 0; i < SD_COUNT_OF(repeats) && result == TAKEN; i++)
+        result = hidden ? place_from(r, hidden, steps, path, tensor, repeats[i])
+                        : place(r, path, tensor, repeats[i]);
     if (result == TAKEN)
         r->fault = "an earlier tensor has taken its path";
     return result == PLACED;
@@ -143,23 +219,33 @@ static bool mark_state_dict(reader *r, const json_t *path)
                            sd_make(r->graph, SD_NODE_DICT));
 }
 
-static sd_status add_all(reader *r, sd_source *source, const json_t *document, sd_error *err)
+static sd_status add_tensors(reader *r, sd_source *source, const json_t *document, item_kind kind,
+                             sd_error *err)
 {
-    const json_t *tensors = json_object_get(document, "tensors");
+    const json_t *tensors = json_object_get(document, kind == OTHER ? "other_tensors" : "tensors");
     for (size_t i = 0; i < json_array_size(tensors); i++) {
-        if (add_tensor(r, source, json_array_get(tensors, i)))
+        if (add_tensor(r, source, json_array_get(tensors, i), kind))
             continue;
         if (!r->fault)
             return sd_fail_memory(err);
         return sd_fail_with(err, SD_CAUSE_MALFORMED_LISTING,
-                            "%s: tensor %zu of the listing cannot be read: %s", source->name, i + 1,
-                            r->fault);
+                            "%s: %stensor %zu of the listing cannot be read: %s", source->name,
+                            kind == OTHER ? "other " : "", i + 1, r->fault);
     }
+    return SD_OK;
+}
+
+static sd_status add_all(reader *r, sd_source *source, const json_t *document, sd_error *err)
+{
+    sd_status status = add_tensors(r, source, document, STORED, err);
+    if (status != SD_OK)
+        return status;
     const json_t *state_dicts = json_object_get(document, "state_dicts");
     bool ok = add_values(r, json_object_get(document, "values"));
     for (size_t i = 0; i < json_array_size(state_dicts) && ok; i++)
         ok = mark_state_dict(r, json_array_get(state_dicts, i));
-    return ok ? SD_OK : sd_fail_memory(err);
+    status = ok ? add_tensors(r, source, document, SUBCLASS, err) : sd_fail_memory(err);
+    return status == SD_OK ? add_tensors(r, source, document, OTHER, err) : status;
 }
 
 static sd_status read_listing(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,

@@ -54,6 +54,13 @@ static const char *read_shape(const json_t *item, sd_tensor *tensor)
     return sd_tensor_check(tensor, 0);
 }
 
+static const char *read_description(const json_t *item, sd_tensor *tensor)
+{
+    const char *dtype = json_string_value(json_object_get(item, "dtype"));
+    tensor->dtype = dtype ? sd_dtype_from_name(dtype) : SD_DTYPE_NONE;
+    return tensor->dtype ? read_shape(item, tensor) : "its \"dtype\" is missing or unknown";
+}
+
 bool sd_listing_digest(const json_t *text, uint8_t digest[SD_SHA256_SIZE])
 {
     const char *digits = json_string_value(text);
@@ -156,15 +163,13 @@ static sd_node *read_strided(sd_checkpoint *checkpoint, sd_source *source, const
     sd_tensor tensor = {.shape = shape,
                         .strides = strides,
                         .requires_grad = json_is_true(json_object_get(item, "requires_grad"))};
-    const char *dtype = json_string_value(json_object_get(item, "dtype"));
     const char *device = json_string_value(json_object_get(item, "device"));
     const json_t *sha256 = json_object_get(item, "sha256");
     bool hashed = sha256 && !json_is_null(sha256);
     sd_tensor_hashes hashes = {.nonfinite = json_is_false(json_object_get(item, "finite"))};
     sd_quantization how = {0};
 
-    tensor.dtype = dtype ? sd_dtype_from_name(dtype) : SD_DTYPE_NONE;
-    *fault = tensor.dtype ? read_shape(item, &tensor) : "its \"dtype\" is missing or unknown";
+    *fault = read_description(item, &tensor);
     if (!*fault && hashed && !sd_listing_digest(sha256, hashes.values))
         *fault = "its \"sha256\" is not 64 hexadecimal digits";
     if (!*fault && hashed && !sd_listing_nesting(&hashes.nesting, item, fault))
@@ -213,4 +218,26 @@ sd_node *sd_listing_tensor(sd_checkpoint *checkpoint, sd_source *source, const j
     sd_tensor *tensor = node->object->tensor;
     tensor->composite = sd_arena_copy(&checkpoint->graph.arena, &nested, sizeof nested);
     return tensor->composite ? node : NULL;
+}
+
+const sd_subclass *sd_listing_subclass(sd_arena *arena, const json_t *item, const char **fault)
+{
+    int64_t shape[SD_MAX_RANK];
+    int64_t strides[SD_MAX_RANK];
+    sd_tensor tensor = {.shape = shape, .strides = strides};
+    *fault = read_description(item, &tensor);
+    if (*fault)
+        return NULL;
+    const char *device = json_string_value(json_object_get(item, "device"));
+    sd_subclass stated = {
+        sd_arena_escaped(arena, sd_text_of(json_string_value(json_object_get(item, "subclass")))),
+        tensor.dtype,
+        tensor.rank,
+        sd_arena_copy(arena, shape, tensor.rank * sizeof *shape),
+        tensor.count,
+        sd_arena_text(arena, sd_text_of(device ? device : "cpu")),
+        json_is_true(json_object_get(item, "slice"))};
+    return stated.class_name && stated.shape && stated.device
+               ? sd_arena_copy(arena, &stated, sizeof stated)
+               : NULL;
 }

@@ -200,15 +200,28 @@ static void add_layout(writer *w, const sd_tensor *tensor)
     add(w, "}]");
 }
 
-static void add_tensor(writer *w, const sd_entry *entry)
+static void add_subclass(writer *w, const sd_path *path, const sd_subclass *stated)
+{
+    start_item(w);
+    add_path(w, "{\"path\": ", path);
+    add_text(w, ", \"dtype\": ", sd_dtype_name(stated->dtype));
+    add_sizes(w, ", \"shape\": ", stated->shape, stated->rank);
+    add_text(w, ", \"device\": ", stated->device);
+    if (w->listing->digests)
+        add_digest(w, NULL);
+    add_text(w, ", \"subclass\": ", stated->class_name);
+    add(w, stated->is_slice ? ", \"slice\": true}" : "}");
+}
+
+/* saved_device may be NULL. The caller ends the item. */
+static void add_tensor(writer *w, const sd_entry *entry, const char *saved_device)
 {
     const sd_tensor *tensor = entry->tensor;
     start_item(w);
     add_path(w, "{\"path\": ", entry->path);
     add_description(w, tensor);
-    if (w->options.saved_devices)
-        add_text(
-            w, ", \"saved_device\": ", w->options.saved_devices[entry - w->listing->entries.items]);
+    if (saved_device)
+        add_text(w, ", \"saved_device\": ", saved_device);
     if (w->listing->digests)
         add_digest(w, entry->sha256);
     /* Replicas may differ in such a tensor only while it is finite, which no hash can tell. */
@@ -223,7 +236,15 @@ static void add_tensor(writer *w, const sd_entry *entry)
         add_quantization(w, tensor);
     if (sd_tensor_layout(tensor) != SD_STRIDED)
         add_layout(w, tensor);
-    add(w, "}");
+}
+
+static void add_others(writer *w)
+{
+    for (size_t i = 0; i < w->listing->others.count && w->status == SD_OK; i++) {
+        add_tensor(w, &w->listing->others.items[i].entry, NULL);
+        add_count(w, ", \"shown_steps\": ", w->listing->others.items[i].shown_steps);
+        add(w, "}");
+    }
 }
 
 static int by_file_order(const void *left, const void *right)
@@ -247,10 +268,17 @@ static void add_entries(writer *w)
         qsort(sorted, count, sizeof *sorted, by_file_order);
     add(w, ",\n\"tensors\": [");
     for (size_t i = 0; sorted && i < count && w->status == SD_OK; i++) {
-        if (sorted[i]->tensor)
-            add_tensor(w, sorted[i]);
+        const char *const *devices = w->options.saved_devices;
+        if (sd_value_subclass(sorted[i]->value))
+            add_subclass(w, sorted[i]->path, sd_value_subclass(sorted[i]->value));
+        if (!sorted[i]->tensor)
+            continue;
+        add_tensor(w, sorted[i], devices ? devices[sorted[i] - entries] : NULL);
+        add(w, "}");
     }
     free(sorted);
+    end_list(w, ",\n\"other_tensors\": [");
+    add_others(w);
     end_list(w, ",\n\"values\": [");
     for (size_t i = 0; i < count; i++) {
         if (entries[i].tensor || entries[i].expanded)
@@ -307,7 +335,12 @@ sd_status sd_listing_write(const sd_listing *listing, FILE *stream,
     add_groups(&w, SD_BY_DTYPE, "dtype");
     add_groups(&w, SD_BY_DEVICE, "device");
     add_groups(&w, SD_BY_WRAPPER, "wrapper");
-    add(&w, "}\n");
+    add(&w, ",\n\"warnings\": [");
+    for (const char *const *text = w.options.warnings; text && *text; text++) {
+        start_item(&w);
+        add_text(&w, "", *text);
+    }
+    end_list(&w, "}\n");
     flush(&w);
     sd_buffer_free(&w.line);
     return w.status;

@@ -1,7 +1,8 @@
 #include "formats/safetensors/safetensors.h"
 #include "formats/shared/json.h"
+#include "formats/shared/omit.h"
 #include "tensor/lazy/converted.h"
-#include "view/containers.h"
+#include "view/model.h"
 #include "view/view.h"
 
 #include <inttypes.h>
@@ -27,7 +28,7 @@ static const char *obstacle(const sd_node *key, const sd_node *value)
 {
     const sd_tensor *tensor = sd_node_tensor(value);
     if (!tensor)
-        return "not a tensor";
+        return sd_value_subclass(value) ? "a tensor subclass" : "not a tensor";
     if (sd_tensor_layout(tensor) != SD_STRIDED)
         return sd_layout_name(sd_tensor_layout(tensor));
     if (!sd_is_string(key) || sd_is_text(key, SD_SAFETENSORS_NOTES) || !sd_json_can_hold(key->text))
@@ -64,13 +65,23 @@ static sd_status choose_members(writer *w, const sd_containers *containers, sd_e
         }
         sd_value_describe(key, name, sizeof name);
         if (w->saving->options.skip_unsupported || !sd_holds_tensors(containers, value)) {
-            sd_saving_notice(w->saving, "%s is left out: safetensors cannot hold it (%s)", name,
-                             reason);
+            snprintf(name, sizeof name, "safetensors cannot hold it (%s)", reason);
+            sd_omission omission = {&(sd_path){.key = key, .length = 1}, .reason = name,
+                                    .has_weights = sd_holds_tensors(containers, value)};
+            sd_saving_omit(w->saving, &omission);
             continue;
         }
         sd_line_add(&unfit, sd_text_of(unfit.length ? ", " : ""));
         sd_line_add(&unfit, sd_text_of(name));
         sd_line_printf(&unfit, " (%s)", reason);
+    }
+    const sd_node *all = containers->list.items[0].members;
+    for (size_t i = entries->count / 2; i < sd_value_count(all); i++) {
+        if (containers->list.items[0].hidden_kind == SD_HIDDEN_IN_SCRIPT)
+            break;
+        sd_omission omission = {&(sd_path){.key = sd_value_key(all, i), .length = 1},
+                                .reason = "safetensors keeps no attributes of a tensor"};
+        sd_saving_omit(w->saving, &omission);
     }
     return unfit.length ? fail_unfit(containers->checkpoint, sd_line_finish(&unfit), err) : SD_OK;
 }
@@ -249,7 +260,7 @@ sd_status sd_safetensors_write(sd_saving *saving, sd_error *err)
     writer w = {.saving = saving};
     sd_buffer header = {0};
     sd_containers containers;
-    sd_status status = sd_containers_find(&containers, saving->checkpoint, NULL, err);
+    sd_status status = sd_containers_find_all(&containers, saving->checkpoint, NULL, err);
     if (status == SD_OK)
         status = sd_saving_require_dict(saving, err);
     if (status == SD_OK)

@@ -1,5 +1,6 @@
 /* What the writers of several formats need. */
-#include "formats/format.h"
+#include "formats/shared/omit.h"
+#include "view/path.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -17,15 +18,22 @@ void sd_saving_notice(const sd_saving *saving, const char *format, ...)
         saving->options.notice(saving->options.context, text);
 }
 
+void sd_saving_omit(const sd_saving *saving, const sd_omission *omission)
+{
+    if (saving->options.left_out)
+        saving->options.left_out(saving->options.context, omission);
+    else if (omission->file)
+        sd_saving_notice(saving, "'%s' is left out: %s", omission->file, omission->reason);
+    else if (!omission->is_beside_model)
+        sd_saving_notice(saving, "%s is left out: %s", sd_label(omission->path).text,
+                         omission->reason);
+}
+
 void sd_saving_leave_out(const sd_saving *saving, const sd_attachment *attachment)
 {
-    if (attachment->is_comment)
-        sd_saving_notice(saving, "the zip archive's comment is left out");
-    else if (attachment->name.size > 0)
-        sd_saving_notice(saving, "the record '%.*s', which the pickle does not use, is left out",
-                         (int)attachment->name.size, attachment->name.data);
-    else
-        sd_saving_notice(saving, "the bytes that follow the checkpoint in its file are left out");
+    char name[SD_NAME_SIZE];
+    sd_omission omission = sd_attachment_omission(attachment, name, sizeof name);
+    sd_saving_omit(saving, &omission);
 }
 
 sd_sink *sd_saving_start(sd_saving *saving, uint64_t data_size, sd_error *err)

@@ -1,11 +1,14 @@
 #include "formats/torchscript/classes.h"
+#include "formats/torchscript/constants.h"
 #include "formats/torchscript/torchscript.h"
 #include "torch/module.h"
+#include "torch/module_contents.h"
 #include "torch/recognize.h"
 #include "torch/synthesize.h"
+#include "view/containers.h"
+#include "view/quantized.h"
 #include "view/reach.h"
-
-#include <stdio.h>
+#include "view/view.h"
 
 enum { PARAMETERS, BUFFERS, CHILDREN, GROUP_COUNT };
 
@@ -21,21 +24,25 @@ static sd_status choose_group(int *group, sd_script_classes *classes, const sd_n
     else if (what == SD_DECLARED_BUFFER || (!lists_buffers && sd_node_tensor(entry[1])))
         *group = BUFFERS;
     else
-        *group = CHILDREN; /* among which all that is no module is passed over */
+        *group = CHILDREN; /* among which all that is no module counts as a plain attribute */
     return status;
 }
 
 /* Gives a script module the state of an ordinary one, so that one walk finds the keys of both. */
-static sd_status regroup(sd_graph *graph, sd_script_classes *classes, sd_node *node, sd_error *err)
+static sd_status regroup(sd_graph *graph, sd_script_classes *classes, sd_node *node, bool is_root,
+                         sd_error *err)
 {
     static const char *const names[GROUP_COUNT] = {"_parameters", "_buffers", "_modules"};
     if (node->kind != SD_NODE_OBJECT || sd_node_tensor(node))
         return SD_OK;
     sd_declared kind;
     sd_status status = sd_script_look_up(&kind, classes, node->object->callee, sd_text_of(""), err);
-    if (status != SD_OK || kind == SD_UNDECLARED)
-        return status;
     const sd_node *attributes = sd_entries(node->object->state);
+    /* A state of the class's own making, as a quantized layer has, stays as it is. */
+    if (status != SD_OK || kind == SD_UNDECLARED ||
+        (node->object->state && !attributes && !is_root))
+        return status;
+    sd_node *own_state = attributes ? NULL : node->object->state;
     sd_node *state = sd_make(graph, SD_NODE_DICT);
     sd_node *groups[GROUP_COUNT];
     for (size_t i = 0; i < GROUP_COUNT; i++) {
@@ -50,6 +57,8 @@ static sd_status regroup(sd_graph *graph, sd_script_classes *classes, sd_node *n
         if (status == SD_OK && !sd_append(graph, groups[group], entry, 2))
             status = sd_fail_memory(err);
     }
+    if (own_state && !sd_append_entry(graph, state, sd_make_string(graph, "__state__"), own_state))
+        return sd_fail_memory(err);
     node->object->state = state;
     return status;
 }
@@ -62,7 +71,7 @@ static sd_status regroup_all(sd_checkpoint *checkpoint, sd_records *records, sd_
     sd_nodes nodes = {0};
     sd_status status = sd_reach(&nodes, checkpoint, module, NULL) ? SD_OK : sd_fail_memory(err);
     for (size_t i = 0; i < nodes.count && status == SD_OK; i++)
-        status = regroup(&checkpoint->graph, &classes, nodes.items[i], err);
+        status = regroup(&checkpoint->graph, &classes, nodes.items[i], i == 0, err);
     free(nodes.items);
     sd_script_classes_free(&classes);
     if (status == SD_OK && !sd_is_module(module))
@@ -87,64 +96,96 @@ static bool detach_values(sd_checkpoint *checkpoint, sd_node *dict)
     return true;
 }
 
-static size_t count_constants(const sd_records *records)
+/* TorchScript numbers its classes by the process, so they are no setting to compare. */
+static sd_node *without_classes(sd_graph *graph, const sd_node *hidden)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < records->zip.count; i++) {
-        const sd_zip_record *record = &records->zip.records[i];
-        count += sd_record_has_content(record) && sd_text_starts(record->name, records->folder) &&
-                 sd_text_starts(sd_text_from(record->name, records->folder.size),
-                                sd_text_of("constants/"));
+    sd_node *kept = sd_make(graph, SD_NODE_DICT);
+    for (size_t i = 0; kept && i < hidden->count; i += 2) {
+        if (!sd_ends_in_component(hidden->items[i]->text, "__class__") &&
+            !sd_append(graph, kept, hidden->items + i, 2))
+            return NULL;
     }
-    return count;
+    return kept;
 }
 
-/* Freezing and quantizing both move weights out of the state dict, and nobody should miss that. */
-static bool tell_of_other_tensors(sd_checkpoint *checkpoint, const sd_records *records,
-                                  sd_node *state_dict)
+/* A save writes the state dict alone, so the other tensors are dropped from the start. */
+static sd_status drop_hidden(sd_checkpoint *checkpoint, const sd_node *hidden, bool frozen,
+                             sd_error *err)
 {
-    sd_nodes nodes = {0};
-    sd_storages kept = {0};
-    bool ok =
-        sd_reach(&nodes, checkpoint, state_dict, NULL) && sd_storages_of(&kept, checkpoint, &nodes);
-    size_t others = count_constants(records);
-    for (size_t i = 0; i < checkpoint->storages.count; i++)
-        others += checkpoint->storages.items[i]->key.data != NULL;
-    others -= kept.count;
-    free(nodes.items);
-    free(kept.items);
-    if (!ok || others == 0)
-        return ok;
-    char text[200];
-    snprintf(text, sizeof text,
-             "only its state_dict() is read, which lacks %zu of its tensors (constants, plain "
-             "attributes, or frozen or packed weights)",
-             others);
-    checkpoint->caveat = sd_arena_text(&checkpoint->graph.arena, sd_text_of(text));
-    return checkpoint->caveat != NULL;
+    sd_containers containers;
+    size_t count = 0;
+    sd_status status = sd_make_views(checkpoint, checkpoint->root, 0, err);
+    if (status != SD_OK)
+        return status;
+    status = sd_containers_find_all(&containers, checkpoint, NULL, err);
+    for (size_t i = 0; i < sd_value_count(hidden) && status == SD_OK; i++) {
+        const sd_node *value = sd_value_at(hidden, i);
+        if (!sd_holds_tensors(&containers, value))
+            continue;
+        bool constant = sd_is_script_constant(sd_value_key(hidden, i));
+        bool packed = !sd_node_tensor(value) ? sd_holds_packed_weights(value) ||
+                                                   sd_is_text(sd_value_key(hidden, i), "__state__")
+                                             : sd_node_tensor(value)->quantizer != NULL;
+        sd_dropped dropped = {.omission = {&(sd_path){.key = sd_value_key(hidden, i), .length = 1},
+                                           .reason = packed     ? "packed weights"
+                                                     : frozen   ? "a frozen weight"
+                                                     : constant ? "a constant of the code"
+                                                                : "outside the model's state dict",
+                                           .has_weights = packed || frozen},
+                              "Keep the archive as it is, or save the state dict of the model that "
+                              "it was made from."};
+        count++;
+        if (!sd_add_dropped(checkpoint, dropped))
+            status = sd_fail_memory(err);
+    }
+    sd_containers_free(&containers);
+    if (count > 0)
+        checkpoint->caveat = "its state_dict() lacks some of its tensors (constants, plain "
+                             "attributes, or frozen or packed weights)";
+    return status;
+}
+
+static sd_status take_contents(sd_node **root, sd_checkpoint *checkpoint, sd_node *constants,
+                               sd_error *err)
+{
+    sd_graph *graph = &checkpoint->graph;
+    uint64_t paths_left = checkpoint->options.max_paths;
+    sd_module_contents contents;
+    sd_status status = sd_read_module(&contents, checkpoint, *root, &paths_left, err);
+    if (status != SD_OK)
+        return status;
+    const sd_node *entries = contents.state_dict;
+    /* Freezing removes this attribute, and makes constants of the weights. */
+    bool frozen = entries->count == 0 || !(sd_entry_value(contents.hidden, "training") ||
+                                           sd_entry_value(entries, "training"));
+    sd_extra extra = {.hidden = without_classes(graph, contents.hidden),
+                      .hidden_kind = SD_HIDDEN_IN_SCRIPT};
+    *root = sd_make_ordered_dict(checkpoint);
+    if (!*root || !extra.hidden || !detach_values(checkpoint, contents.state_dict) ||
+        !sd_append(graph, sd_entries(*root), entries->items, entries->count) ||
+        !sd_append(graph, extra.hidden, constants->items, constants->count) ||
+        !sd_set_extra(graph, *root, extra))
+        return sd_fail_memory(err);
+    /* A script within a distributed checkpoint or a set of shards is no root. */
+    return root == &checkpoint->root ? drop_hidden(checkpoint, extra.hidden, frozen, err) : SD_OK;
 }
 
 sd_status sd_torchscript_weights(sd_node **root, sd_checkpoint *checkpoint, sd_records *records,
                                  sd_error *err)
 {
-    const sd_tensor *faulty;
-    sd_status status = sd_recognize(checkpoint, &faulty, err);
+    const sd_tensor *faulty = NULL;
+    sd_node *constants;
+    sd_status status = sd_read_script_constants(&constants, checkpoint, records, err);
+    if (status == SD_OK)
+        status = sd_recognize(checkpoint, &faulty, err);
     if (status == SD_OK && faulty)
         return sd_fail_damaged(err, records->zip.source->name, "a tensor cannot be read: %s",
                                faulty->fault);
     if (status == SD_OK)
         status = regroup_all(checkpoint, records, *root, err);
-    uint64_t paths_left = checkpoint->options.max_paths;
-    sd_node *entries = NULL;
     if (status == SD_OK)
-        status = sd_module_state_dict(&entries, checkpoint, *root, &paths_left, err);
-    if (status != SD_OK)
-        return status;
-    *root = sd_make_ordered_dict(checkpoint);
-    bool ok = *root && detach_values(checkpoint, entries) &&
-              sd_append(&checkpoint->graph, sd_entries(*root), entries->items, entries->count) &&
-              tell_of_other_tensors(checkpoint, records, *root);
-    return ok ? SD_OK : sd_fail_memory(err);
+        status = take_contents(root, checkpoint, constants, err);
+    return status == SD_OK ? sd_note_script_records(checkpoint, records, err) : status;
 }
 
 /* Only the names in its directory tell it from a checkpoint, so the zip format opens it. */

@@ -4,7 +4,8 @@
  *     FOLDER/code/...        the source code of its classes
  *     FOLDER/constants.pkl   a tuple of the tensors that the code uses as constants
  *
- * The checkpoint is the module's state_dict(). */
+ * The checkpoint is the module's state_dict(). Its other attributes and the constants are that
+ * dict's hidden members. */
 #ifndef SD_FORMATS_TORCHSCRIPT_H
 #define SD_FORMATS_TORCHSCRIPT_H
 

@@ -1,0 +1,34 @@
+/* Finds quantized weights and their scales among plain tensors, by the names that bitsandbytes,
+ * GPTQ, PyTorch and the float8 formats give them. Their numbers mean nothing on their own. */
+#ifndef SD_VIEW_QUANTIZED_H
+#define SD_VIEW_QUANTIZED_H
+
+#include "base/map.h"
+#include "checkpoint/roles.h"
+
+typedef enum sd_quantized_part {
+    SD_NOT_QUANTIZED,
+    SD_PACKED_WEIGHT, /* its dtype only holds the bytes */
+    SD_SCALED_WEIGHT,
+    SD_WEIGHT_SCALE,
+} sd_quantized_part;
+
+/* What the keys of one state dict say of each layer. A zeroed one is empty. */
+typedef struct sd_quantized_layers {
+    sd_map marks;
+} sd_quantized_layers;
+
+/* Call it for every entry before the next function. The key must outlive the layers. False if
+ * memory ran out. */
+bool sd_note_quantized(sd_quantized_layers *layers, const sd_node *key, const sd_node *value);
+
+sd_quantized_part sd_quantized_part_of(const sd_quantized_layers *layers, const sd_node *key,
+                                       const sd_node *value);
+
+/* Whether a name, or its last dotted component, is that of a scale or a zero point. */
+bool sd_names_scale(sd_text name);
+
+/* Whether the value is an object in which one of PyTorch's quantized layers keeps its weights. */
+bool sd_holds_packed_weights(const sd_node *value);
+
+#endif

@@ -1,0 +1,121 @@
+#include "view/training_state.h"
+
+#include "torch/calls.h"
+
+#include <strings.h>
+
+static bool is_one_of(sd_text word, const char *const *words)
+{
+    for (; *words; words++) {
+        if (word.size == strlen(*words) && strncasecmp(word.data, *words, word.size) == 0)
+            return true;
+    }
+    return false;
+}
+
+#define IS_ONE_OF(word, ...) is_one_of(word, (const char *const[]){__VA_ARGS__, NULL})
+
+/* Takes the text before the first separator, and that separator, off the front of *rest. */
+static sd_text next_word(sd_text *rest, char separator)
+{
+    const char *end = memchr(rest->data, separator, rest->size);
+    sd_text word = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
+    *rest = sd_text_from(*rest, word.size + (end != NULL));
+    return word;
+}
+
+bool sd_is_optimizer(const sd_node *node)
+{
+    return sd_members(sd_value_find(node, "state")) &&
+           (sd_members(sd_value_find(node, "param_groups")) || sd_value_find(node, "hypers"));
+}
+
+/* "opt" is also the name of a model. */
+static bool names_optimizer(sd_text name)
+{
+    bool found = false;
+    while (name.size > 0) {
+        sd_text word = next_word(&name, '_');
+        if (IS_ONE_OF(word, "model", "models", "net"))
+            return false;
+        found |= IS_ONE_OF(word, "optimizer", "optimizers", "optim", "optims");
+    }
+    return found;
+}
+
+static bool is_flat_optimizer_key(sd_text key)
+{
+    bool inside = false;
+    while (key.size > 0) {
+        sd_text part = next_word(&key, '.');
+        if (inside && IS_ONE_OF(part, "state", "param_groups", "distributed", "exp_avg",
+                                "exp_avg_sq", "momentum_buffer", "fp32_param", "step"))
+            return true;
+        inside |= names_optimizer(part);
+    }
+    return false;
+}
+
+bool sd_is_optimizer_entry(const sd_node *key, const sd_node *value)
+{
+    bool may_be_named = sd_is_string(key) && strcasestr(key->text.data, "optim");
+    if (may_be_named && is_flat_optimizer_key(key->text))
+        return true;
+    if (!sd_members(value) || value->role == SD_ROLE_MODULE || sd_value_subclass(value))
+        return false;
+    /* A learned optimizer is a model, whose state dict has _metadata. */
+    return sd_is_optimizer(value) ||
+           (may_be_named && names_optimizer(key->text) && !sd_attribute(value, "_metadata"));
+}
+
+bool sd_names_auxiliary_state(const sd_node *key)
+{
+    static const char *const words[] = {"callback", "sched",      "rng",        "random",
+                                        "scaler",   "dataloader", "train_state"};
+    for (size_t i = 0; sd_is_string(key) && i < SD_COUNT_OF(words); i++) {
+        if (strcasestr(key->text.data, words[i]))
+            return true;
+    }
+    return false;
+}
+
+bool sd_is_rng_state(const sd_node *key, const sd_tensor *tensor)
+{
+    enum { CPU_GENERATOR_SIZE = 5056 };
+    if (!tensor || tensor->dtype != SD_UINT8 || tensor->rank != 1 || !sd_is_string(key) ||
+        memchr(key->text.data, '.', key->text.size))
+        return false;
+    return tensor->count == CPU_GENERATOR_SIZE || sd_names_auxiliary_state(key) ||
+           IS_ONE_OF(key->text, "cpu", "cuda", "xla", "npu", "mps", "xpu");
+}
+
+/* A value, or the class that newer releases save beside the graphs. */
+static bool is_of_graph_library(const sd_node *node)
+{
+    const sd_node *class = sd_is(node, SD_NODE_GLOBAL) ? node : sd_class_of(node);
+    return sd_is(class, SD_NODE_GLOBAL) &&
+           sd_text_starts(*class->module, sd_text_of("torch_geometric.data"));
+}
+
+static bool is_graph(const sd_node *node)
+{
+    const sd_tensor *edges = sd_node_tensor(sd_value_find(node, "edge_index"));
+    if (!edges || node->role == SD_ROLE_MODULE || sd_attribute(node, "_metadata"))
+        return is_of_graph_library(node);
+    /* A model may keep its graph as a buffer. */
+    for (size_t i = 0; i < sd_value_count(node); i++) {
+        const sd_node *key = sd_value_key(node, i);
+        if (sd_is_string(key) && sd_ends_in_component(key->text, "weight"))
+            return false;
+    }
+    return true;
+}
+
+bool sd_is_graph_data(const sd_node *container)
+{
+    /* A data set is (graphs, slices) or (graphs, slices, class). */
+    if (sd_is(container, SD_NODE_TUPLE))
+        return is_of_graph_library(sd_item(container, 0)) ||
+               is_of_graph_library(sd_item(container, 2));
+    return is_graph(container);
+}

@@ -1,10 +1,13 @@
 #include "common/json.h"
+#include "common/members.h"
 #include "common/messages.h"
 #include "common/progress.h"
 #include "common/text.h"
 #include "os/os.h"
 #include "reports/census.h"
 #include "reports/diff.h"
+#include "reports/member_diffs.h"
+#include "reports/omissions.h"
 
 #include <math.h>
 #include <string.h>
@@ -12,6 +15,7 @@
 static sd_diff_options how = {.struct_size = sizeof how, .rtol = NAN, .atol = NAN};
 static cli_list ignored;
 static uint64_t limit = UINT64_MAX; /* not given */
+static omissions not_checked;
 
 static const cli_option options[] = {
     {0, "rtol", "X", "let numbers differ by X times B's value", .real = &how.rtol},
@@ -34,7 +38,7 @@ static const cli_tool tool = {
     .summary =
         "Compares checkpoints: tensors bit for bit, and other values too. Formats, devices, "
         "strides and the order of keys do not count. With three or more inputs it finds those that "
-        "disagree with the majority. An input may be a listing from sd-load --json --hash.",
+        "disagree with the majority. An input may be a listing from sd-load --json --hash. Of two folders or archives, it compares all checkpoints that have one name in both.",
     .options = {options, input_options},
     .examples = "  sd-diff rank0.pt rank1.pt --replicas\n"
                 "  sd-diff before.pt after.pt --ignore-prefix --ignore optimizer\n"
@@ -81,36 +85,103 @@ static void choose_selections(sd_checkpoint *const inputs[2])
     }
 }
 
+static void finish_report(void)
+{
+    if (cli.json) {
+        json_omissions("not_checked", &not_checked);
+        json_finish();
+    } else if (!cli.quiet) {
+        print_omissions(&not_checked, "Not checked:");
+    }
+}
+
 static void report(const sd_diff *diff)
 {
     progress_clear();
-    if (cli.json) {
+    if (cli.json)
         diff_as_json(diff);
-        json_finish();
-    } else if (!cli.quiet) {
+    else if (!cli.quiet)
         print_diff(diff, cli.inputs[0], cli.inputs[1], limit);
-    }
+    finish_report();
     if (sd_diff_summarize(diff)->verdict == SD_VERDICT_NO_TENSOR_IN_COMMON)
         note(NULL, "if one file keeps its model under a key, name that key with --select");
+}
+
+static bool is_single_save(const sd_error *err)
+{
+    return sd_error_cause(err) == SD_CAUSE_NO_SUCH_MEMBER && sd_error_candidate_count(err) == 1 &&
+           sd_error_candidate(err, 0) && strcmp(sd_error_candidate(err, 0), "1") == 0;
+}
+
+/* People compare a member of an archive with a file that holds only that. */
+static sd_status open_two(sd_checkpoint *inputs[2], sd_error *err)
+{
+    sd_status status = cli_open(&inputs[0], cli.inputs[0], err);
+    sd_error second;
+    if ((status == SD_OK || is_single_save(err)) &&
+        cli_open(&inputs[1], cli.inputs[1], &second) != SD_OK) {
+        *err = second;
+        status = second.status;
+    }
+    size_t lacking = inputs[0] != NULL;
+    if (status == SD_OK || !inputs[!lacking] || !is_single_save(err) ||
+        !can_be_reread(cli.inputs[lacking]))
+        return status;
+    note(cli.inputs[lacking], "it has no members, so the whole of it stands for '%s'",
+         escaped(cli.open.member));
+    return open_member(&inputs[lacking], cli.inputs[lacking], NULL, err);
+}
+
+/* An ordinary file is spared the search for members, and so is a selection, which is of one. */
+static bool may_have_members(sd_checkpoint *const inputs[2], sd_status status)
+{
+    if (cli.selection && cli.selection[0])
+        return false;
+    if (status != SD_OK)
+        return status == SD_ERR_AMBIGUOUS || status == SD_ERR_CONFLICT;
+    for (size_t side = 0; side < 2; side++) {
+        const sd_omission *unread;
+        for (size_t i = 0; (unread = sd_checkpoint_unread(inputs[side], i)); i++) {
+            if (unread->has_weights)
+                return true;
+        }
+    }
+    return false;
+}
+
+static int compare_usual(sd_checkpoint *const inputs[2])
+{
+    sd_diff *diff;
+    sd_error err;
+    choose_selections(inputs);
+    how.work = progress_start("Comparing");
+    if (sd_diff_new(&diff, inputs[0], inputs[1], &how, &err) != SD_OK)
+        return report_error(&err);
+    for (size_t side = 0; side < 2; side++)
+        omissions_add_unread(&not_checked, inputs[side], side ? "B" : "A");
+    report(diff);
+    int result = sd_diff_count(diff) ? EXIT_NO : EXIT_YES;
+    sd_diff_free(diff);
+    return result;
 }
 
 static int compare_two(void)
 {
     sd_checkpoint *inputs[2] = {NULL, NULL};
-    sd_diff *diff = NULL;
+    member_pairs pairs = {0};
     sd_error err;
-    sd_status status = cli_open(&inputs[0], cli.inputs[0], &err);
-    if (status == SD_OK)
-        status = cli_open(&inputs[1], cli.inputs[1], &err);
-    if (status == SD_OK) {
-        choose_selections(inputs);
-        how.work = progress_start("Comparing");
-        status = sd_diff_new(&diff, inputs[0], inputs[1], &how, &err);
+    sd_status status = open_two(inputs, &err);
+    if (may_have_members(inputs, status) && pair_members(&pairs, cli.inputs, &err) != SD_OK)
+        status = err.status;
+    int result;
+    if (pairs.count > (status == SD_OK)) {
+        result = compare_members(&pairs, &how, limit, &not_checked);
+        if (result != EXIT_TROUBLE || !cli.json)
+            finish_report();
+    } else {
+        result = status == SD_OK ? compare_usual(inputs) : report_error(&err);
     }
-    if (status == SD_OK)
-        report(diff);
-    int result = status != SD_OK ? report_error(&err) : sd_diff_count(diff) ? EXIT_NO : EXIT_YES;
-    sd_diff_free(diff);
+    member_pairs_free(&pairs);
     sd_checkpoint_free(inputs[0]);
     sd_checkpoint_free(inputs[1]);
     return result;
@@ -164,6 +235,7 @@ static sd_status take_fingerprint(sd_fingerprint **out, reading *r, size_t index
         own.selection_a = NULL;
         note_whole_selected(cli.inputs[index]);
     }
+    omissions_add_unread(&not_checked, checkpoint, cli.inputs[index]);
     status = sd_fingerprint_new(out, checkpoint, &own, err);
     sd_checkpoint_free(checkpoint);
     return status;
@@ -225,12 +297,12 @@ static int compare_many(void)
     if (status == SD_OK)
         status = sd_census_finish(census, &err);
     progress_clear();
-    if (status == SD_OK && cli.json) {
+    if (status == SD_OK && cli.json)
         census_as_json(census, names);
-        json_finish();
-    } else if (status == SD_OK && !cli.quiet) {
+    else if (status == SD_OK && !cli.quiet)
         print_census(census, names, limit);
-    }
+    if (status == SD_OK)
+        finish_report();
     int result = status != SD_OK           ? report_error(&err)
                  : sd_census_count(census) ? EXIT_NO
                                            : EXIT_YES;
@@ -250,5 +322,7 @@ int main(int argc, char **argv)
     how.ignore_count = ignored.count;
     if (limit == UINT64_MAX)
         limit = cli.input_count == 2 ? 40 : 10;
-    return cli_finish(cli.input_count == 2 ? compare_two() : compare_many());
+    int result = cli.input_count == 2 ? compare_two() : compare_many();
+    omissions_free(&not_checked);
+    return cli_finish(result);
 }

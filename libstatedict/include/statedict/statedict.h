@@ -5,6 +5,7 @@
 
 #include <statedict/census.h>
 #include <statedict/checkpoint.h>
+#include <statedict/contents.h>
 #include <statedict/convert.h>
 #include <statedict/core.h>
 #include <statedict/device.h>

@@ -57,12 +57,16 @@ const sd_format_ops *sd_find_format(sd_format format);
 /* The format of a file that starts so; NULL if there is none. */
 const sd_format_ops *sd_format_of_head(sd_text head, uint64_t size);
 
+/* Reads the start of a source, or of its part from offset on, into room. */
+sd_status sd_read_head(sd_text *head, char room[SD_HEAD_SIZE], const sd_source *source,
+                       uint64_t offset, sd_error *err);
+
 /* Recognises a source by its content, or says what it is instead of a checkpoint. */
 sd_status sd_probe(const sd_format_ops **format, const sd_source *source, sd_error *err);
 
-/* Finds the format that a folder is in, and the file in it to start from. */
-sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE],
-                          const char *folder, sd_error *err);
+/* Asks each format for the file in a folder to start from. entry is empty if none knows one. */
+sd_status sd_probe_folder(char entry[SD_NAME_SIZE], const char *folder, const sd_folder_list *files,
+                          sd_error *err);
 
 /* Opens the file that folder, which may be empty, and name spell together. */
 sd_status sd_open_within(sd_source **out, const sd_checkpoint *checkpoint, sd_text folder,
@@ -74,7 +78,7 @@ sd_status sd_open_sibling(sd_source **out, const sd_checkpoint *checkpoint, cons
                           sd_text name, sd_error *err);
 
 /* Fails for one data file of a distributed checkpoint, which would pass for a damaged zip. */
-sd_status sd_refuse_fragment(const sd_source *source, sd_error *err);
+sd_status sd_refuse_fragment(const char *name, sd_error *err);
 
 /* Each says what a file or folder is that no format took. */
 sd_status sd_fail_foreign(sd_error *err, const char *name, sd_text head);
@@ -83,6 +87,12 @@ sd_status sd_fail_foreign_folder(sd_error *err, const char *folder, const sd_fol
 /* Keeps what follows the checkpoint in its file, from offset on, as an attachment. */
 sd_status sd_keep_rest(sd_checkpoint *checkpoint, sd_source *source, uint64_t offset,
                        sd_error *err);
+
+/* Adds the unread parts of one checkpoint to another's. */
+sd_status sd_copy_unread(sd_checkpoint *to, const sd_checkpoint *from, sd_error *err);
+
+/* Where the bytes that sd_keep_rest() kept begin; the size of the source if there are none. */
+uint64_t sd_rest_offset(const sd_checkpoint *checkpoint);
 
 /* sd_checkpoint_open() that goes on past damage where the format can; see formats/shared/salvage.h.
  * Malformed tensors stay, with their faults. *format is set once it is known, also on failure. */

@@ -47,31 +47,32 @@ const sd_format_ops *sd_format_of_head(sd_text head, uint64_t size)
     return NULL;
 }
 
+sd_status sd_read_head(sd_text *head, char room[SD_HEAD_SIZE], const sd_source *source,
+                       uint64_t offset, sd_error *err)
+{
+    *head = (sd_text){room, sd_min(source->size - offset, SD_HEAD_SIZE)};
+    return sd_source_read(source, offset, room, head->size, err);
+}
+
 sd_status sd_probe(const sd_format_ops **format, const sd_source *source, sd_error *err)
 {
-    char bytes[SD_HEAD_SIZE];
-    sd_text head = {bytes, sd_min(source->size, sizeof bytes)};
-    sd_status status = sd_source_read(source, 0, bytes, head.size, err);
+    char room[SD_HEAD_SIZE];
+    sd_text head;
+    sd_status status = sd_read_head(&head, room, source, 0, err);
     if (status != SD_OK)
         return status;
     *format = sd_format_of_head(head, source->size);
     return *format ? SD_OK : sd_fail_foreign(err, source->name, head);
 }
 
-sd_status sd_probe_folder(const sd_format_ops **format, char entry[SD_NAME_SIZE],
-                          const char *folder, sd_error *err)
+sd_status sd_probe_folder(char entry[SD_NAME_SIZE], const char *folder, const sd_folder_list *files,
+                          sd_error *err)
 {
+    sd_status status = SD_OK;
     entry[0] = '\0';
-    sd_folder_list files;
-    int code = sd_os_list(&files, folder);
-    sd_status status = code ? sd_fail_system(err, folder, "read", code) : SD_OK;
     for (size_t i = 0; i < SD_COUNT_OF(formats) && status == SD_OK && !entry[0]; i++) {
-        *format = formats[i];
         if (formats[i]->find_entry)
-            status = formats[i]->find_entry(entry, folder, &files, err);
+            status = formats[i]->find_entry(entry, folder, files, err);
     }
-    if (status == SD_OK && !entry[0])
-        status = sd_fail_foreign_folder(err, folder, &files);
-    sd_os_list_free(&files);
     return status;
 }

@@ -4,6 +4,7 @@ void sd_graph_free(sd_graph *graph)
 {
     sd_arena_free(&graph->arena);
     free(graph->pending.items);
+    free(graph->packed.items);
     *graph = (sd_graph){0};
 }
 

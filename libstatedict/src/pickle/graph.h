@@ -83,6 +83,13 @@ struct sd_value {
 
 typedef SD_VECTOR(sd_node *) sd_nodes;
 
+/* Bytes in a pickle that start as a zip or another pickle does. Up to protocol 2, Python 3 spells
+ * bytes as a string with a character for each. */
+typedef struct sd_packed_value {
+    const sd_node *node;
+    uint64_t offset; /* of its text in the pickle's source; 0 if the text has escapes there */
+} sd_packed_value;
+
 /* A zeroed graph is empty. */
 typedef struct sd_graph {
     sd_arena arena;
@@ -90,6 +97,7 @@ typedef struct sd_graph {
     sd_nodes pending;  /* objects and persistent ids that sd_recognize() has not looked at */
     bool unwritable;   /* the pickle did something that the graph cannot repeat */
     bool opcodes[256]; /* that its pickles used */
+    SD_VECTOR(sd_packed_value) packed;
     sd_node *constants[3];
     sd_node *empty_tuple;
     sd_node *small_ints[256];

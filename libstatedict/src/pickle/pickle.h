@@ -16,7 +16,8 @@ sd_status sd_pickle_read(sd_pickle *pickle, sd_graph *graph, const sd_source *so
                          uint64_t offset, uint64_t max_size, sd_error *err);
 
 /* Parses a pickle that has bulk data in it, from the source's start. Bytes that are the first
- * argument of a callee that takes_bulk accepts stay in the source, and become (offset, size). */
+ * argument of a callee that takes_bulk accepts stay in the source, and become (offset, size).
+ * It also reads the text of protocol 0, and refuses a file of joblib.dump as unsupported. */
 sd_status sd_pickle_read_around(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
                                 bool (*takes_bulk)(const sd_node *callee), uint64_t max_size,
                                 sd_error *err);

@@ -2,7 +2,7 @@
 #include "pickle/opcodes.h"
 #include "pickle/scanner.h"
 
-enum { NEWEST_PROTOCOL = 5 };
+enum { NEWEST_PROTOCOL = 5, SMALLEST_PACKED = 100 };
 
 typedef struct machine {
     sd_scanner in;
@@ -182,12 +182,26 @@ static void append_to_slot(machine *m, sd_node **slot, sd_node *node)
         sd_scan_fail_memory(&m->in);
 }
 
+/* joblib writes an array's bytes right after such an object's state, where opcodes belong. */
+static void refuse_joblib(machine *m, const sd_node *class)
+{
+    if (!sd_is(class, SD_NODE_GLOBAL) || !sd_text_ends(*class->name, "ArrayWrapper") ||
+        !sd_text_ends(*class->module, "joblib.numpy_pickle"))
+        return;
+    m->in.status =
+        sd_fail(m->in.err, SD_ERR_UNSUPPORTED,
+                "%s: is a joblib file, whose arrays only joblib can read", m->in.source->name);
+    sd_advise(m->in.err, "If you trust it, open it with joblib.load and save it with torch.save.");
+}
+
 static void build(machine *m)
 {
     sd_node *state = pop(m);
     const sd_node *target = top(m);
     if (!state || !target)
         return;
+    if (m->takes_bulk && target->kind == SD_NODE_OBJECT)
+        refuse_joblib(m, target->object->callee);
     if (target->kind != SD_NODE_OBJECT)
         m->graph->unwritable = true;
     else if (!target->object->state)
@@ -238,11 +252,44 @@ static sd_node *scan_extension(machine *m, size_t width)
     return node;
 }
 
+/* Whether the value at this depth of the stack is a callee that takes bulk data. */
+static bool awaits_bulk(const machine *m, size_t depth)
+{
+    return m->takes_bulk && m->stack.count >= depth &&
+           m->takes_bulk(m->stack.items[m->stack.count - depth]);
+}
+
+static sd_node *note_if_packed(machine *m, sd_node *node, bool escaped)
+{
+    if (!node || node->text.size < SMALLEST_PACKED)
+        return node;
+    bool spelled = node->kind == SD_NODE_STRING;
+    if (!sd_text_starts(node->text, sd_text_of("PK\3\4")) &&
+        !sd_text_starts(node->text, sd_text_of(spelled ? "\xc2\x80" : "\x80")))
+        return node;
+    /* A string is first the argument of the call that makes bytes of it. */
+    if (awaits_bulk(m, spelled ? 2 : 1))
+        return node;
+    sd_packed_value value = {node, escaped ? 0 : m->in.position - node->text.size};
+    return SD_PUSH(&m->graph->packed, value) ? node : NULL;
+}
+
+static sd_node *scan_text(machine *m, sd_node_kind kind, size_t length_width)
+{
+    return note_if_packed(m, sd_scan_counted(&m->in, kind, length_width), false);
+}
+
 static sd_node *scan_bytes(machine *m, sd_node_kind kind, size_t length_width)
 {
-    if (m->takes_bulk && m->stack.count > 0 && m->takes_bulk(m->stack.items[m->stack.count - 1]))
-        return sd_scan_place(&m->in, length_width);
-    return sd_scan_counted(&m->in, kind, length_width);
+    return awaits_bulk(m, 1) ? sd_scan_place(&m->in, length_width)
+                             : scan_text(m, kind, length_width);
+}
+
+static sd_node *scan_escaped(machine *m, sd_node_kind kind)
+{
+    if (!m->takes_bulk)
+        return fail(m, "text in protocol 0, which torch.load cannot read either");
+    return note_if_packed(m, sd_scan_escaped(&m->in, kind), true);
 }
 
 /* The opcodes that push one value and take nothing from the stack. */
@@ -264,14 +311,14 @@ static sd_node *scan_value(machine *m, int opcode)
     case OP_FLOAT: return sd_scan_decimal_float(in);
     case OP_BINFLOAT: return scan_float(m);
     case OP_SHORT_BINUNICODE: return sd_scan_counted(in, SD_NODE_STRING, 1);
-    case OP_BINUNICODE: return sd_scan_counted(in, SD_NODE_STRING, 4);
+    case OP_BINUNICODE: return scan_text(m, SD_NODE_STRING, 4);
     case OP_BINUNICODE8: return sd_scan_counted(in, SD_NODE_STRING, 8);
     case OP_SHORT_BINSTRING: return sd_scan_counted(in, SD_NODE_OLD_STRING, 1);
     case OP_BINSTRING: return scan_bytes(m, SD_NODE_OLD_STRING, 4);
     case OP_SHORT_BINBYTES: return sd_scan_counted(in, SD_NODE_BYTES, 1);
     case OP_BINBYTES: return scan_bytes(m, SD_NODE_BYTES, 4);
     case OP_BINBYTES8: return scan_bytes(m, SD_NODE_BYTES, 8);
-    case OP_BYTEARRAY8: return sd_scan_counted(in, SD_NODE_BYTEARRAY, 8);
+    case OP_BYTEARRAY8: return scan_text(m, SD_NODE_BYTEARRAY, 8);
     case OP_EMPTY_TUPLE: return sd_make_items(m->graph, SD_NODE_TUPLE, NULL, 0);
     case OP_EMPTY_LIST: return sd_make(m->graph, SD_NODE_LIST);
     case OP_EMPTY_DICT: return sd_make(m->graph, SD_NODE_DICT);
@@ -284,8 +331,8 @@ static sd_node *scan_value(machine *m, int opcode)
     case OP_LONG_BINGET: return memo_get(m, sd_scan_number(in, 4));
     case OP_GET: return memo_get(m, decimal_index(m));
     case OP_PERSID: return sd_make_persistent(m->graph, sd_scan_line(in));
-    case OP_STRING:
-    case OP_UNICODE: return fail(m, "text in protocol 0, which torch.load cannot read either");
+    case OP_STRING: return scan_escaped(m, SD_NODE_OLD_STRING);
+    case OP_UNICODE: return scan_escaped(m, SD_NODE_STRING);
     case OP_NEXT_BUFFER:
     case OP_READONLY_BUFFER: return fail(m, "it refers to a buffer outside the file");
     default: return fail(m, "an unknown opcode");

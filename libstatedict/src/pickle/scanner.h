@@ -49,6 +49,9 @@ sd_node *sd_scan_line(sd_scanner *scanner);
 sd_node *sd_scan_decimal(sd_scanner *scanner);
 sd_node *sd_scan_decimal_float(sd_scanner *scanner);
 
+/* The escaped text of protocol 0. kind is SD_NODE_STRING or SD_NODE_OLD_STRING. */
+sd_node *sd_scan_escaped(sd_scanner *scanner, sd_node_kind kind);
+
 /* Passes over counted bytes, and gives the tuple (offset, size). */
 sd_node *sd_scan_place(sd_scanner *scanner, size_t length_width);
 

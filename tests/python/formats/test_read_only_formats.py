@@ -155,7 +155,7 @@ def npz():
         (b"\x89HDF\r\n\x1a\n" + bytes(16), "an HDF5 file"),
         (npz(), "(npz)"),
         (b"\xfd7zXZ\0" + bytes(16), "an xz archive"),
-        (pickle.dumps({"w": numpy.ones(3)}), "a Python pickle without tensors"),
+        (pickle.dumps({"w": [1.0] * 3}), "a Python pickle without tensors"),
         (zipfile.ZipFile(FIXTURES / "prefix/plain.pt").read("plain/data.pkl"), "only the pickle"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

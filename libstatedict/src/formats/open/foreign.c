@@ -1,6 +1,6 @@
 /* Names the files that people take for checkpoints. */
-#include "formats/format.h"
 #include "formats/legacy/legacy.h"
+#include "formats/open/parts.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -32,6 +32,7 @@ static const struct {
     {"{\"error\"", "a server's error message", DOWNLOAD_AGAIN},
     {"GGUF", "a GGUF model", USE_ORIGINAL},
     {"\x89HDF", "an HDF5 file", USE_ORIGINAL},
+    {"ZF0x", "a compressed joblib file", USE_ORIGINAL},
     {"\x93NUMPY", "a numpy array", USE_ORIGINAL},
     {"\xFD"
      "7zXZ",
@@ -59,12 +60,11 @@ static sd_status fail_as(sd_error *err, const char *name, const char *what, cons
 }
 
 /* It is many zips in a row, and only its name tells. */
-sd_status sd_refuse_fragment(const sd_source *source, sd_error *err)
+sd_status sd_refuse_fragment(const char *name, sd_error *err)
 {
-    if (!sd_text_ends(sd_text_of(source->name), ".distcp"))
+    if (!sd_text_ends(sd_text_of(name), ".distcp"))
         return SD_OK;
-    sd_error_fill(err, SD_ERR_FORMAT, "%s: is only one data file of a distributed checkpoint",
-                  source->name);
+    sd_error_fill(err, SD_ERR_FORMAT, "%s: is only one data file of a distributed checkpoint", name);
     sd_advise(err, "Name the folder that it lies in.");
     return SD_ERR_FORMAT;
 }
@@ -89,8 +89,8 @@ sd_status sd_fail_foreign_folder(sd_error *err, const char *folder, const sd_fol
     if (!found) {
         sd_error_fill_cause(
             err, SD_CAUSE_NOT_A_CHECKPOINT,
-            "%s: is a folder with neither a shard index nor a distributed checkpoint", folder);
-        sd_advise(err, "Name a file in it.");
+            "%s: is a folder without a checkpoint in it", folder);
+        sd_advise(err, "Check the path, and see what the folder holds.");
         return SD_ERR_FORMAT;
     }
     sd_error_fill(err, SD_ERR_FORMAT,
@@ -106,6 +106,36 @@ static bool is_start_of(sd_text head, const char *signature)
     return sd_text_starts(sd_text_of(signature), head);
 }
 
+static const char *foreign_kind(sd_text head, const char **advice)
+{
+    if (sd_text_starts(head, sd_text_of(BYTE_ORDER_MARK)))
+        head = sd_text_from(head, strlen(BYTE_ORDER_MARK));
+    *advice = USE_ORIGINAL;
+    if (is_onnx(head))
+        return "an ONNX model";
+    while (head.size > 0 && isspace((unsigned char)head.data[0]))
+        head = sd_text_from(head, 1);
+    for (size_t i = 0; i < SD_COUNT_OF(signatures); i++) {
+        size_t size = strlen(signatures[i].start);
+        *advice = signatures[i].advice;
+        if (head.size >= size && strncasecmp(head.data, signatures[i].start, size) == 0)
+            return signatures[i].what;
+    }
+    return NULL;
+}
+
+const char *sd_foreign_weights(sd_text head)
+{
+    const char *advice;
+    const char *what = foreign_kind(head, &advice);
+    return advice == DOWNLOAD_AGAIN ? NULL : what;
+}
+
+bool sd_is_start_of_save(sd_text head)
+{
+    return is_start_of(head, "PK\3\4") || is_start_of(head, "\x80\x02" SD_LEGACY_MAGIC);
+}
+
 sd_status sd_fail_foreign(sd_error *err, const char *name, sd_text head)
 {
     if (head.size == 0)
@@ -113,19 +143,12 @@ sd_status sd_fail_foreign(sd_error *err, const char *name, sd_text head)
     if (head.size >= 16 && head.data[0] == 0 &&
         memcmp(head.data, head.data + 1, head.size - 1) == 0)
         return fail_as(err, name, "a file that starts with nothing but zeros", NOTHING_WRITTEN);
-    if (is_start_of(head, "PK\3\4") || is_start_of(head, "\x80\x02" SD_LEGACY_MAGIC))
+    if (sd_is_start_of_save(head))
         return sd_fail_damaged(err, name, "cut off after its first %zu bytes", head.size);
-    if (sd_text_starts(head, sd_text_of(BYTE_ORDER_MARK)))
-        head = sd_text_from(head, strlen(BYTE_ORDER_MARK));
-    if (is_onnx(head))
-        return fail_as(err, name, "an ONNX model", USE_ORIGINAL);
-    while (head.size > 0 && isspace((unsigned char)head.data[0]))
-        head = sd_text_from(head, 1);
-    for (size_t i = 0; i < SD_COUNT_OF(signatures); i++) {
-        size_t size = strlen(signatures[i].start);
-        if (head.size >= size && strncasecmp(head.data, signatures[i].start, size) == 0)
-            return fail_as(err, name, signatures[i].what, signatures[i].advice);
-    }
+    const char *advice;
+    const char *what = foreign_kind(head, &advice);
+    if (what)
+        return fail_as(err, name, what, advice);
     return sd_fail_with(err, SD_CAUSE_NOT_A_CHECKPOINT,
                         "%s: not a checkpoint: it starts like no format we read", name);
 }

@@ -1,11 +1,12 @@
-/* gzip can only be read from its start, so its content is unpacked into a temporary file. */
+/* gzip can only be read from its start, so its content is unpacked into a temporary file. The
+ * same serves for zlib, in which joblib compresses its pickles. */
 #include "checkpoint/budget.h"
-#include "formats/open/unwrap.h"
+#include "formats/open/parts.h"
 #include "io/spool.h"
 
 #include <zlib.h>
 
-enum { INPUT_SIZE = 32 << 10, WITH_GZIP_HEADER = 16 };
+enum { INPUT_SIZE = 32 << 10, WITH_EITHER_HEADER = 32 };
 
 typedef struct unpacker {
     const sd_source *source;
@@ -15,9 +16,28 @@ typedef struct unpacker {
     uint8_t input[INPUT_SIZE];
 } unpacker;
 
-bool sd_is_gzip(sd_text head)
+/* Its header has only two bytes, which other files can begin with too. */
+static bool is_zlib_of_pickle(sd_text head)
 {
-    return sd_text_starts(head, sd_text_of("\x1f\x8b\x08"));
+    char start[16];
+    z_stream stream = {.next_in = (Bytef *)head.data,
+                       .avail_in = (uInt)head.size,
+                       .next_out = (Bytef *)start,
+                       .avail_out = sizeof start};
+    if (!sd_text_starts(head, sd_text_of("x")) || sd_format_of_head(head, INT64_MAX) ||
+        inflateInit(&stream) != Z_OK)
+        return false;
+    inflate(&stream, Z_NO_FLUSH);
+    inflateEnd(&stream);
+    sd_text content = {start, sizeof start - stream.avail_out};
+    return sd_format_of_head(content, INT64_MAX) == &sd_pickle_format;
+}
+
+const char *sd_compression_of(sd_text head)
+{
+    if (sd_text_starts(head, sd_text_of("\x1f\x8b\x08")))
+        return "gzip";
+    return is_zlib_of_pickle(head) ? "zlib" : NULL;
 }
 
 static sd_status refill(unpacker *u, sd_error *err)
@@ -73,14 +93,15 @@ sd_status sd_gunzip(sd_source **out, const sd_checkpoint *checkpoint, const sd_s
                     sd_error *err)
 {
     unpacker u = {.source = source};
-    if (inflateInit2(&u.stream, WITH_GZIP_HEADER + MAX_WBITS) != Z_OK)
+    if (inflateInit2(&u.stream, WITH_EITHER_HEADER + MAX_WBITS) != Z_OK)
         return sd_fail_memory(err);
     sd_spool spool = sd_spool_start(source->name, err);
     for (size_t size = SD_BLOCK_SIZE; size == SD_BLOCK_SIZE && spool.status == SD_OK;) {
         spool.status = unpack_block(&u, spool.block, &size, err);
         /* The start is enough to say what some other, perhaps huge, file is. */
         sd_text head = {(const char *)spool.block, sd_min(size, SD_HEAD_SIZE)};
-        if (spool.status == SD_OK && spool.size == 0 && !sd_may_be_checkpoint(head, INT64_MAX))
+        if (spool.status == SD_OK && spool.size == 0 && !sd_compression_of(head) &&
+            !sd_format_of_head(head, INT64_MAX))
             spool.status = sd_fail_foreign(err, source->name, head);
         if (spool.status == SD_OK)
             spool.status = sd_check_inflation(checkpoint, source, spool.size + size, err);

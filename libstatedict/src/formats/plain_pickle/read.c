@@ -2,10 +2,10 @@
  *
  *     torch.storage._load_from_bytes(BYTES)
  *
- * and BYTES are a whole file in the legacy format that holds that storage alone. */
-#include "formats/format.h"
+ * and BYTES are a whole file in the legacy format that holds that storage alone. A pickle
+ * of numpy arrays counts too, since model zoos keep weights that way. */
+#include "formats/plain_pickle/plain_pickle.h"
 #include "pickle/opcodes.h"
-#include "pickle/pickle.h"
 #include "torch/calls.h"
 #include "torch/python_values.h"
 
@@ -54,20 +54,42 @@ static sd_status read_storage(sd_checkpoint *checkpoint, sd_source *source, sd_n
     return SD_OK;
 }
 
-static sd_status check_kind(const sd_nodes *nodes, size_t first, const char *name, sd_error *err)
+static sd_pickle_content content_of(const sd_node *node)
 {
-    bool has_tensors = false;
-    for (size_t i = first; i < nodes->count; i++) {
-        const sd_node *node = nodes->items[i];
-        if (node->kind == SD_NODE_PERSISTENT) {
-            sd_error_fill(err, SD_ERR_FORMAT,
-                          "%s: is only the pickle of a checkpoint, without its tensor data", name);
-            sd_advise(err, "Name the file that it was unpacked from, or zip its folder again.");
-            return SD_ERR_FORMAT;
-        }
-        has_tensors |= is_loader(node->object->callee) || sd_is_rebuilder_call(node);
+    if (node->kind == SD_NODE_PERSISTENT)
+        return SD_PICKLE_STORAGE_IDS;
+    const sd_node *callee = node->object->callee;
+    if (is_loader(callee) || sd_is_rebuilder_call(node))
+        return SD_PICKLE_TENSORS;
+    bool is_array = sd_is(callee, SD_NODE_GLOBAL) &&
+                    sd_text_starts(*callee->module, sd_text_of("numpy.")) &&
+                    (sd_text_is(*callee->name, "_reconstruct") ||
+                     sd_text_is(*callee->name, "_frombuffer"));
+    return is_array ? SD_PICKLE_ARRAYS : SD_PICKLE_NO_WEIGHTS;
+}
+
+sd_status sd_plain_pickle_parse(sd_pickle *pickle, sd_pickle_content *content,
+                                sd_checkpoint *checkpoint, const sd_source *source, sd_error *err)
+{
+    const sd_nodes *pending = &checkpoint->graph.pending;
+    size_t first = pending->count;
+    sd_status status = sd_pickle_read_around(pickle, &checkpoint->graph, source, is_loader,
+                                             checkpoint->options.max_pickle_size, err);
+    *content = SD_PICKLE_NO_WEIGHTS;
+    for (size_t i = first; i < pending->count; i++)
+        *content = (sd_pickle_content)sd_max(*content, content_of(pending->items[i]));
+    return status;
+}
+
+static sd_status check_content(sd_pickle_content content, const char *name, sd_error *err)
+{
+    if (content == SD_PICKLE_STORAGE_IDS) {
+        sd_error_fill(err, SD_ERR_FORMAT,
+                      "%s: is only the pickle of a checkpoint, without its tensor data", name);
+        sd_advise(err, "Name the file that it was unpacked from, or zip its folder again.");
+        return SD_ERR_FORMAT;
     }
-    if (has_tensors)
+    if (content != SD_PICKLE_NO_WEIGHTS)
         return SD_OK;
     sd_error_fill(err, SD_ERR_FORMAT, "%s: is a Python pickle without tensors, not a checkpoint",
                   name);
@@ -81,10 +103,10 @@ static sd_status read_pickle(sd_node **root, sd_checkpoint *checkpoint, sd_sourc
     const sd_nodes *pending = &checkpoint->graph.pending;
     size_t first = pending->count;
     sd_pickle pickle;
-    sd_status status = sd_pickle_read_around(&pickle, &checkpoint->graph, source, is_loader,
-                                             checkpoint->options.max_pickle_size, err);
+    sd_pickle_content content;
+    sd_status status = sd_plain_pickle_parse(&pickle, &content, checkpoint, source, err);
     if (status == SD_OK)
-        status = check_kind(pending, first, source->name, err);
+        status = check_content(content, source->name, err);
     for (size_t i = first, end = pending->count; i < end && status == SD_OK; i++) {
         sd_node *node = pending->items[i];
         if (node->kind == SD_NODE_OBJECT && is_loader(node->object->callee))
@@ -93,6 +115,20 @@ static sd_status read_pickle(sd_node **root, sd_checkpoint *checkpoint, sd_sourc
     *root = pickle.root;
     /* The checkpoint stays at protocol 2, the only one that torch.load takes by default. */
     return status == SD_OK ? sd_keep_rest(checkpoint, source, pickle.end, err) : status;
+}
+
+/* Protocols 0 and 1 have no signature. These are the usual ways to begin a dict or an object. */
+static bool starts_as_old_pickle(sd_text head)
+{
+    static const char *const starts[] = {"(dp0\n", "(dp1\n", "(lp0\n", "(lp1\n", "}q", "]q",
+                                         "ccopy_reg\n", "ccollections\n", "cnumpy."};
+    for (size_t i = 0; i < SD_COUNT_OF(starts); i++) {
+        sd_text start = sd_text_of(starts[i]);
+        /* The first memo slot is 0, or 1 in Python 2. */
+        if (sd_text_starts(head, start))
+            return start.size > 2 || (uint8_t)head.data[2] <= 1;
+    }
+    return head.data[0] && strchr("(]}c", head.data[0]) && sd_names_rebuilder(head);
 }
 
 static bool probe(sd_text head, uint64_t size)
@@ -105,7 +141,7 @@ static bool probe(sd_text head, uint64_t size)
         return false;
     if ((uint8_t)head.data[0] == OP_PROTO)
         return head.data[1] >= 2 && head.data[1] <= 5;
-    return head.data[0] && strchr("(]}c", head.data[0]) && sd_names_rebuilder(head);
+    return starts_as_old_pickle(head);
 }
 
 const sd_format_ops sd_pickle_format = {

@@ -1,11 +1,14 @@
 /* Reads each shard as a checkpoint of its own, and joins them in the order of the index. */
 #include "checkpoint/budget.h"
+#include "formats/open/saves.h"
 #include "formats/shards/shards.h"
 #include "formats/shared/json.h"
 #include "formats/shared/salvage.h"
 #include "view/containers.h"
 #include "view/import.h"
 #include "view/view.h"
+
+#include <stdio.h>
 
 /* Its value in shard_named. */
 enum { SHARD_LOST = 1 };
@@ -17,6 +20,7 @@ typedef struct reader {
     sd_map shard_named;
     sd_map value_of; /* by key: its place in values */
     sd_nodes values;
+    sd_nodes keys; /* of the values */
     bool ordered;        /* a shard is an OrderedDict */
     sd_node *metadata;   /* the shards' _metadata, joined */
     sd_map modules;      /* the paths in it */
@@ -62,6 +66,21 @@ static sd_status open_shard(sd_checkpoint **out, const reader *r, sd_text name, 
     return status == SD_OK ? sd_finish_reading(*out, err) : status;
 }
 
+static const char *home_of(const reader *r, const sd_node *key)
+{
+    bool is_text = sd_is_string(key) && strlen(key->text.data) == key->text.size;
+    return is_text ? json_string_value(json_object_get(r->weight_map, key->text.data)) : NULL;
+}
+
+/* A repair goes on, since the shards themselves are whole. */
+static sd_status tolerate(const reader *r, sd_error *err)
+{
+    if (!r->checkpoint->salvage)
+        return fail_disagreement(err);
+    sd_salvage_note_failure(r->checkpoint->salvage, err);
+    return SD_OK;
+}
+
 static sd_status check_keys(const reader *r, const sd_checkpoint *shard, sd_text name,
                             sd_error *err)
 {
@@ -69,16 +88,16 @@ static sd_status check_keys(const reader *r, const sd_checkpoint *shard, sd_text
         return sd_fail_damaged(err, shard->name, "is named as a shard, but holds no dict");
     for (size_t i = 0; i < sd_value_count(sd_true_entries(shard->root)); i++) {
         const sd_node *key = sd_value_key(shard->root, i);
-        bool is_text = sd_is_string(key) && strlen(key->text.data) == key->text.size;
-        const char *home =
-            is_text ? json_string_value(json_object_get(r->weight_map, key->text.data)) : NULL;
+        const char *home = home_of(r, key);
         if (home && sd_text_is(name, home))
             continue;
         char text[400];
         sd_error_fill(err, SD_ERR_FORMAT, "%s: holds %s, which its index %s%.256s", shard->name,
                       sd_value_describe(key, text, sizeof text), home ? "places in " : "lacks",
                       home ? home : "");
-        return fail_disagreement(err);
+        sd_status status = sd_is_string(key) ? tolerate(r, err) : fail_disagreement(err);
+        if (status != SD_OK)
+            return status;
     }
     return SD_OK;
 }
@@ -116,6 +135,41 @@ static bool take_attachments(sd_checkpoint *checkpoint, const sd_checkpoint *sha
     return true;
 }
 
+/* Of two shards with one key, the index says which counts. */
+static bool take_entry(reader *r, sd_text shard, sd_node *key, sd_node *value)
+{
+    size_t *place = sd_map_put(&r->value_of, key->text, r->values.count);
+    if (place && *place < r->values.count) {
+        const char *home = home_of(r, key);
+        if (r->checkpoint->salvage)
+            sd_salvage_note(r->checkpoint, r->index, SD_DAMAGE_LOST,
+                            "a second value of '%.400s', which two shards hold", key->text.data);
+        if (home && sd_text_is(shard, home))
+            r->values.items[*place] = value;
+        return true;
+    }
+    return place && SD_PUSH(&r->values, value) && SD_PUSH(&r->keys, key);
+}
+
+/* A shard, too, may have been appended to. */
+static sd_status add_unread_of_shard(const reader *r, const sd_checkpoint *shard, sd_text name,
+                                     sd_error *err)
+{
+    bool is_zip = shard->format == SD_FORMAT_ZIP;
+    sd_status status = sd_copy_unread(r->checkpoint, shard, err);
+    if (status != SD_OK ||
+        (!sd_may_have_parts(shard, SD_OK) && (!is_zip || sd_zip_fills(shard->source))))
+        return status;
+    sd_parts saves = {0};
+    const char *prefix = sd_arena_join(&r->checkpoint->graph.arena, name, sd_text_of("/"));
+    status = prefix ? sd_list_saves(&saves, shard, shard->source, err) : sd_fail_memory(err);
+    if (status == SD_OK)
+        status = sd_add_unread_parts(r->checkpoint, &saves, saves.list.items, sd_text_of(prefix),
+                                     !is_zip, false, err);
+    sd_parts_free(&saves);
+    return status;
+}
+
 static sd_status take_shard(reader *r, const sd_checkpoint *shard, sd_text name, sd_error *err)
 {
     sd_checkpoint *checkpoint = r->checkpoint;
@@ -139,11 +193,10 @@ static sd_status take_shard(reader *r, const sd_checkpoint *shard, sd_text name,
     bool ok = sd_map_put(&r->shard_named, name, 0) && take_attachments(checkpoint, shard);
     size_t first_attribute = sd_true_entries(shard->root)->count;
     for (size_t i = 0; i < first_attribute && ok; i += 2)
-        ok = sd_map_put(&r->value_of, entries->items[i]->text, r->values.count) &&
-             SD_PUSH(&r->values, entries->items[i + 1]);
+        ok = take_entry(r, name, entries->items[i], entries->items[i + 1]);
     for (size_t i = first_attribute; i < entries->count && ok; i++)
         ok = SD_PUSH(&r->attributes, entries->items[i]);
-    return ok ? SD_OK : sd_fail_memory(err);
+    return ok ? add_unread_of_shard(r, shard, name, err) : sd_fail_memory(err);
 }
 
 static sd_status read_shard(reader *r, sd_text name, sd_error *err)
@@ -163,29 +216,96 @@ static sd_status read_shard(reader *r, sd_text name, sd_error *err)
     return status;
 }
 
+static sd_status read_home(reader *r, const char *key, const json_t *file, sd_error *err)
+{
+    if (!json_is_string(file)) {
+        sd_error_fill_damage(err, r->index->name, "its weight_map names no file for '%s'", key);
+        return r->checkpoint->salvage ? tolerate(r, err) : SD_ERR_FORMAT;
+    }
+    sd_text name = {json_string_value(file), json_string_length(file)};
+    return sd_map_get(&r->shard_named, name) == SD_ABSENT ? read_shard(r, name, err) : SD_OK;
+}
+
+/* The index does not name a shard at all if the entry of its only key is wrong. */
+static sd_status read_unnamed(reader *r, const char *name, sd_error *err)
+{
+    sd_source *source = NULL;
+    if (sd_map_find(&r->shard_named, sd_text_of(name)))
+        return SD_OK;
+    sd_status status = sd_open_sibling(&source, r->checkpoint, r->index, sd_text_of(name), err);
+    sd_source_release(source);
+    if (status != SD_OK)
+        return status == SD_ERR_MEMORY ? status : SD_OK;
+    if (!r->checkpoint->salvage)
+        return sd_add_unread(r->checkpoint, SD_UNREAD_BESIDE, sd_text_of(name),
+                             "a shard that the index does not name", err);
+    const char *kept = sd_arena_text(&r->checkpoint->graph.arena, sd_text_of(name));
+    return kept ? read_shard(r, sd_text_of(kept), err) : sd_fail_memory(err);
+}
+
+/* Looks for the other numbers of a name such as model-00001-of-00003.safetensors. */
+static sd_status read_unnamed_shards(reader *r, sd_error *err)
+{
+    enum { DIGITS = 5 };
+    const sd_checkpoint *checkpoint = r->checkpoint;
+    const char *first = checkpoint->shards.count > 0 ? checkpoint->shards.items[0].name : "";
+    const char *of = sd_is_shard_name(first) ? strstr(first, "-of-") : NULL;
+    uint64_t count;
+    if (!of || of - first < DIGITS ||
+        !sd_text_to_number((sd_text){of + strlen("-of-"), DIGITS}, &count))
+        return SD_OK;
+    sd_status status = SD_OK;
+    for (uint64_t number = 1; number <= count && status == SD_OK; number++) {
+        char name[SD_NAME_SIZE];
+        snprintf(name, sizeof name, "%.*s%05" PRIu64 "%s", (int)(of - first - DIGITS), first,
+                 number, of);
+        status = read_unnamed(r, name, err);
+    }
+    return status;
+}
+
 static sd_status add_entry(reader *r, sd_node *entries, const char *key, const json_t *file,
                            sd_error *err)
 {
-    if (!json_is_string(file))
-        return sd_fail_damaged(err, r->index->name, "its weight_map names no file for '%s'", key);
-    sd_text name = {json_string_value(file), json_string_length(file)};
-    sd_status status =
-        sd_map_get(&r->shard_named, name) == SD_ABSENT ? read_shard(r, name, err) : SD_OK;
-    if (status != SD_OK)
-        return status;
-    bool lost = sd_map_get(&r->shard_named, name) == SHARD_LOST;
+    const char *home = json_is_string(file) ? json_string_value(file) : "";
     size_t place = sd_map_get(&r->value_of, sd_text_of(key));
-    if (!lost && place >= r->values.count) {
+    sd_node *value = NULL;
+    if (place < r->values.count) {
+        value = r->values.items[place];
+    } else if (sd_map_get(&r->shard_named, sd_text_of(home)) == SHARD_LOST) {
+        value = sd_make_lost_value(r->checkpoint, "its shard is missing or unreadable");
+    } else {
         sd_error_fill(err, SD_ERR_FORMAT, "%s: places '%.400s' in %s, which lacks it",
-                      r->index->name, key, name.data);
-        return fail_disagreement(err);
+                      r->index->name, key, home);
+        if (tolerate(r, err) != SD_OK)
+            return SD_ERR_FORMAT;
+        value = sd_make_lost_value(r->checkpoint, "the index names it, but no shard holds it");
     }
     sd_graph *graph = &r->checkpoint->graph;
-    bool added = sd_append_entry(
-        graph, entries, sd_make_string(graph, key),
-        lost ? sd_make_lost_value(r->checkpoint, "its shard is missing or unreadable")
-             : r->values.items[place]);
+    bool added = sd_append_entry(graph, entries, sd_make_string(graph, key), value);
     return added ? SD_OK : sd_fail_memory(err);
+}
+
+/* In the order of the index. Keys that it lacks, which only a repair accepts, come last. */
+static sd_status read_entries(reader *r, sd_node *entries, sd_error *err)
+{
+    json_t *map = r->weight_map;
+    sd_status status = SD_OK;
+    for (void *at = json_object_iter(map); at && status == SD_OK;
+         at = json_object_iter_next(map, at))
+        status = read_home(r, json_object_iter_key(at), json_object_iter_value(at), err);
+    if (status == SD_OK)
+        status = read_unnamed_shards(r, err);
+    for (void *at = json_object_iter(map); at && status == SD_OK;
+         at = json_object_iter_next(map, at))
+        status = add_entry(r, entries, json_object_iter_key(at), json_object_iter_value(at), err);
+    for (size_t i = 0; r->checkpoint->salvage && i < r->keys.count && status == SD_OK; i++) {
+        sd_node *key = r->keys.items[i];
+        if ((strlen(key->text.data) < key->text.size || !json_object_get(map, key->text.data)) &&
+            !sd_append_entry(&r->checkpoint->graph, entries, key, r->values.items[i]))
+            status = sd_fail_memory(err);
+    }
+    return status;
 }
 
 /* In the order of their numbers, also if those have no leading zeros. */
@@ -246,9 +366,8 @@ static sd_status read_index(sd_node **root, sd_checkpoint *checkpoint, sd_source
     sd_node *entries = sd_make(&checkpoint->graph, SD_NODE_DICT);
     if (status == SD_OK && !entries)
         status = sd_fail_memory(err);
-    for (void *at = json_object_iter(r.weight_map); at && status == SD_OK;
-         at = json_object_iter_next(r.weight_map, at))
-        status = add_entry(&r, entries, json_object_iter_key(at), json_object_iter_value(at), err);
+    if (status == SD_OK)
+        status = read_entries(&r, entries, err);
     if (status == SD_OK) {
         *root = make_root(&r, entries);
         status = *root && keep_index(checkpoint, index) ? SD_OK : sd_fail_memory(err);
@@ -257,6 +376,7 @@ static sd_status read_index(sd_node **root, sd_checkpoint *checkpoint, sd_source
     sd_map_free(&r.value_of);
     sd_map_free(&r.modules);
     free(r.values.items);
+    free(r.keys.items);
     free(r.attributes.items);
     json_decref(index);
     return status;
@@ -274,27 +394,13 @@ static bool probe(sd_text head, uint64_t size)
            memmem(head.data, head.size, key, sizeof key - 1);
 }
 
-/* A small model's folder holds one file where a large one's has the index. */
-static sd_status read_shards(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,
-                             sd_error *err)
-{
-    if (sd_text_ends(sd_text_of(source->name), ".json"))
-        return read_index(root, checkpoint, source, err);
-    const sd_format_ops *format;
-    sd_status status = sd_probe(&format, source, err);
-    if (status != SD_OK)
-        return status;
-    checkpoint->format = format->format;
-    return (format->probe == probe ? read_index : format->read)(root, checkpoint, source, err);
-}
-
 /* Only the shards tell the two apart, so the first reads both. */
 const sd_format_ops sd_sharded_zip_format = {
     .format = SD_FORMAT_SHARDED_ZIP,
     .name = "sharded-zip",
     .probe = probe,
     .find_entry = sd_shards_find_entry,
-    .read = read_shards,
+    .read = read_index,
     .write = sd_shards_write,
 };
 
@@ -302,6 +408,6 @@ const sd_format_ops sd_sharded_safetensors_format = {
     .format = SD_FORMAT_SHARDED_SAFETENSORS,
     .name = "sharded-safetensors",
     .probe = probe,
-    .read = read_shards,
+    .read = read_index,
     .write = sd_shards_write,
 };

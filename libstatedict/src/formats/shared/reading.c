@@ -50,6 +50,25 @@ sd_status sd_keep_rest(sd_checkpoint *checkpoint, sd_source *source, uint64_t of
     return sd_fail_memory(err);
 }
 
+sd_status sd_copy_unread(sd_checkpoint *to, const sd_checkpoint *from, sd_error *err)
+{
+    sd_status status = SD_OK;
+    for (size_t i = 0; i < from->unread.count && status == SD_OK; i++) {
+        const sd_unread *part = &from->unread.items[i];
+        status = sd_add_unread(to, part->kind, sd_text_of(part->omission.file),
+                               part->omission.reason, err);
+    }
+    return status;
+}
+
+uint64_t sd_rest_offset(const sd_checkpoint *checkpoint)
+{
+    size_t count = checkpoint->attachments.count;
+    const sd_attachment *last = count > 0 ? &checkpoint->attachments.items[count - 1] : NULL;
+    bool is_rest = last && last->name.size == 0 && !last->shard;
+    return checkpoint->source->size - (is_rest ? last->bytes->size : 0);
+}
+
 sd_status sd_open_within(sd_source **out, const sd_checkpoint *checkpoint, sd_text folder,
                          sd_text name, sd_error *err)
 {

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 enum { BLOCK = 512, LONGEST_EXTENSION = 8192 };
 
@@ -15,7 +16,10 @@ typedef struct header {
     char type;
     char link[100];
     char magic[8];
-    char rest[247];
+    char owner_names[64];
+    char device[16];
+    char folder[155]; /* only if the magic is POSIX's, which ends in a NUL */
+    char rest[12];
 } header;
 
 bool sd_is_tar(sd_text head)
@@ -57,6 +61,15 @@ static void set_name(sd_tar *tar, sd_text name)
         name = sd_text_from(name, name.size - (sizeof tar->name - 1));
     memcpy(tar->name, name.data, name.size);
     tar->name[name.size] = '\0';
+}
+
+static void set_name_from_header(sd_tar *tar, const header *entry)
+{
+    char name[sizeof entry->folder + 1 + sizeof entry->name + 1];
+    bool has_folder = entry->magic[5] == '\0' && entry->folder[0];
+    snprintf(name, sizeof name, "%.*s%s%.*s", has_folder ? (int)sizeof entry->folder : 0,
+             entry->folder, has_folder ? "/" : "", (int)sizeof entry->name, entry->name);
+    set_name(tar, sd_text_of(name));
 }
 
 /* Lines of the form "LENGTH KEY=VALUE". */
@@ -123,7 +136,7 @@ sd_status sd_tar_next(sd_tar *tar, bool *found, sd_error *err)
         status = place_entry(tar, &entry, extends ? 0 : size, err);
         *found = status == SD_OK && (entry.type == '0' || entry.type == '\0');
         if (*found && !tar->name[0]) {
-            set_name(tar, (sd_text){entry.name, sizeof entry.name});
+            set_name_from_header(tar, &entry);
         } else if (status == SD_OK && extends) {
             status = read_extension(tar, entry.type, &size, err);
         } else if (!*found) {

@@ -1,0 +1,80 @@
+/* A checkpoint as a bytes value in a pickle. skorch pickles its module as what torch.save wrote. */
+#include "formats/open/saves.h"
+#include "pickle/pickle.h"
+
+/* The last bytes of the legacy format's magic number, which every protocol spells alike. */
+static const char END_OF_LEGACY_MAGIC[] = "P\x19.";
+static const char STORAGE_LOADER[] = "_load_from_bytes";
+
+static bool contains(sd_text text, const char *wanted)
+{
+    return memmem(text.data, text.size, wanted, strlen(wanted)) != NULL;
+}
+
+/* Writes up to capacity bytes of the value, and returns how many. */
+static size_t decode(char *bytes, size_t capacity, const sd_node *node)
+{
+    size_t size = 0;
+    for (sd_text text = node->text; text.size > 0 && size < capacity;) {
+        uint32_t code = (uint8_t)text.data[0];
+        size_t length = node->kind == SD_NODE_STRING ? sd_utf8_decode(text, &code) : 1;
+        if (length == 0 || code > UINT8_MAX)
+            break;
+        bytes[size++] = (char)code;
+        text = sd_text_from(text, length);
+    }
+    return size;
+}
+
+bool sd_is_nested_checkpoint(const sd_packed_value *value)
+{
+    char room[SD_HEAD_SIZE];
+    sd_text head = {room, decode(room, sizeof room, value->node)};
+    const sd_format_ops *format = sd_format_of_head(head, value->node->text.size);
+    return sd_zip_starts_with_pickle(head) || format == &sd_legacy_format ||
+           (format == &sd_pickle_format && contains(value->node->text, STORAGE_LOADER));
+}
+
+sd_status sd_nested_bytes(sd_bytes **out, const sd_packed_value *value, sd_source *source,
+                          sd_error *err)
+{
+    size_t size = value->node->text.size;
+    *out = NULL;
+    if (value->offset > 0 && value->node->kind != SD_NODE_STRING) {
+        *out = sd_bytes_range(source, value->offset, size);
+        return *out ? SD_OK : sd_fail_memory(err);
+    }
+    char *bytes = malloc(size);
+    sd_source *decoded = NULL;
+    if (bytes &&
+        sd_source_wrap(&decoded, source->name, bytes, decode(bytes, size, value->node), err) ==
+            SD_OK) {
+        decoded->release = free;
+        decoded->context = bytes;
+        *out = sd_bytes_range(decoded, 0, decoded->size);
+        sd_source_release(decoded);
+    } else {
+        free(bytes);
+    }
+    return *out ? SD_OK : sd_fail_memory(err);
+}
+
+sd_status sd_zip_find_nested(sd_source **pickle, sd_checkpoint *scratch, sd_error *err)
+{
+    uint64_t limit = scratch->options.max_pickle_size;
+    sd_records records;
+    *pickle = NULL;
+    sd_status status = sd_records_open(&records, scratch->source, err);
+    size_t index =
+        status == SD_OK ? sd_records_take(&records, "data.pkl", sd_text_of("")) : SD_ABSENT;
+    if (index != SD_ABSENT && records.zip.records[index].size <= limit)
+        status = sd_zip_load(pickle, &records.zip, index, err);
+    sd_records_close(&records);
+    if (!*pickle)
+        return status;
+    sd_text text = {(const char *)(*pickle)->memory, (*pickle)->size};
+    if (!contains(text, "/data.pkl") && !contains(text, END_OF_LEGACY_MAGIC) &&
+        !contains(text, STORAGE_LOADER))
+        return SD_OK;
+    return sd_pickle_read(&(sd_pickle){0}, &scratch->graph, *pickle, 0, limit, err);
+}

@@ -4,6 +4,7 @@
 #include "formats/format.h"
 #include "io/lost.h"
 #include "query/check.h"
+#include "query/zero_tail.h"
 #include "tensor/hash_only.h"
 
 /* Records that the pickle does not use are checked along with the storages, after them. */
@@ -70,7 +71,34 @@ static sd_status check_storages(sd_diagnosis *d, const sd_storages *all, sd_erro
     return status;
 }
 
-static sd_status check_data(sd_diagnosis *d, sd_error *err)
+static void doubt_zeros(sd_diagnosis *d, const sd_zero_tail *tail)
+{
+    const sd_checkpoint *checkpoint = d->checkpoint;
+    sd_salvage_note(checkpoint, tail->source,
+                    tail->suspicious ? SD_DAMAGE_STRUCTURE : SD_DAMAGE_REMARK,
+                    "it ends in %" PRIu64 " zero bytes%s", tail->source->size - tail->start,
+                    tail->suspicious ? SD_SUSPICIOUS_ZEROS
+                                     : "; no checksum tells whether they were saved so");
+    for (size_t i = 0; tail->suspicious && i < checkpoint->storages.count; i++) {
+        const sd_storage *storage = checkpoint->storages.items[i];
+        if (!storage->derived && sd_zero_tail_covers(tail, storage->bytes) &&
+            d->defects[i].kind != SD_DAMAGE_LOST)
+            d->defects[i] =
+                (sd_defect){SD_DAMAGE_DOUBTFUL, "it reaches into the zeros at the end of the file"};
+    }
+}
+
+static sd_status judge_zero_tails(sd_diagnosis *d, sd_error *err)
+{
+    sd_zero_tails tails;
+    sd_status status = sd_find_zero_tails(&tails, d->checkpoint, d->selected.node, err);
+    for (size_t i = 0; i < tails.count && status == SD_OK; i++)
+        doubt_zeros(d, &tails.items[i]);
+    free(tails.items);
+    return status;
+}
+
+static sd_status check_data(sd_diagnosis *d, bool finite, sd_error *err)
 {
     sd_nodes nodes = {0};
     sd_storages storages = {0};
@@ -79,7 +107,9 @@ static sd_status check_data(sd_diagnosis *d, sd_error *err)
               sd_storages_of(&storages, d->checkpoint, &nodes);
     sd_status status = ok ? check_storages(d, &storages, err) : sd_fail_memory(err);
     if (status == SD_OK)
-        status = sd_judge_zero_tails(d, &nodes, err);
+        status = sd_check_other_records(d, &storages, finite, err);
+    if (status == SD_OK)
+        status = judge_zero_tails(d, err);
     d->summary.storages = sd_count_storages(&storages);
     for (size_t i = 0; i < storages.count; i++) {
         const sd_bytes *bytes = storages.items[i]->bytes;
@@ -137,7 +167,7 @@ static sd_status examine(sd_diagnosis *d, const sd_diagnosis_options *options, s
     if (status == SD_OK && d->summary.loading_judged && !sd_list_requirements(d))
         status = sd_fail_memory(err);
     if (status == SD_OK)
-        status = check_data(d, err);
+        status = check_data(d, options->finite, err);
     d->file_findings = d->salvage.found.count;
     if (status == SD_OK)
         status = name_unusable_values(d, err);
@@ -185,6 +215,7 @@ sd_status sd_diagnosis_new(sd_diagnosis **out, const char *path,
         sd_diagnosis_free(d);
         return status;
     }
+    d->summary.line_ends_converted = d->salvage.line_ends_converted;
     d->summary.sound = true;
     for (size_t i = 0; i < d->salvage.found.count; i++)
         d->summary.sound &= d->salvage.found.items[i].kind == SD_DAMAGE_REMARK;
@@ -200,6 +231,7 @@ void sd_diagnosis_free(sd_diagnosis *diagnosis)
     sd_salvage_free(&diagnosis->salvage);
     free(diagnosis->defects);
     free(diagnosis->requirements.items);
+    free(diagnosis->not_checked.items);
     free(diagnosis);
 }
 
@@ -221,4 +253,9 @@ const sd_damage *sd_diagnosis_at(const sd_diagnosis *diagnosis, size_t index)
 const sd_requirement *sd_diagnosis_requirement(const sd_diagnosis *diagnosis, size_t index)
 {
     return index < diagnosis->requirements.count ? &diagnosis->requirements.items[index] : NULL;
+}
+
+const sd_omission *sd_diagnosis_not_checked(const sd_diagnosis *diagnosis, size_t index)
+{
+    return index < diagnosis->not_checked.count ? &diagnosis->not_checked.items[index] : NULL;
 }

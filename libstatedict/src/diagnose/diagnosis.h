@@ -20,15 +20,17 @@ struct sd_diagnosis {
     sd_selected selected;
     sd_defect *defects; /* by storage index; NULL if the description is lost */
     SD_VECTOR(sd_requirement) requirements;
+    SD_VECTOR(sd_omission) not_checked;
     sd_diagnosis_summary summary;
     sd_open_options open;
     sd_work_options work;
     sd_error failure; /* why the description is lost */
 };
 
-/* Doubts the storages without a checksum that reach into a suspicious run of zeros at the end of
- * their file. nodes are all that the selection leads to. */
-sd_status sd_judge_zero_tails(sd_diagnosis *diagnosis, const sd_nodes *nodes, sd_error *err);
+/* Checks the records of zip files other than the storages that were checked, and lists the unread
+ * parts that this does not cover. */
+sd_status sd_check_other_records(sd_diagnosis *diagnosis, const sd_storages *checked, bool finite,
+                                 sd_error *err);
 
 /* Adds a finding for each tensor with NaN or infinity among those that can be read. */
 sd_status sd_find_nonfinite(sd_diagnosis *diagnosis, sd_error *err);

@@ -1,4 +1,5 @@
 #include "diagnose/damaged_values.h"
+#include "io/line_ends.h"
 #include "view/import.h"
 #include "view/view.h"
 
@@ -177,10 +178,23 @@ static sd_status fail_nothing_left(const sd_diagnosis *d, sd_error *err)
     if (err)
         err->status = SD_ERR_FORMAT;
     sd_error_set_cause(err, SD_CAUSE_BEYOND_REPAIR);
-    sd_advise(err,
-              "A repair can save nothing of it. Copy or download the file again, or go back to an "
-              "earlier checkpoint.");
+    sd_advise(err, "A repair can save nothing of it. %s",
+              d->summary.line_ends_converted
+                  ? SD_CONVERSION_ADVICE
+                  : "Copy or download the file again, or go back to an earlier checkpoint.");
     return SD_ERR_FORMAT;
+}
+
+/* No save keeps them. */
+static void tell_of_other_checkpoints(sd_diagnosis *d)
+{
+    for (size_t i = 0; i < d->checkpoint->unread.count; i++) {
+        const sd_unread *part = &d->checkpoint->unread.items[i];
+        if (part->kind == SD_UNREAD_CHECKPOINT)
+            sd_salvage_add(&d->salvage, SD_DAMAGE_LOST, NULL,
+                           sd_salvage_text(&d->salvage, "'%s', %s", part->omission.file,
+                                           part->omission.reason));
+    }
 }
 
 static sd_status repair(repairer *r, const sd_repair_options *options, sd_error *err)
@@ -201,6 +215,7 @@ static sd_status repair(repairer *r, const sd_repair_options *options, sd_error 
     if (!root)
         return fail_nothing_left(d, err);
     d->salvage.found.count = d->file_findings;
+    tell_of_other_checkpoints(d);
     status = sd_damaged_values_walk(&r->unusable, counterpart, tell_outcome, r, err);
     if (status == SD_OK && options->keep_doubtful)
         status = tell_kept_doubts(r, err);

@@ -2,8 +2,10 @@
 
 #include "base/pieces.h"
 #include "base/work.h"
+#include "query/records.h"
 #include "torch/composite.h"
 #include "view/containers.h"
+#include "zip/archive.h"
 
 #include <stdio.h>
 
@@ -98,6 +100,40 @@ static sd_status check_all(const sd_checkpoint *checkpoint, const sd_storages *s
     return status;
 }
 
+/* A storage that an edit replaced has been read through by what took its place. */
+static bool pass_over_checked(sd_record_check *check, const sd_checkpoint *checkpoint,
+                              const sd_storages *checked)
+{
+    bool ok = true;
+    for (size_t i = 0; i < checked->count && ok; i++)
+        ok = sd_record_check_pass_over(check, checked->items[i]->bytes);
+    for (size_t i = 0; i < checkpoint->storages.count && ok; i++) {
+        const sd_bytes *bytes = checkpoint->storages.items[i]->bytes;
+        ok = !bytes || !bytes->read_through || sd_record_check_pass_over(check, bytes);
+    }
+    return ok;
+}
+
+sd_status sd_check_remaining_records(const sd_checkpoint *checkpoint, const sd_storages *checked,
+                                     const sd_work_options *work, sd_error *err)
+{
+    sd_record_check check = {.work = work};
+    sd_sources files = {0};
+    bool ok = checkpoint->repaired || sd_zip_files(&files, checkpoint);
+    ok = ok && (files.count == 0 || pass_over_checked(&check, checkpoint, checked));
+    sd_status status = ok ? SD_OK : sd_fail_memory(err);
+    for (size_t i = 0; i < files.count && status == SD_OK; i++)
+        status = sd_record_check_run(&check, files.items[i], err);
+    for (size_t i = 0; i < check.records.count && status == SD_OK; i++) {
+        const sd_checked_record *record = &check.records.items[i];
+        if (record->damaged)
+            status = sd_zip_fail_checksum(err, record->file->name, record->name);
+    }
+    sd_record_check_free(&check);
+    free(files.items);
+    return status;
+}
+
 sd_check_totals sd_count_storages(const sd_storages *storages)
 {
     sd_check_totals sums = {.storages = storages->count};
@@ -116,6 +152,8 @@ sd_status sd_checkpoint_check(const sd_checkpoint *checkpoint, const char *selec
     sd_status status = sd_selected_storages(&storages, checkpoint, selection, err);
     if (status == SD_OK)
         status = check_all(checkpoint, &storages, work, err);
+    if (status == SD_OK && !(selection && selection[0]))
+        status = sd_check_remaining_records(checkpoint, &storages, work, err);
     if (totals)
         *totals = sd_count_storages(&storages);
     free(storages.items);

@@ -194,6 +194,17 @@ static sd_status find_data(sd_zip *zip, const sd_zip_record *record, uint64_t *o
     return SD_OK;
 }
 
+uint64_t sd_zip_unpacked_size(const sd_zip *zip)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < zip->count; i++) {
+        if (zip->records[i].method != SD_ZIP_STORED &&
+            __builtin_add_overflow(size, zip->records[i].size, &size))
+            return UINT64_MAX;
+    }
+    return size;
+}
+
 void sd_zip_prefetch_headers(const sd_zip *zip)
 {
     for (size_t i = 1; i < zip->count && zip->source->fd >= 0; i++) {
@@ -227,11 +238,22 @@ sd_status sd_zip_bytes(sd_bytes **out, sd_zip *zip, size_t index, sd_error *err)
         *out = sd_inflater_bytes(&zip->inflater, zip->source, index, record->size);
     if (!*out)
         return sd_fail_memory(err);
+    if (record->method != SD_ZIP_STORED)
+        (*out)->offset = offset;
     /* torch.save writes 0 when told not to compute CRCs. */
     (*out)->has_crc = record->crc != 0 || record->size == 0;
     (*out)->crc = record->crc;
     (*out)->doubt = record->doubt;
     return SD_OK;
+}
+
+sd_status sd_zip_fail_checksum(sd_error *err, const char *file, sd_text record)
+{
+    char what[256];
+    sd_line line = sd_line_start(what, sizeof what);
+    sd_line_printf(&line, "the record ");
+    sd_line_add(&line, record);
+    return sd_fail_checksum(err, file, sd_line_finish(&line));
 }
 
 static sd_status read_checked(sd_bytes *bytes, const sd_zip_record *record, char *data,
@@ -241,11 +263,7 @@ static sd_status read_checked(sd_bytes *bytes, const sd_zip_record *record, char
     data[bytes->size] = '\0';
     if (status != SD_OK || !bytes->has_crc || sd_crc(0, data, bytes->size) == bytes->crc)
         return status;
-    char what[256];
-    sd_line line = sd_line_start(what, sizeof what);
-    sd_line_printf(&line, "the record ");
-    sd_line_add(&line, record->name);
-    return sd_fail_checksum(err, sd_bytes_origin(bytes), sd_line_finish(&line));
+    return sd_zip_fail_checksum(err, sd_bytes_origin(bytes), record->name);
 }
 
 sd_status sd_zip_load(sd_source **out, sd_zip *zip, size_t index, sd_error *err)

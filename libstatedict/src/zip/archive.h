@@ -7,6 +7,8 @@
 #include "io/bytes.h"
 #include "io/window.h"
 
+enum { SD_ZIP_DEFLATED = 8 };
+
 typedef struct sd_zip_record {
     sd_text name;
     uint64_t header_offset;
@@ -44,14 +46,20 @@ bool sd_zip_parse_entry(sd_text *rest, sd_zip_record *record);
 /* Takes the numbers that are all ones from the extra field. False if it lacks one. */
 bool sd_zip_apply_zip64(sd_zip_record *record, sd_text extra);
 
+/* Of the compressed records. The others are no larger than the file. */
+uint64_t sd_zip_unpacked_size(const sd_zip *zip);
+
 /* Starts fetching the local headers that sd_zip_bytes() reads. With a cold cache, waiting for one
  * after the other would take most of the time to open a file. */
 void sd_zip_prefetch_headers(const sd_zip *zip);
 
-/* A record's content, unread. It outlives the sd_zip. */
+/* A record's content, unread. It outlives the sd_zip. Its source and offset tell it from any other
+ * record's, also if it is compressed. */
 sd_status sd_zip_bytes(sd_bytes **out, sd_zip *zip, size_t index, sd_error *err);
 
 /* A record's content in memory, followed by a NUL, with its CRC checked. */
 sd_status sd_zip_load(sd_source **out, sd_zip *zip, size_t index, sd_error *err);
+
+sd_status sd_zip_fail_checksum(sd_error *err, const char *file, sd_text record);
 
 #endif

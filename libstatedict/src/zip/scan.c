@@ -59,6 +59,23 @@ uint64_t sd_zip_scan_next(sd_zip_scan *scan, uint64_t from)
     return search(scan, from, is_structure, NULL);
 }
 
+uint64_t sd_zip_scan_back(sd_zip_scan *scan, uint32_t magic, uint64_t first, uint64_t last)
+{
+    char window[WINDOW + MAGIC_SIZE];
+    uint64_t end = sd_min(last, scan->source->size) + 1;
+    for (size_t wanted = 256; end > first && scan->status == SD_OK;
+         wanted = sd_min(4 * wanted, WINDOW)) {
+        size_t starts = sd_min(wanted, end - first);
+        end -= starts;
+        peek(scan, end, window, starts + MAGIC_SIZE - 1);
+        while (starts-- > 0) {
+            if (sd_load_le(window + starts, MAGIC_SIZE) == magic)
+                return end + starts;
+        }
+    }
+    return UINT64_MAX;
+}
+
 /* Tensor data can hold a signature by chance, but hardly with a name after it. */
 static bool keep_name(sd_zip_scan *scan, sd_text *name)
 {
@@ -136,6 +153,19 @@ void sd_zip_close_at(sd_zip_scan *scan, sd_zip_local *local, uint64_t size)
         local->end = record->data_offset + size + length;
         local->closed = true;
     }
+}
+
+bool sd_zip_scan_listed(sd_zip_scan *scan, const sd_zip_record *listed, sd_zip_local *local)
+{
+    if (!sd_zip_scan_local(scan, listed->header_offset, local))
+        return false;
+    if (!local->closed && (local->record.flags & SD_ZIP_FLAG_DESCRIPTOR))
+        sd_zip_close_at(scan, local, listed->size);
+    const sd_zip_record *found = &local->record;
+    return local->closed && sd_text_equal(found->name, listed->name) && found->crc == listed->crc &&
+           found->size == listed->size && found->stored_size == listed->stored_size &&
+           found->method == listed->method &&
+           !((found->flags ^ listed->flags) & SD_ZIP_FLAG_ENCRYPTED);
 }
 
 static bool closes(sd_zip_scan *scan, uint32_t magic, uint64_t offset, void *context)

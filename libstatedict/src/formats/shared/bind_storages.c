@@ -1,4 +1,5 @@
 #include "formats/shared/storage_ids.h"
+#include "torch/calls.h"
 #include "torch/recognize.h"
 
 enum { LONGEST_NAME = 1024 };
@@ -62,12 +63,26 @@ static const char *join_storage(sd_storage_use *use, sd_storage *storage)
     return NULL;
 }
 
+/* torch.load takes a module's id for the class in it, and so does a conversion. If that is one of
+ * PyTorch's own globals and no module, its calls must be judged now as they would be then. */
+static void expose_false_module(sd_node *node, const sd_node *class)
+{
+    if (!sd_is(class, SD_NODE_GLOBAL) ||
+        (sd_callee_kind(class) == SD_CALL_UNKNOWN && !sd_is_safe_global(class)))
+        return;
+    uint32_t id = node->id;
+    *node = *class;
+    node->id = id;
+}
+
 static sd_status bind(sd_checkpoint *checkpoint, sd_node *node, sd_map *by_key, const char *name,
                       sd_error *err)
 {
     const sd_node *id = node->persistent_id;
-    if (sd_is_text(sd_item(id, 0), "module") && sd_item(id, 1))
+    if (sd_is_text(sd_item(id, 0), "module") && sd_item(id, 1)) {
+        expose_false_module(node, id->items[1]);
         return SD_OK;
+    }
     sd_storage_use use = {0};
     const char *fault = read_id(&use, id);
     if (!fault) {

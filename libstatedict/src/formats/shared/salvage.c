@@ -13,6 +13,9 @@ void sd_salvage_free(sd_salvage *salvage)
 {
     sd_arena_free(&salvage->arena);
     free(salvage->found.items);
+    for (size_t i = 0; i < salvage->listed_zips.count; i++)
+        sd_source_release(salvage->listed_zips.items[i]);
+    free(salvage->listed_zips.items);
 }
 
 const char *sd_salvage_text(sd_salvage *salvage, const char *format, ...)

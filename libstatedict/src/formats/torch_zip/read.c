@@ -1,5 +1,7 @@
 #include "checkpoint/budget.h"
 #include "formats/shared/storage_ids.h"
+#include "formats/torch_zip/descriptions.h"
+#include "formats/torch_zip/line_ends.h"
 #include "formats/torch_zip/salvage.h"
 #include "formats/torch_zip/torch_zip.h"
 #include "formats/torchscript/torchscript.h"
@@ -65,16 +67,17 @@ static sd_status read_setting(sd_text *text, reader *r, const char *name, sd_err
     *text = (sd_text){0};
     if (index == SD_ABSENT)
         return SD_OK;
-    if (r->records.zip.records[index].loss) {
+    const sd_zip_record *record = &r->records.zip.records[index];
+    if (!record->loss && record->size > LONGEST_SETTING)
+        return sd_fail_damaged(err, r->name, "damaged: its record '%s' is far too long", name);
+    sd_source *content = NULL;
+    sd_status status = record->loss ? SD_OK : sd_zip_load(&content, &r->records.zip, index, err);
+    if (record->loss || sd_salvage_can_skip(r->checkpoint, status, err)) {
         /* Of the settings only this one matters to the data, and its length tells it. */
-        if (strcmp(name, "byteorder") == 0 && r->records.zip.records[index].size == strlen("big"))
+        if (strcmp(name, "byteorder") == 0 && record->size == strlen("big"))
             *text = sd_text_of("big");
         return SD_OK;
     }
-    if (r->records.zip.records[index].size > LONGEST_SETTING)
-        return sd_fail_damaged(err, r->name, "damaged: its record '%s' is far too long", name);
-    sd_source *content;
-    sd_status status = sd_zip_load(&content, &r->records.zip, index, err);
     if (status != SD_OK)
         return status;
     text->size = content->size;
@@ -243,26 +246,34 @@ static sd_status keep_container(reader *r, sd_error *err)
     return status == SD_OK ? keep_comment(r, err) : status;
 }
 
-/* Of the compressed records. The others are no larger than the file. */
-static uint64_t unpacked_size(const sd_zip *zip)
+static sd_status open_records(reader *r, sd_source *source, sd_error *err)
 {
-    uint64_t size = 0;
-    for (size_t i = 0; i < zip->count; i++) {
-        if (zip->records[i].method != SD_ZIP_STORED &&
-            __builtin_add_overflow(size, zip->records[i].size, &size))
-            return UINT64_MAX;
+    if (r->checkpoint->salvage)
+        return sd_records_salvage(&r->records, r->checkpoint, source, err);
+    sd_status status = sd_records_open(&r->records, source, err);
+    return status == SD_ERR_FORMAT ? sd_blame_line_ends(source, status, err) : status;
+}
+
+/* A diagnosis finds those of a usable directory on its own. */
+static void note_lost_records(const reader *r)
+{
+    for (size_t i = 0; i < r->records.zip.count && !r->records.as_listed; i++) {
+        const sd_zip_record *record = &r->records.zip.records[i];
+        if (record->loss && !r->records.taken[i] && sd_record_has_content(record) &&
+            !sd_is_setting_name(record->name))
+            sd_salvage_note(r->checkpoint, r->records.zip.source, SD_DAMAGE_LOST,
+                            "the record '%s', which the pickle does not use, is damaged",
+                            record->name.data);
     }
-    return size;
 }
 
 static sd_status read_zip(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,
                           sd_error *err)
 {
     reader r = {.checkpoint = checkpoint, .name = source->name};
-    sd_status status = checkpoint->salvage ? sd_records_salvage(&r.records, checkpoint, source, err)
-                                           : sd_records_open(&r.records, source, err);
+    sd_status status = open_records(&r, source, err);
     if (status == SD_OK)
-        status = sd_check_inflation(checkpoint, source, unpacked_size(&r.records.zip), err);
+        status = sd_check_inflation(checkpoint, source, sd_zip_unpacked_size(&r.records.zip), err);
     if (status == SD_OK)
         status = refuse_other_kinds(&r, err);
     if (status == SD_OK)
@@ -276,6 +287,8 @@ static sd_status read_zip(sd_node **root, sd_checkpoint *checkpoint, sd_source *
     } else if (status == SD_OK && source == checkpoint->source) {
         status = keep_container(&r, err);
     }
+    if (status == SD_OK && checkpoint->salvage)
+        note_lost_records(&r);
     sd_records_close(&r.records);
     return status;
 }

@@ -122,6 +122,7 @@ void sd_records_close(sd_records *records)
     sd_map_free(&records->by_name);
     sd_arena_free(&records->names);
     free(records->taken);
+    sd_source_release(records->restored);
 }
 
 /* Storages mostly lie in the order in which they are asked for. The index is in that order too, and

@@ -15,6 +15,8 @@ typedef struct sd_records {
     /* In a salvage: */
     const char *absence; /* the reason to give for a storage without a record */
     bool mended;         /* damage to the structure has been noted */
+    bool as_listed;      /* zip is the file's own directory */
+    sd_source *restored; /* the records' data, if the file's line ends were converted */
 } sd_records;
 
 /* Call sd_records_close() afterwards, whatever the result. */

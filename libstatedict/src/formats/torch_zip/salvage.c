@@ -2,24 +2,10 @@
 #include "formats/torch_zip/salvage.h"
 
 #include "formats/torch_zip/descriptions.h"
+#include "formats/torch_zip/line_ends.h"
 #include "zip/inflater.h"
 #include "zip/layout.h"
 #include "zip/patch.h"
-
-enum { DEFLATED = 8 };
-
-static bool find_as_listed(sd_zip_scan *scan, const sd_zip_record *listed, sd_zip_local *local)
-{
-    if (!sd_zip_scan_local(scan, listed->header_offset, local))
-        return false;
-    if (!local->closed && (local->record.flags & SD_ZIP_FLAG_DESCRIPTOR))
-        sd_zip_close_at(scan, local, listed->size);
-    const sd_zip_record *found = &local->record;
-    return local->closed && sd_text_equal(found->name, listed->name) && found->crc == listed->crc &&
-           found->size == listed->size && found->stored_size == listed->stored_size &&
-           found->method == listed->method &&
-           !((found->flags ^ listed->flags) & SD_ZIP_FLAG_ENCRYPTED);
-}
 
 typedef struct audit {
     size_t disagreeing;
@@ -34,7 +20,7 @@ static audit compare_with_records(sd_zip_scan *scan, const sd_zip *zip)
     for (size_t i = 0; i < zip->count; i++) {
         const sd_zip_record *listed = &zip->records[i];
         sd_zip_local local = {0};
-        bool agrees = find_as_listed(scan, listed, &local);
+        bool agrees = sd_zip_scan_listed(scan, listed, &local);
         result.compressed |=
             listed->method != SD_ZIP_STORED && local.record.method == listed->method;
         result.compressed |= (listed->flags & local.record.flags & SD_ZIP_FLAG_ENCRYPTED) != 0;
@@ -90,7 +76,7 @@ static const char *objection_of_torch(const sd_records *records)
         const sd_zip_record *record = &records->zip.records[i];
         if (!sd_text_starts(record->name, folder))
             return "the zip has records outside the checkpoint's folder";
-        if (record->method != SD_ZIP_STORED && record->method != DEFLATED)
+        if (record->method != SD_ZIP_STORED && record->method != SD_ZIP_DEFLATED)
             return "the zip is compressed by another method than deflate";
     }
     if (!has_record(records, "version") && !has_record(records, ".data/version"))
@@ -127,9 +113,13 @@ sd_status sd_records_salvage(sd_records *records, const sd_checkpoint *checkpoin
     sd_status status = sd_zip_open(&records->zip, source, err);
     if (status != SD_OK && status != SD_ERR_FORMAT)
         return status;
+    bool opens = status == SD_OK;
+    status = opens ? SD_OK : sd_restore_line_ends(records, checkpoint, source, err);
+    if (status != SD_OK || records->restored)
+        return status == SD_OK ? sd_records_index(records, err) : status;
     sd_arena names = {0};
     sd_zip_scan scan = {.source = source, .names = &names, .err = err};
-    bool listed = status == SD_OK && !hides_edit(&scan, &records->zip);
+    bool listed = opens && !hides_edit(&scan, &records->zip);
     audit found = listed ? compare_with_records(&scan, &records->zip) : (audit){0};
     bool as_listed =
         listed &&
@@ -144,5 +134,11 @@ sd_status sd_records_salvage(sd_records *records, const sd_checkpoint *checkpoin
         status = sd_records_rebuild(records, checkpoint, found.pickle_whole, err);
     if (status == SD_OK)
         status = sd_records_index(records, err);
-    return status == SD_OK && as_listed ? ask_others(records, checkpoint, err) : status;
+    if (status != SD_OK || !as_listed)
+        return status;
+    if (!SD_PUSH(&checkpoint->salvage->listed_zips, source))
+        return sd_fail_memory(err);
+    sd_source_retain(source);
+    records->as_listed = true;
+    return ask_others(records, checkpoint, err);
 }

@@ -7,7 +7,8 @@
 
 static sd_repair_options repairing = SD_OPTIONS(sd_repair_options);
 static sd_diagnosis *diagnosis;
-static size_t doubts; /* before the repair */
+static size_t doubts;    /* before the repair */
+static size_t omissions; /* what is intact, but the save leaves out or does not keep as it is */
 
 static const cli_option options[] = {
     {0, "fill-from", "OLDER", "take lost tensors from an earlier checkpoint",
@@ -22,8 +23,8 @@ static const cli_tool tool = {
     .name = "sd-repair",
     .usage = "IN (-o OUT | -i | -n) [OPTIONS]",
     .summary = "Writes what is intact in a damaged checkpoint: one that is cut off, has damaged "
-               "records or a tail of zeros, or holds two saves. Lost tensors are left out and "
-               "listed. The exit status is 0 if nothing was lost, and 1 if something was.",
+               "records, converted line ends or a tail of zeros, or holds two saves. Lost "
+               "tensors are left out and listed. The exit status is 0 if nothing was lost, and 1 if something was.",
     .options = {options, rewrite_options, input_options},
     .examples = "  sd-repair cut.pt -o saved.pt\n"
                 "  sd-repair epoch9.pt --fill-from epoch8.pt -o saved.pt\n"
@@ -35,6 +36,15 @@ static const cli_tool tool = {
 /* A tensor from an older checkpoint is not what the file held, so it counts too. */
 static const damage_kinds HARM =
     KIND(SD_DAMAGE_LOST) | KIND(SD_DAMAGE_DOUBTFUL) | KIND(SD_DAMAGE_FILLED);
+
+static sd_status refuse_loss_in_place(const rewrite *job, sd_error *err)
+{
+    if (!rewriting.in_place || rewriting.force || rewriting.dry_run)
+        return SD_OK;
+    return refuse(err, SD_ERR_CONFLICT, job->input,
+                  "left unchanged, since a repair would discard some of it",
+                  "See what with -n. Then give --force, or write a new file with -o OUT.");
+}
 
 static sd_status open_damaged(rewrite *job, sd_error *err)
 {
@@ -54,17 +64,55 @@ static sd_status open_damaged(rewrite *job, sd_error *err)
     if (count_damage(diagnosis, KIND(SD_DAMAGE_LOST) | KIND(SD_DAMAGE_DOUBTFUL)) > 0)
         job->exit_status = EXIT_NO;
     bool lossy = cli.selection || count_damage(diagnosis, HARM) > 0;
-    if (lossy && rewriting.in_place && !rewriting.force && !rewriting.dry_run)
-        return refuse(err, SD_ERR_CONFLICT, job->input,
-                      "left unchanged, since a repair would discard some of it",
-                      "See what with -n. Then give --force, or write a new file with -o OUT.");
-    return SD_OK;
+    return lossy ? refuse_loss_in_place(job, err) : SD_OK;
+}
+
+static void count_notice(void *context, const char *text)
+{
+    (void)context;
+    (void)text;
+    omissions++;
+}
+
+static void count_left_out(void *context, const sd_omission *omission)
+{
+    (void)context;
+    (void)omission;
+    omissions++;
+}
+
+/* Only a save knows what the output has no place for, and -i must know before it writes. If the dry
+ * run fails, the save itself will say why. */
+static sd_status find_omissions(rewrite *job, sd_error *err)
+{
+    sd_save_options trial = job->save;
+    trial.dry_run = trial.replace = true;
+    trial.notice = count_notice;
+    trial.left_out = count_left_out;
+    omissions = rewrite_count(job, SD_CHANGE_LEFT_OUT);
+    if (rewriting.output)
+        sd_checkpoint_save(job->checkpoint, rewriting.output, &trial, NULL);
+    else if (!rewriting.in_place)
+        omissions += sd_checkpoint_unread(job->checkpoint, 0) != NULL;
+    else if (job->altered)
+        sd_checkpoint_save_in_place(job->checkpoint, &trial, NULL);
+    return omissions > 0 ? refuse_loss_in_place(job, err) : SD_OK;
+}
+
+static const char *loss_text(void)
+{
+    size_t lost = count_damage(diagnosis, KIND(SD_DAMAGE_LOST));
+    if (lost > 0)
+        return formatted("%s lost", count_text(lost));
+    if (omissions > 0 || (cli.selection && cli.selection[0]) ||
+        sd_diagnosis_summarize(diagnosis)->format == SD_FORMAT_TORCHSCRIPT)
+        return "the output does not keep all of the input";
+    return count_damage(diagnosis, HARM) > 0 ? "none missing" : "nothing lost";
 }
 
 static void print_outcome(const sd_listing *result)
 {
     const sd_diagnosis_summary *summary = sd_diagnosis_summarize(diagnosis);
-    size_t lost = count_damage(diagnosis, KIND(SD_DAMAGE_LOST));
     size_t filled = count_damage(diagnosis, KIND(SD_DAMAGE_FILLED));
     print_damage(diagnosis, SD_DAMAGE_STRUCTURE, "Structure:");
     print_damage(diagnosis, SD_DAMAGE_LOST, "Lost:");
@@ -76,7 +124,7 @@ static void print_outcome(const sd_listing *result)
                          filled ? formatted(", %s of them from %s", count_text(filled),
                                             escaped(repairing.fill_from))
                                 : "",
-                         lost ? formatted("%s lost", count_text(lost)) : "nothing lost"));
+                         loss_text()));
 }
 
 static void remark(const rewrite *job, const sd_listing *result)
@@ -113,7 +161,7 @@ static void remark(const rewrite *job, const sd_listing *result)
 int main(int argc, char **argv)
 {
     cli_start(&tool, argc, argv);
-    int status = rewrite_run(&(rewrite_steps){.open = open_damaged, .remark = remark});
+    int status = rewrite_run(&(rewrite_steps){.open = open_damaged, .edit = find_omissions, .remark = remark});
     sd_diagnosis_free(diagnosis);
     return cli_finish(status);
 }

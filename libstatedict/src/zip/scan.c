@@ -123,14 +123,23 @@ bool sd_zip_scan_entry(sd_zip_scan *scan, uint64_t offset, sd_zip_record *entry,
     return keep_name(scan, &entry->name);
 }
 
-bool sd_zip_scan_end(sd_zip_scan *scan, uint64_t offset)
+bool sd_zip_scan_ending(sd_zip_scan *scan, uint64_t offset, uint64_t *directory_end)
 {
     uint8_t end[SD_ZIP_END64_SIZE];
-    peek(scan, offset, end, sizeof end);
+    size_t there = peek(scan, offset, end, sizeof end);
     uint64_t magic = sd_load_le(end, MAGIC_SIZE);
-    if (magic == SD_ZIP_END64_MAGIC)
-        return sd_load_le(end + 40, 8) + sd_load_le(end + 48, 8) == offset;
-    return magic == SD_ZIP_END_MAGIC && sd_load_le(end + 12, 4) + sd_load_le(end + 16, 4) == offset;
+    *directory_end = magic == SD_ZIP_END64_MAGIC
+                         ? sd_load_le(end + 40, 8) + sd_load_le(end + 48, 8)
+                         : sd_load_le(end + 12, 4) + sd_load_le(end + 16, 4);
+    bool whole = there >= (magic == SD_ZIP_END64_MAGIC ? SD_ZIP_END64_SIZE : SD_ZIP_END_SIZE);
+    return (magic == SD_ZIP_END64_MAGIC || magic == SD_ZIP_END_MAGIC) &&
+           (whole || *directory_end == offset);
+}
+
+bool sd_zip_scan_end(sd_zip_scan *scan, uint64_t offset)
+{
+    uint64_t directory_end;
+    return sd_zip_scan_ending(scan, offset, &directory_end) && directory_end == offset;
 }
 
 /* A descriptor is an optional signature, the CRC, and the size twice in 4 or 8 bytes. */

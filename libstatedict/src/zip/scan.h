@@ -33,6 +33,9 @@ uint64_t sd_zip_scan_back(sd_zip_scan *scan, uint32_t magic, uint64_t first, uin
 bool sd_zip_scan_local(sd_zip_scan *scan, uint64_t offset, sd_zip_local *local);
 bool sd_zip_scan_entry(sd_zip_scan *scan, uint64_t offset, sd_zip_record *entry, uint64_t *end);
 
+/* Whether an end record lies at offset. It gives where that says that its directory ends. */
+bool sd_zip_scan_ending(sd_zip_scan *scan, uint64_t offset, uint64_t *directory_end);
+
 /* Whether an end record lies at offset, and the directory that it names ends there. */
 bool sd_zip_scan_end(sd_zip_scan *scan, uint64_t offset);
 

@@ -1,4 +1,5 @@
 #include "formats/legacy/legacy.h"
+#include "formats/shared/salvage.h"
 #include "formats/shared/storage_ids.h"
 #include "pickle/opcodes.h"
 #include "pickle/pickle.h"
@@ -73,6 +74,35 @@ static bool order_storages(reader *r, const sd_node *keys, sd_storage **order)
     return true;
 }
 
+/* The pickle gives the size of the data, and so that of a file with nothing after it. */
+static sd_status blame_removed_returns(const reader *r, uint64_t start, sd_storage *const *order,
+                                       size_t count, sd_status status, sd_error *err)
+{
+    uint64_t end = start;
+    for (size_t i = 0; i < count; i++) {
+        if (__builtin_add_overflow(end, sizeof(uint64_t) + order[i]->size, &end))
+            return status;
+    }
+    sd_conversion conversion;
+    bool converted = sd_judge_line_ends(&conversion, r->source, end, NULL) == SD_OK &&
+                     conversion.evidence == SD_EVIDENCE_CERTAIN;
+    return converted ? sd_fail_converted(err, r->source->name, conversion) : status;
+}
+
+/* The magic number is 10 bytes long, and that length is an LF, so a conversion shows at once. */
+#define MAGIC_WITH_RETURN "\x8a\r\n\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
+
+static sd_status refuse_added_returns(const reader *r, sd_error *err)
+{
+    char head[32];
+    size_t size = sd_min(r->source->size, sizeof head);
+    sd_status status = sd_source_read(r->source, 0, head, size, err);
+    if (status != SD_OK || !memmem(head, size, MAGIC_WITH_RETURN, strlen(MAGIC_WITH_RETURN)))
+        return status;
+    return sd_fail_converted_file(err, r->checkpoint, r->source,
+                                  (sd_conversion){SD_EVIDENCE_CERTAIN, true});
+}
+
 static sd_status read_storages(reader *r, sd_error *err)
 {
     sd_pickle keys;
@@ -83,13 +113,17 @@ static sd_status read_storages(reader *r, sd_error *err)
     sd_storage **order = calloc(count + 1, sizeof *order);
     if (!order)
         return sd_fail_memory(err);
-    if (!order_storages(r, keys.root, order))
+    uint64_t start = r->offset;
+    bool ordered = order_storages(r, keys.root, order);
+    if (!ordered)
         status = sd_fail_damaged(err, r->source->name,
                                  "damaged: its list of storages does not match its pickle");
     else if (r->checkpoint->salvage)
         status = sd_legacy_salvage(r->checkpoint, r->source, &r->offset, order, count, err);
     for (size_t i = 0; i < count && status == SD_OK; i++)
         status = order[i]->bytes ? SD_OK : find_bytes(r, order[i], err);
+    if (ordered && status == SD_ERR_FORMAT)
+        status = blame_removed_returns(r, start, order, count, status, err);
     free(order);
     return status;
 }
@@ -101,6 +135,10 @@ static sd_status read_legacy(sd_node **root, sd_checkpoint *checkpoint, sd_sourc
     size_t first_pending = checkpoint->graph.pending.count;
     sd_pickle object = {0};
     sd_status status = read_header(&r, err);
+    if (status != SD_OK) {
+        sd_status converted = refuse_added_returns(&r, err);
+        status = converted == SD_OK ? status : converted;
+    }
     if (status == SD_OK)
         status = next_pickle(&object, &r, &checkpoint->graph, err);
     if (status == SD_OK)
@@ -129,7 +167,8 @@ static bool probe(sd_text head, uint64_t size)
     head = sd_text_from(head, PROTO_SIZE);
     if (head.size > FRAME_SIZE && (uint8_t)head.data[0] == OP_FRAME)
         head = sd_text_from(head, FRAME_SIZE);
-    return sd_text_starts(head, sd_text_of(SD_LEGACY_MAGIC));
+    return sd_text_starts(head, sd_text_of(SD_LEGACY_MAGIC)) ||
+           sd_text_starts(head, sd_text_of(MAGIC_WITH_RETURN));
 }
 
 const sd_format_ops sd_legacy_format = {.format = SD_FORMAT_LEGACY,

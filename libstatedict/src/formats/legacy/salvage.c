@@ -6,12 +6,13 @@
 #include "formats/legacy/legacy.h"
 #include "io/lost.h"
 
-enum { COUNT_SIZE = 8 };
+enum { COUNT_SIZE = 8, LEAST_TELLING_COUNT = 16 };
 
 typedef struct fence {
     uint64_t offset;
     uint64_t found;
     bool wrong;
+    bool after_gap; /* bytes are missing between the fence before it and this one */
 } fence;
 
 /* fences has one more for the end of the data, which is never wrong. */
@@ -29,6 +30,40 @@ static sd_status read_fences(fence *fences, const sd_source *source, sd_storage 
             at[1].offset = UINT64_MAX;
     }
     return status;
+}
+
+/* After a short write the later storages lie earlier by what the file lacks. They are taken from
+ * there if every count from the first wrong one on is right then, or from the one after it. */
+static sd_status close_gap(bool *closed, fence *fences, const sd_source *source,
+                           sd_storage *const *storages, size_t count, sd_error *err)
+{
+    if (fences[count].offset <= source->size || fences[count].offset == UINT64_MAX)
+        return SD_OK;
+    uint64_t missing = fences[count].offset - source->size;
+    size_t first = 0;
+    while (first < count && !fences[first].wrong &&
+           sd_source_has(source, fences[first].offset, COUNT_SIZE))
+        first++;
+    size_t moved = count;
+    for (; moved > first && first > 0; moved--) {
+        uint64_t found;
+        if (fences[moved - 1].offset - fences[first - 1].offset < COUNT_SIZE + missing)
+            break;
+        sd_status status =
+            sd_source_read(source, fences[moved - 1].offset - missing, &found, COUNT_SIZE, err);
+        if (status != SD_OK)
+            return status;
+        if (found != sd_legacy_count(storages[moved - 1]))
+            break;
+    }
+    /* Small counts are common in data, so one alone does not tell a gap from a cut. */
+    *closed = moved < count && moved <= first + 1 &&
+              (moved + 1 < count || sd_legacy_count(storages[moved]) >= LEAST_TELLING_COUNT);
+    for (size_t i = first; *closed && i <= count; i++)
+        fences[i] = (fence){.offset = fences[i].offset - (i >= moved ? missing : 0),
+                            .wrong = i < moved,
+                            .after_gap = i == moved};
+    return SD_OK;
 }
 
 static int by_value(const void *a, const void *b)
@@ -60,8 +95,10 @@ static bool shows_other_save(const fence *fences, const sd_source *source,
     return stretches > 1 || strange > 1 || (stretches > 0 && source->size > fences[count].offset);
 }
 
-static sd_bytes *find_bytes(sd_source *source, const fence *before, uint64_t size, bool overwritten)
+static sd_bytes *find_bytes(sd_source *source, const fence *before, uint64_t size, const char *doubt)
 {
+    if (before[1].after_gap)
+        return sd_bytes_lost(source, size, SD_LOSS_GAP);
     if (!sd_source_has(source, before->offset, COUNT_SIZE + size))
         return sd_bytes_lost(source, size, SD_LOSS_CUT);
     if (before->wrong)
@@ -69,21 +106,17 @@ static sd_bytes *find_bytes(sd_source *source, const fence *before, uint64_t siz
     if (before[1].wrong)
         return sd_bytes_lost(source, size, "damage begins within its data or right after it");
     sd_bytes *bytes = sd_bytes_range(source, before->offset + COUNT_SIZE, size);
-    if (bytes && overwritten && size > 0)
-        bytes->doubt = SD_DOUBT_OVERWRITTEN;
+    if (bytes && size > 0)
+        bytes->doubt = doubt;
     return bytes;
 }
 
-static sd_status judge(const sd_checkpoint *checkpoint, sd_source *source, const fence *fences,
-                       sd_storage *const *storages, size_t count, bool overwritten, sd_error *err)
+static void note_damage(const sd_checkpoint *checkpoint, const sd_source *source,
+                        const fence *fences, size_t count, bool overwritten)
 {
     bool any_wrong = false;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         any_wrong |= fences[i].wrong;
-        storages[i]->bytes = find_bytes(source, &fences[i], storages[i]->size, overwritten);
-        if (!storages[i]->bytes)
-            return sd_fail_memory(err);
-    }
     if (fences[count].offset > source->size)
         sd_salvage_note_cut(checkpoint, source, fences[count].offset);
     if (any_wrong)
@@ -95,6 +128,35 @@ static sd_status judge(const sd_checkpoint *checkpoint, sd_source *source, const
         sd_salvage_note(checkpoint, source, SD_DAMAGE_REMARK,
                         "more bytes follow the checkpoint: another one, or the end of a longer "
                         "save that it overwrote");
+}
+
+/* Counts that are right on both sides of a storage show that it has lost no CR. */
+static sd_status judge(const sd_checkpoint *checkpoint, sd_source *source, fence *fences,
+                       sd_storage *const *storages, size_t count, uint64_t *counts, sd_error *err)
+{
+    uint64_t full_size = fences[count].offset;
+    sd_conversion conversion = {0};
+    bool gap = false;
+    sd_status status =
+        full_size > source->size ? sd_judge_line_ends(&conversion, source, full_size, err) : SD_OK;
+    if (status == SD_OK)
+        status = close_gap(&gap, fences, source, storages, count, err);
+    if (status != SD_OK)
+        return status;
+    bool converted = conversion.evidence == SD_EVIDENCE_CERTAIN;
+    bool overwritten = !gap && !converted && shows_other_save(fences, source, storages, count, counts);
+    if (converted)
+        sd_salvage_note_conversion(checkpoint, source, conversion);
+    else if (gap)
+        sd_salvage_note_gap(checkpoint, source, (int64_t)(source->size - full_size));
+    else
+        note_damage(checkpoint, source, fences, count, overwritten);
+    for (size_t i = 0; i < count; i++) {
+        storages[i]->bytes = find_bytes(source, &fences[i], storages[i]->size,
+                                        overwritten ? SD_DOUBT_OVERWRITTEN : NULL);
+        if (!storages[i]->bytes)
+            return sd_fail_memory(err);
+    }
     return SD_OK;
 }
 
@@ -108,8 +170,7 @@ sd_status sd_legacy_salvage(const sd_checkpoint *checkpoint, sd_source *source, 
         fences[0].offset = *offset;
         status = read_fences(fences, source, storages, count, err);
         if (status == SD_OK)
-            status = judge(checkpoint, source, fences, storages, count,
-                           shows_other_save(fences, source, storages, count, counts), err);
+            status = judge(checkpoint, source, fences, storages, count, counts, err);
         *offset = sd_min(fences[count].offset, source->size);
     } else {
         status = sd_fail_memory(err);

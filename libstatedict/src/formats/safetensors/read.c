@@ -1,26 +1,12 @@
+#include "formats/safetensors/members.h"
 #include "formats/safetensors/safetensors.h"
-#include "formats/shared/json.h"
-#include "formats/shared/salvage.h"
 #include "io/lost.h"
 #include "torch/synthesize.h"
 
 #include <inttypes.h>
 
-typedef struct member {
-    const char *key;
-    const json_t *description;
-    uint64_t begin;
-    uint64_t end;
-    size_t position; /* in the header */
-} member;
-
-typedef struct reader {
-    sd_checkpoint *checkpoint;
-    sd_source *source;
-    uint64_t data_start;
-    SD_VECTOR(member) members;
-    const char *doubt; /* of all the data, in a salvage */
-} reader;
+typedef sd_safetensors_member member;
+typedef sd_safetensors_reader reader;
 
 static sd_status fail_member(const reader *r, const member *m, const char *fault, sd_error *err)
 {
@@ -31,82 +17,6 @@ static sd_status fail_member(const reader *r, const member *m, const char *fault
 static bool is_count(const json_t *value)
 {
     return json_is_integer(value) && json_integer_value(value) >= 0;
-}
-
-static sd_status add_member(reader *r, const char *key, const json_t *description, sd_error *err)
-{
-    const json_t *offsets = json_object_get(description, "data_offsets");
-    const json_t *begin = json_array_get(offsets, 0);
-    const json_t *end = json_array_get(offsets, 1);
-    member m = {key, description, (uint64_t)json_integer_value(begin),
-                (uint64_t)json_integer_value(end), r->members.count};
-    if (json_array_size(offsets) != 2 || !is_count(begin) || !is_count(end) || m.begin > m.end)
-        return fail_member(r, &m, "its data_offsets are not a start and an end", err);
-    return SD_PUSH(&r->members, m) ? SD_OK : sd_fail_memory(err);
-}
-
-static sd_status read_notes(reader *r, json_t *notes, sd_error *err)
-{
-    if (json_is_null(notes))
-        return SD_OK;
-    bool all_text = json_is_object(notes);
-    for (void *at = json_object_iter(notes); at; at = json_object_iter_next(notes, at))
-        all_text = all_text && json_is_string(json_object_iter_value(at));
-    if (!all_text)
-        return sd_fail_damaged(err, r->source->name, "its __metadata__ is not a table of strings");
-    r->checkpoint->notes = sd_notes_from_json(&r->checkpoint->graph, notes);
-    return r->checkpoint->notes ? SD_OK : sd_fail_memory(err);
-}
-
-static int by_offset(const void *first, const void *second)
-{
-    const member *a = first;
-    const member *b = second;
-    if (a->begin != b->begin)
-        return a->begin < b->begin ? -1 : 1;
-    if (a->end != b->end)
-        return a->end < b->end ? -1 : 1;
-    return a->position < b->position ? -1 : 1;
-}
-
-/* Bytes to spare are the end of a longer save, and nothing shows where else that one wrote. */
-static void note_wrong_size(reader *r, uint64_t covered)
-{
-    uint64_t size = r->source->size - r->data_start;
-    if (covered > size) {
-        sd_salvage_note_cut(r->checkpoint, r->source, r->data_start + covered);
-        return;
-    }
-    sd_salvage_note(r->checkpoint, r->source, SD_DAMAGE_STRUCTURE,
-                    "%" PRIu64 " bytes follow its last tensor", size - covered);
-    r->doubt = SD_DOUBT_OVERWRITTEN;
-}
-
-static sd_status check_coverage(reader *r, sd_error *err)
-{
-    uint64_t covered = 0;
-    for (size_t i = 0; i < r->members.count; i++) {
-        const member *m = &r->members.items[i];
-        if (m->begin != covered)
-            return fail_member(r, m,
-                               m->begin < covered ? "its data overlaps that of another tensor"
-                                                  : "there is a hole before its data",
-                               err);
-        covered = m->end;
-    }
-    uint64_t size = r->source->size - r->data_start;
-    if (covered != size && r->checkpoint->salvage) {
-        note_wrong_size(r, covered);
-        return SD_OK;
-    }
-    if (covered > size)
-        return sd_fail_damaged(err, r->source->name,
-                               "cut off: it has %" PRIu64 " of its %" PRIu64 " bytes",
-                               r->source->size, r->data_start + covered);
-    if (covered < size)
-        return sd_fail_damaged(err, r->source->name,
-                               "damaged: %" PRIu64 " bytes follow its last tensor", size - covered);
-    return SD_OK;
 }
 
 /* Says what is wrong with the shape, or returns NULL. */
@@ -131,27 +41,135 @@ static const char *read_shape(sd_tensor *tensor, const json_t *shape)
     return sd_tensor_check(tensor, 0);
 }
 
+/* Such as F6_E2M3. Any other unknown name is damage. */
+static bool may_be_newer_dtype(const char *name)
+{
+    size_t letters = strspn(name, "BCFIU");
+    if (letters == 0 || letters > 2 || name[letters] < '1' || name[letters] > '9')
+        return false;
+    char *rest;
+    unsigned long bits = strtoul(name + letters, &rest, 10);
+    return (bits <= 8 || (bits & (bits - 1)) == 0) && (rest[0] == '\0' || rest[0] == '_');
+}
+
+static const char *dtype_name_of(const member *m)
+{
+    return json_string_value(json_object_get(m->description, "dtype"));
+}
+
+/* Says what is wrong with the entry, or returns NULL. */
+static const char *describe(sd_tensor *tensor, const member *m)
+{
+    tensor->dtype = m->dtype;
+    if (!m->dtype)
+        return dtype_name_of(m) ? "its dtype is none that the format has" : "it has no dtype";
+    const char *fault = read_shape(tensor, json_object_get(m->description, "shape"));
+    if (fault || sd_tensor_size(tensor) == m->end - m->begin)
+        return fault;
+    return "its shape and dtype do not match its size";
+}
+
+static sd_status add_member(reader *r, const char *key, const json_t *description, sd_error *err)
+{
+    int64_t shape[SD_MAX_RANK];
+    int64_t strides[SD_MAX_RANK];
+    const json_t *offsets = json_object_get(description, "data_offsets");
+    const json_t *begin = json_array_get(offsets, 0);
+    const json_t *end = json_array_get(offsets, 1);
+    member m = {key, description, (uint64_t)json_integer_value(begin),
+                (uint64_t)json_integer_value(end), .position = r->members.count};
+    const char *dtype = dtype_name_of(&m);
+    m.dtype = dtype ? sd_safetensors_dtype(dtype) : SD_DTYPE_NONE;
+    if (dtype && !m.dtype && may_be_newer_dtype(dtype)) {
+        sd_error_fill(err, SD_ERR_UNSUPPORTED,
+                      "%s: the tensor '%.400s' has the dtype '%.40s', which PyTorch lacks",
+                      r->source->name, key, dtype);
+        sd_advise(err, "Open the file with the program that wrote it.");
+        return SD_ERR_UNSUPPORTED;
+    }
+    bool placed =
+        json_array_size(offsets) == 2 && is_count(begin) && is_count(end) && m.begin <= m.end;
+    m.loss = placed ? describe(&(sd_tensor){.shape = shape, .strides = strides}, &m)
+                    : "its data_offsets are not a start and an end";
+    if (m.loss && !r->checkpoint->salvage)
+        return fail_member(r, &m, m.loss, err);
+    return SD_PUSH(&r->members, m) ? SD_OK : sd_fail_memory(err);
+}
+
+static sd_status read_notes(reader *r, json_t *notes, sd_error *err)
+{
+    if (json_is_null(notes) && !r->lacks_entries)
+        return SD_OK;
+    bool all_text = json_is_object(notes);
+    for (void *at = json_object_iter(notes); at; at = json_object_iter_next(notes, at))
+        all_text = all_text && json_is_string(json_object_iter_value(at));
+    if (!all_text && !r->checkpoint->salvage)
+        return sd_fail_damaged(err, r->source->name, "its __metadata__ is not a table of strings");
+    if (!all_text)
+        sd_salvage_note(r->checkpoint, r->source, SD_DAMAGE_LOST,
+                        "what is no string in its __metadata__, which must be a table of strings");
+    for (void *at = json_object_iter(notes), *next; at && !all_text; at = next) {
+        next = json_object_iter_next(notes, at);
+        if (!json_is_string(json_object_iter_value(at)))
+            json_object_del(notes, json_object_iter_key(at));
+    }
+    r->checkpoint->notes = sd_notes_from_json(&r->checkpoint->graph, notes);
+    return r->checkpoint->notes ? SD_OK : sd_fail_memory(err);
+}
+
+static int by_offset(const void *first, const void *second)
+{
+    const member *a = first;
+    const member *b = second;
+    if (a->begin != b->begin)
+        return a->begin < b->begin ? -1 : 1;
+    if (a->end != b->end)
+        return a->end < b->end ? -1 : 1;
+    return a->position < b->position ? -1 : 1;
+}
+
+static sd_status check_coverage(reader *r, sd_error *err)
+{
+    uint64_t covered = 0;
+    for (size_t i = 0; i < r->members.count; i++) {
+        const member *m = &r->members.items[i];
+        if (m->begin != covered)
+            return fail_member(r, m,
+                               m->begin < covered ? "its data overlaps that of another tensor"
+                                                  : "there is a hole before its data",
+                               err);
+        covered = m->end;
+    }
+    uint64_t size = r->source->size - r->data_start;
+    sd_conversion conversion;
+    sd_status status = sd_judge_line_ends(&conversion, r->source, r->data_start + covered, err);
+    if (status != SD_OK)
+        return status;
+    if (conversion.evidence == SD_EVIDENCE_CERTAIN)
+        return sd_fail_converted(err, r->source->name, conversion);
+    if (covered > size)
+        return sd_fail_damaged(err, r->source->name,
+                               "cut off: it has %" PRIu64 " of its %" PRIu64 " bytes",
+                               r->source->size, r->data_start + covered);
+    if (covered < size)
+        return sd_fail_damaged(err, r->source->name,
+                               "damaged: %" PRIu64 " bytes follow its last tensor", size - covered);
+    return SD_OK;
+}
+
 static sd_status add_tensor(reader *r, sd_node *root, const member *m, sd_error *err)
 {
     int64_t shape[SD_MAX_RANK];
     int64_t strides[SD_MAX_RANK];
-    const char *dtype = json_string_value(json_object_get(m->description, "dtype"));
-    if (!dtype)
-        return fail_member(r, m, "it has no dtype", err);
-    sd_tensor tensor = {.dtype = sd_safetensors_dtype(dtype), .shape = shape, .strides = strides};
-    if (!tensor.dtype) {
-        sd_error_fill(err, SD_ERR_UNSUPPORTED,
-                      "%s: the tensor '%.400s' has the dtype '%.40s', which PyTorch lacks",
-                      r->source->name, m->key, dtype);
-        sd_advise(err, "Open the file with the program that wrote it.");
-        return SD_ERR_UNSUPPORTED;
-    }
-    const char *fault = read_shape(&tensor, json_object_get(m->description, "shape"));
-    uint64_t size = m->end - m->begin;
-    if (fault || sd_tensor_size(&tensor) != size)
-        return fail_member(r, m, fault ? fault : "its shape and dtype do not match its size", err);
-
     sd_graph *graph = &r->checkpoint->graph;
+    sd_tensor tensor = {.shape = shape, .strides = strides};
+    const char *loss = m->loss ? m->loss : describe(&tensor, m);
+    if (loss)
+        return sd_append_entry(graph, root, sd_make_string(graph, m->key),
+                               sd_make_lost_value(r->checkpoint, loss))
+                   ? SD_OK
+                   : sd_fail_memory(err);
+    uint64_t size = m->end - m->begin;
     bool typed = sd_dtype_describe(tensor.dtype)->class_stem != NULL;
     tensor.storage = sd_checkpoint_add_storage(r->checkpoint, size, sd_text_of("cpu"),
                                                typed ? tensor.dtype : SD_DTYPE_NONE);
@@ -163,11 +181,32 @@ static sd_status add_tensor(reader *r, sd_node *root, const member *m, sd_error 
                                 ? sd_bytes_range(r->source, start, size)
                                 : sd_bytes_lost(r->source, size, SD_LOSS_CUT);
     if (tensor.storage->bytes && size > 0)
-        tensor.storage->bytes->doubt = r->doubt;
+        tensor.storage->bytes->doubt = m->doubt ? m->doubt : r->doubt;
     bool added =
         tensor.storage->bytes && sd_append_entry(graph, root, sd_make_string(graph, m->key),
                                                  sd_make_tensor(r->checkpoint, &tensor));
     return added ? SD_OK : sd_fail_memory(err);
+}
+
+/* The header is text, and its length is seen to have gained a CR if the text starts a byte late. */
+static bool has_return_in_length(sd_text head)
+{
+    return head.size > 10 && memmem(head.data, 4, "\r\n", 2) &&
+           memcmp(head.data + 5, "\0\0\0\0{\"", 6) == 0;
+}
+
+static sd_status blame_line_ends(const reader *r, sd_status status, sd_error *err)
+{
+    uint64_t pairs;
+    if (sd_count_if_all_returns(&pairs, r->source, NULL) != SD_OK || pairs == 0)
+        return status;
+    char room[16];
+    sd_text head = {room, sd_min(r->source->size, sizeof room)};
+    bool in_length =
+        sd_source_read(r->source, 0, room, head.size, NULL) == SD_OK && has_return_in_length(head);
+    return in_length ? sd_fail_converted_file(err, r->checkpoint, r->source,
+                                              (sd_conversion){SD_EVIDENCE_CERTAIN, true})
+                     : status;
 }
 
 static sd_status read_header(json_t **header, reader *r, sd_error *err)
@@ -181,7 +220,12 @@ static sd_status read_header(json_t **header, reader *r, sd_error *err)
                                "cut off: it has %" PRIu64 " bytes, but its header needs %" PRIu64,
                                r->source->size, size + sizeof size);
     r->data_start = sizeof size + size;
-    return sd_json_read(header, r->checkpoint, r->source, sizeof size, size, "its header", err);
+    status = sd_json_read(header, r->checkpoint, r->source, sizeof size, size, "its header", err);
+    if (status != SD_ERR_FORMAT || !r->checkpoint->salvage)
+        return status;
+    r->lacks_entries = true;
+    status = sd_safetensors_salvage_header(header, r, err);
+    return status == SD_OK && !*header ? SD_ERR_FORMAT : status;
 }
 
 /* The keys come in the order of their data, as from the safetensors library. */
@@ -192,6 +236,8 @@ static sd_status read_safetensors(sd_node **root, sd_checkpoint *checkpoint, sd_
     json_t *header = NULL;
     *root = sd_make(&checkpoint->graph, SD_NODE_DICT);
     sd_status status = *root ? read_header(&header, &r, err) : sd_fail_memory(err);
+    if (status == SD_ERR_FORMAT)
+        status = blame_line_ends(&r, status, err);
     for (void *at = json_object_iter(header); at && status == SD_OK;
          at = json_object_iter_next(header, at)) {
         const char *key = json_object_iter_key(at);
@@ -202,7 +248,7 @@ static sd_status read_safetensors(sd_node **root, sd_checkpoint *checkpoint, sd_
     if (r.members.count > 0)
         qsort(r.members.items, r.members.count, sizeof *r.members.items, by_offset);
     if (status == SD_OK)
-        status = check_coverage(&r, err);
+        status = checkpoint->salvage ? sd_safetensors_salvage_data(&r, err) : check_coverage(&r, err);
     for (size_t i = 0; i < r.members.count && status == SD_OK; i++)
         status = add_tensor(&r, *root, &r.members.items[i], err);
     free(r.members.items);
@@ -214,6 +260,8 @@ static sd_status read_safetensors(sd_node **root, sd_checkpoint *checkpoint, sd_
 static bool probe(sd_text head, uint64_t size)
 {
     (void)size;
+    if (has_return_in_length(head))
+        return true;
     if (head.size <= 8 || sd_load_le(head.data, 8) > SD_SAFETENSORS_LONGEST_HEADER)
         return false;
     return sd_text_starts(sd_json_skip_space(sd_text_from(head, 8)), sd_text_of("{"));

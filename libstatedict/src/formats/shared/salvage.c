@@ -58,6 +58,29 @@ void sd_salvage_note_cut(const sd_checkpoint *checkpoint, const sd_source *file,
                     full_size);
 }
 
+void sd_salvage_note_gap(const sd_checkpoint *checkpoint, const sd_source *file, int64_t moved)
+{
+    uint64_t size = moved < 0 ? -(uint64_t)moved : (uint64_t)moved;
+    sd_salvage_note(checkpoint, file, SD_DAMAGE_STRUCTURE, "it has %" PRIu64 " %s too %s", size,
+                    size == 1 ? "byte" : "bytes",
+                    moved < 0 ? "few in its middle, as after a short write" : "many in its middle");
+}
+
+void sd_salvage_note_conversion(const sd_checkpoint *checkpoint, const sd_source *file,
+                                sd_conversion conversion)
+{
+    checkpoint->salvage->line_ends_converted = true;
+    sd_salvage_note(checkpoint, file, SD_DAMAGE_STRUCTURE, "%s", sd_conversion_text(conversion));
+}
+
+sd_status sd_fail_converted_file(sd_error *err, const sd_checkpoint *checkpoint,
+                                 const sd_source *file, sd_conversion conversion)
+{
+    if (checkpoint->salvage)
+        checkpoint->salvage->line_ends_converted = true;
+    return sd_fail_converted(err, file->name, conversion);
+}
+
 bool sd_salvage_can_skip(const sd_checkpoint *checkpoint, sd_status status, const sd_error *err)
 {
     return checkpoint->salvage &&

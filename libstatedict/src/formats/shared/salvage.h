@@ -6,6 +6,7 @@
 #define SD_FORMATS_SHARED_SALVAGE_H
 
 #include "checkpoint/checkpoint.h"
+#include "io/line_ends.h"
 
 #include <statedict/diagnosis.h>
 
@@ -35,6 +36,16 @@ void sd_salvage_note(const sd_checkpoint *checkpoint, const sd_source *file, sd_
 void sd_salvage_note_cut(const sd_checkpoint *checkpoint, const sd_source *file,
                          uint64_t full_size);
 
+/* Notes that the later part of the file lies this many bytes from where it should. */
+void sd_salvage_note_gap(const sd_checkpoint *checkpoint, const sd_source *file, int64_t moved);
+
+void sd_salvage_note_conversion(const sd_checkpoint *checkpoint, const sd_source *file,
+                                sd_conversion conversion);
+
+/* sd_fail_converted(), which the checkpoint's salvage remembers if it has one. */
+sd_status sd_fail_converted_file(sd_error *err, const sd_checkpoint *checkpoint,
+                                 const sd_source *file, sd_conversion conversion);
+
 /* Whether the checkpoint has a salvage, and a failure to read one of its many files means that the
  * file is absent, damaged or no checkpoint. */
 bool sd_salvage_can_skip(const sd_checkpoint *checkpoint, sd_status status, const sd_error *err);
@@ -47,7 +58,9 @@ sd_node *sd_make_lost_value(sd_checkpoint *checkpoint, const char *reason);
 
 /* Reasons that several formats give. */
 #define SD_LOSS_CUT "the file ends before its data does"
+#define SD_LOSS_GAP "a part of its data is missing"
 #define SD_LOSS_CHECKSUM "its data does not match its checksum"
+#define SD_DOUBT_CONVERTED "the conversion may have changed or moved it, and it has no checksum"
 #define SD_DOUBT_OVERWRITTEN "another save may have overwritten it, and it has no checksum"
 
 #endif

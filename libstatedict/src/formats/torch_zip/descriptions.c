@@ -15,6 +15,8 @@ typedef struct walk {
     sd_zip_local open;  /* the latest record, if it had no descriptor at its expected size */
     bool shifted;       /* stays set for all later records */
     sd_zip_local edit;  /* the newest whole pickle that follows a directory */
+    uint64_t next;      /* where the latest closed record ends */
+    bool inner_search_failed;
     bool search_failed; /* a search for a descriptor ran to the end; none is tried again */
 } walk;
 
@@ -198,12 +200,39 @@ static uint64_t visit_appended(walk *w, sd_zip_local *local)
     return local->closed ? local->end : w->scan->source->size;
 }
 
+/* The file's own pickle comes first, or in a row with the records before it. Only that of an edit
+ * in place comes after a gap, and a directory follows it. */
+static bool starts_embedded(walk *w, sd_zip_local local)
+{
+    const sd_descriptions *descriptions = w->descriptions;
+    uint64_t offset = local.record.header_offset;
+    if (offset == w->next || !sd_is_pickle_name(local.record.name))
+        return false;
+    const sd_description *pickle =
+        descriptions->pickle == SD_ABSENT ? NULL : &descriptions->list.items[descriptions->pickle];
+    return !(pickle && pickle->listed.name.data && pickle->listed.header_offset == offset);
+}
+
+static bool is_within_open(const walk *w, uint64_t offset)
+{
+    return w->open.record.name.data && offset < w->open.record.data_offset + w->open.record.size;
+}
+
+/* A header that has the sizes does not show a short write, but what follows the data does. */
+static bool ends_at_structure(walk *w, const sd_zip_local *local)
+{
+    return (local->record.flags & SD_ZIP_FLAG_DESCRIPTOR) || local->end == w->scan->source->size ||
+           sd_zip_scan_number(w->scan, local->end, 1) == 'P';
+}
+
 /* Returns where to go on. */
 static uint64_t visit_record(walk *w, sd_zip_local *local)
 {
     sd_descriptions *descriptions = w->descriptions;
     if (descriptions->directory_ends)
         return visit_appended(w, local);
+    if (starts_embedded(w, *local))
+        return sd_skip_embedded(w->scan, *local, &w->inner_search_failed);
     sd_description *description = description_named(w, local->record.name);
     if (!description)
         return w->scan->source->size;
@@ -215,20 +244,61 @@ static uint64_t visit_record(walk *w, sd_zip_local *local)
     uint64_t size = close_record(w, local, description);
     if (description->found_count == 0)
         description->shifted = w->shifted;
-    if (description->found_count < SD_COUNT_OF(description->found))
+    if (description->found_count < SD_COUNT_OF(description->found)) {
         description->found[description->found_count++] = *local;
+        if (!SD_PUSH(&descriptions->order, (size_t)(description - descriptions->list.items)))
+            fail_memory(w);
+    }
     w->open = (sd_zip_local){0};
-    if (local->closed)
-        return local->end;
+    if (local->closed) {
+        w->next = local->end;
+        return ends_at_structure(w, local) ? local->end : local->record.data_offset;
+    }
     if (size == UINT64_MAX)
         return local->record.header_offset + 1;
     w->open = *local;
     w->open.record.size = size;
-    /* What looks like a record within a tensor that is cut off is that tensor's data. */
-    bool cut = !w->directory_given && sd_described_storage(descriptions, description->name) &&
-               local->record.data_offset <= w->scan->source->size &&
-               !sd_source_has(w->scan->source, local->record.data_offset, size);
-    return cut ? w->scan->source->size : local->record.header_offset + 1;
+    /* After a short write, the next record lies within what should be this one's data. */
+    return local->record.header_offset + 1;
+}
+
+/* Only its directory may show that records were those of an embedded archive. */
+static void forget_records_from(walk *w, uint64_t offset)
+{
+    sd_descriptions *descriptions = w->descriptions;
+    while (descriptions->order.count > 1) {
+        size_t index = descriptions->order.items[descriptions->order.count - 1];
+        sd_description *description = &descriptions->list.items[index];
+        sd_zip_local *last = &description->found[description->found_count - 1];
+        if (last->record.header_offset < offset)
+            return;
+        *last = (sd_zip_local){0};
+        description->found_count--;
+        descriptions->order.count--;
+    }
+}
+
+/* Returns where to go on. */
+static uint64_t visit_entries(walk *w, uint64_t offset)
+{
+    sd_descriptions *descriptions = w->descriptions;
+    sd_entry_run run = sd_examine_entries(descriptions, offset, is_within_open(w, offset));
+    if (descriptions->directory_ends)
+        return run.end;
+    if (!run.is_own) {
+        if (run.moved > 0)
+            forget_records_from(w, (uint64_t)run.moved);
+        return run.end;
+    }
+    for (sd_zip_record entry;
+         !w->directory_given && sd_zip_scan_entry(w->scan, offset, &entry, &offset);)
+        add_listed(w, entry);
+    if (run.has_ending) {
+        descriptions->directory_ends = true;
+        descriptions->ending = run.end;
+        descriptions->moved = run.moved;
+    }
+    return run.end;
 }
 
 static uint64_t visit(walk *w, uint64_t offset)
@@ -238,12 +308,12 @@ static uint64_t visit(walk *w, uint64_t offset)
     uint64_t end;
     if (sd_zip_scan_local(w->scan, offset, &local))
         return visit_record(w, &local);
-    if (sd_zip_scan_entry(w->scan, offset, &entry, &end)) {
-        if (!w->directory_given && !w->descriptions->directory_ends)
-            add_listed(w, entry);
-        return end;
+    if (sd_zip_scan_entry(w->scan, offset, &entry, &end))
+        return visit_entries(w, offset);
+    if (!w->descriptions->directory_ends && sd_zip_scan_end(w->scan, offset)) {
+        w->descriptions->directory_ends = true;
+        w->descriptions->ending = offset;
     }
-    w->descriptions->directory_ends |= sd_zip_scan_end(w->scan, offset);
     return sd_zip_scan_next(w->scan, offset + 1);
 }
 
@@ -262,6 +332,7 @@ static void settle_pickle(walk *w)
     }
     if (!w->edit.closed)
         return;
+    w->descriptions->edited = pickle->found[0].record.header_offset != w->edit.record.header_offset;
     pickle->listed = w->edit.record;
     pickle->found[0] = w->edit;
     pickle->found_count = 1;
@@ -287,6 +358,7 @@ sd_status sd_descriptions_collect(sd_descriptions *descriptions, sd_zip_scan sca
 void sd_descriptions_free(sd_descriptions *descriptions)
 {
     free(descriptions->list.items);
+    free(descriptions->order.items);
     sd_map_free(&descriptions->by_name);
     sd_map_free(&descriptions->storage_by_key);
     sd_checkpoint_free(descriptions->described);

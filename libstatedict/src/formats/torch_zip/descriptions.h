@@ -29,6 +29,10 @@ typedef struct sd_descriptions {
     bool edit_lost;      /* an edit in place appended a pickle, which is not whole */
     bool save_follows;   /* a second save starts, with its pickle, after the first one's end */
     bool compressed;
+    bool edited;   /* in place, which leaves records behind that no directory lists */
+    int64_t moved; /* how far the directory lies from where it says, after bytes went or came */
+    uint64_t ending; /* where its end records start */
+    SD_VECTOR(size_t) order; /* an index in list for each record found */
 } sd_descriptions;
 
 /* Walks the file. directory, if not NULL, is known to belong to the pickle that it lists; otherwise
@@ -36,6 +40,21 @@ typedef struct sd_descriptions {
 sd_status sd_descriptions_collect(sd_descriptions *descriptions, sd_zip_scan scan,
                                   const sd_zip *directory, const sd_open_options *options);
 void sd_descriptions_free(sd_descriptions *descriptions);
+
+/* Passes over an embedded archive from its first record, as far as that is whole. Returns where to
+ * go on. Once a search for a descriptor has failed, none is tried again. */
+uint64_t sd_skip_embedded(sd_zip_scan *scan, sd_zip_local first, bool *search_failed);
+
+/* Central entries in a row. */
+typedef struct sd_entry_run {
+    uint64_t end;
+    int64_t moved; /* from where their offsets count; for an embedded archive, its start */
+    bool has_ending;
+    bool is_own; /* and not an embedded archive's */
+} sd_entry_run;
+
+/* within_record: they lie where a record's data should. */
+sd_entry_run sd_examine_entries(sd_descriptions *descriptions, uint64_t offset, bool within_record);
 
 /* The storage that the pickle keeps in the record of this name, or NULL. */
 const sd_storage *sd_described_storage(const sd_descriptions *descriptions, sd_text name);

@@ -235,9 +235,10 @@ static void note_mended(const sd_zip *zip, const mender *m, const sd_checkpoint 
             sd_choices_add(&names, zip->records[i].name.data, zip->records[i].name.size);
         returns += missing;
     }
-    sd_salvage_note(checkpoint, zip->source, SD_DAMAGE_STRUCTURE, "%s%s",
-                    sd_conversion_text(m->conversion),
-                    m->conversion.added_returns ? "; a repair takes the added CRs out again" : "");
+    sd_salvage_note_conversion(checkpoint, zip->source, m->conversion);
+    if (m->conversion.added_returns)
+        sd_salvage_note(checkpoint, zip->source, SD_DAMAGE_STRUCTURE,
+                        "a repair takes the added CRs out again");
     if (returns > 0)
         sd_salvage_note(checkpoint, zip->source, SD_DAMAGE_STRUCTURE,
                         "the checksums prove where %" PRIu64 " %s stood, so a repair mends %s",
@@ -252,13 +253,13 @@ sd_status sd_restore_line_ends(sd_records *records, const sd_checkpoint *checkpo
     mender m = {0};
     sd_status status = examine(&m, source, &records->names, true, err);
     if (status == SD_OK && m.conversion.evidence == SD_EVIDENCE_CERTAIN) {
-        checkpoint->salvage->line_ends_converted = records->mended = true;
+        records->mended = true;
         sd_zip_close(&records->zip);
         status = restore(records, &m, checkpoint, err);
         if (status == SD_OK && has_whole_pickle(&records->zip))
             note_mended(&records->zip, &m, checkpoint);
         else if (status == SD_OK)
-            status = sd_fail_converted(err, source->name, m.conversion);
+            status = sd_fail_converted_file(err, checkpoint, source, m.conversion);
     }
     free_mender(&m);
     return status;

@@ -243,7 +243,13 @@ static sd_status keep_container(reader *r, sd_error *err)
             sd_record_has_content(&r->records.zip.records[i]))
             status = keep_attachment(r, i, err);
     }
-    return status == SD_OK ? keep_comment(r, err) : status;
+    if (status == SD_OK)
+        status = keep_comment(r, err);
+    /* A repair must not pass over what follows the archive without a word. */
+    const sd_zip *zip = &r->records.zip;
+    return status == SD_OK && checkpoint->salvage && zip->comment_offset
+               ? sd_keep_rest(checkpoint, zip->source, zip->comment_offset + zip->comment_size, err)
+               : status;
 }
 
 static sd_status open_records(reader *r, sd_source *source, sd_error *err)

@@ -22,12 +22,13 @@ static decision lost(const sd_description *description, const char *reason)
     return (decision){NOWHERE, {.name = description->name, .loss = reason}};
 }
 
-static bool is_as_listed(const sd_zip_local *found, const sd_zip_record *listed)
+static bool is_as_listed(const sd_zip_local *found, const sd_zip_record *listed, int64_t moved)
 {
     return found->closed && found->record.size == listed->size &&
            found->record.crc == listed->crc &&
            (listed->crc != 0 || listed->size == 0 ||
-            found->record.header_offset == listed->header_offset);
+            found->record.header_offset == listed->header_offset ||
+            found->record.header_offset == listed->header_offset + (uint64_t)moved);
 }
 
 /* The CRCs of two saves are hardly ever this close, so the directory's is a damaged copy. */
@@ -45,22 +46,25 @@ static decision find_by_checksum(sd_descriptions *descriptions, const sd_descrip
 {
     sd_zip_record record = description->listed;
     uint64_t latest = description->next_listed - record.size;
+    uint64_t moved = latest + (uint64_t)descriptions->moved;
     uint64_t places[] = {description->found_count ? description->found[0].record.data_offset : 0,
-                         latest - 16, latest - 24, latest};
-    for (size_t i = 0; i < SD_COUNT_OF(places) && record.crc != 0; i++) {
+                         latest - 16, latest - 24, latest, moved - 16, moved - 24, moved};
+    size_t count = descriptions->moved ? SD_COUNT_OF(places) : SD_COUNT_OF(places) - 3;
+    for (size_t i = 0; i < count && record.crc != 0; i++) {
         uint32_t crc;
         record.data_offset = places[i];
-        if (places[i] > record.header_offset && (i == 0 || places[i] != places[0]) &&
+        if (places[i] > 0 && (i == 0 || places[i] != places[0]) &&
             sd_zip_scan_crc(&descriptions->scan, places[i], record.size, &crc) && crc == record.crc)
             return (decision){LISTED_SAVE, record};
     }
-    return lost(description, "its record is overwritten or destroyed");
+    return lost(description, descriptions->moved < 0 ? SD_LOSS_GAP
+                                                     : "its record is overwritten or destroyed");
 }
 
 static decision rule_on_listed(sd_descriptions *descriptions, const sd_description *description)
 {
     for (size_t i = 0; i < description->found_count; i++) {
-        if (is_as_listed(&description->found[i], &description->listed))
+        if (is_as_listed(&description->found[i], &description->listed, descriptions->moved))
             return (decision){LISTED_SAVE, description->found[i].record};
     }
     const sd_zip_local *found = &description->found[0];
@@ -78,7 +82,7 @@ static decision rule_on(sd_descriptions *descriptions, const sd_description *des
     const sd_zip_local *found = description->found;
     const sd_storage *storage = sd_described_storage(descriptions, description->name);
     if (!found->closed) {
-        bool cut = storage && !sd_source_has(descriptions->scan.source, found->record.data_offset,
+        bool cut = storage && !descriptions->directory_ends && !sd_source_has(descriptions->scan.source, found->record.data_offset,
                                              storage->size);
         return lost(description, cut ? SD_LOSS_CUT : "its record is overwritten or destroyed");
     }
@@ -100,6 +104,39 @@ static void check_now(sd_descriptions *descriptions, const sd_description *descr
     *decided = lost(description, SD_LOSS_CHECKSUM);
     decided->record.size =
         description->listed.name.data ? description->listed.size : local.record.size;
+}
+
+/* Since PyTorch 2.1 a save ends with a record whose last 20 digits are a hash of the CRCs before it.
+ * If that is right, all records are from one save, whatever the directory says. */
+static bool is_one_save(sd_descriptions *descriptions)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < descriptions->order.count; i++) {
+        const sd_zip_record *record =
+            &descriptions->list.items[descriptions->order.items[i]].found[0].record;
+        char id[40];
+        uint64_t stated;
+        if (sd_text_ends(record->name, "/.data/serialization_id"))
+            return record->size == sizeof id &&
+                   sd_source_read(descriptions->scan.source, record->data_offset, id, sizeof id,
+                                  NULL) == SD_OK &&
+                   sd_text_to_number((sd_text){id + 20, 20}, &stated) && stated == hash;
+        if (record->flags & SD_ZIP_FLAG_DESCRIPTOR)
+            hash ^= record->crc + UINT64_C(0x9e3779b9) + (hash << 6) + (hash >> 2);
+    }
+    return false;
+}
+
+static void forgive_lone_entry(sd_descriptions *descriptions, decision *decisions)
+{
+    decision *lone = NULL;
+    for (size_t i = 0; i < descriptions->list.count; i++) {
+        if (decisions[i].origin == OTHER_SAVE && lone)
+            return;
+        lone = decisions[i].origin == OTHER_SAVE ? &decisions[i] : lone;
+    }
+    if (lone && lone->record.crc != 0 && is_one_save(descriptions))
+        lone->origin = LISTED_SAVE;
 }
 
 typedef struct census {
@@ -162,12 +199,14 @@ static void note_damage(const sd_descriptions *descriptions, const sd_checkpoint
     else if (descriptions->save_follows)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
                         "it holds one save after another, as when a file is opened to append");
+    else if (descriptions->moved)
+        sd_salvage_note_gap(checkpoint, source, descriptions->moved);
     else if (listed)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
                         "its zip directory and its records disagree");
     else if (descriptions->directory_ends)
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
-                        "the end of its zip directory is damaged or cut off");
+                        "its zip directory is damaged, cut off or not at its end");
     else
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
                         "cut off: it has no whole zip directory (%" PRIu64 " bytes are there)",
@@ -201,44 +240,82 @@ static sd_status check_pickle(const sd_descriptions *descriptions, const decisio
                            whole ? "damaged in" : "cut off before the end of");
 }
 
-/* Whether a name is only a damaged copy of another: a whole directory lacks it, or puts it where
- * one of PyTorch's own records lies. */
-static bool is_misspelled(sd_descriptions *descriptions, const sd_description *description)
+/* Whether a name is only a damaged copy of another: the directory puts another name where it lies,
+ * or puts it where one of PyTorch's own records lies. */
+static bool is_misspelled(sd_descriptions *descriptions, const sd_description *description,
+                          const decision *decided, const sd_map *listed_offsets)
 {
     sd_zip_local there;
-    if (!description->listed.name.data)
-        return descriptions->directory_ends;
+    if (!description->listed.name.data) {
+        const uint64_t *offset = &description->found[0].record.header_offset;
+        return sd_map_find(listed_offsets, (sd_text){(const char *)offset, sizeof *offset}) ||
+               (decided->origin == NOWHERE && descriptions->directory_ends);
+    }
     return description->found_count == 0 &&
            sd_zip_scan_local(&descriptions->scan, description->listed.header_offset, &there) &&
            (sd_described_storage(descriptions, there.record.name) ||
             sd_is_setting_name(there.record.name) || sd_is_pickle_name(there.record.name));
 }
 
-/* Keeps the pickle, its storages and other whole records. Of a lost setting only the size is left,
- * which tells a byte order. */
-static void keep_records(sd_descriptions *descriptions, decision *decisions, sd_zip *zip,
-                         const sd_checkpoint *checkpoint)
+/* What an edit or another save left behind, and what lay within a tensor. */
+static bool is_stray(const sd_descriptions *descriptions, const sd_description *description,
+                     bool two_saves)
 {
+    sd_text name = description->name;
+    if (two_saves && memmem(name.data, name.size, "/data/", strlen("/data/")))
+        return true;
+    return !description->listed.name.data &&
+           (description->found_count == 0 || descriptions->edited || description->shifted);
+}
+
+static void list_offsets(sd_map *offsets, sd_descriptions *descriptions)
+{
+    for (size_t i = 0; i < descriptions->list.count; i++) {
+        const sd_zip_record *listed = &descriptions->list.items[i].listed;
+        sd_text key = {(const char *)&listed->header_offset, sizeof listed->header_offset};
+        if (listed->name.data && !sd_map_put(offsets, key, 0) && descriptions->scan.status == SD_OK)
+            descriptions->scan.status = sd_fail_memory(descriptions->scan.err);
+    }
+}
+
+/* Keeps the pickle, its storages and the save's other records, whole or lost. Of a lost setting
+ * only the size is left, which tells a byte order. */
+static void keep_records(sd_descriptions *descriptions, decision *decisions, sd_zip *zip,
+                         bool two_saves)
+{
+    sd_map listed_offsets = {0};
+    list_offsets(&listed_offsets, descriptions);
     for (size_t i = 0; i < descriptions->list.count; i++) {
         const sd_description *description = &descriptions->list.items[i];
         bool needed =
             i == descriptions->pickle || sd_described_storage(descriptions, description->name);
-        if (!needed &&
-            memmem(description->name.data, description->name.size, "/data/", strlen("/data/")))
-            continue;
-        if (!needed && is_misspelled(descriptions, description))
+        if (!needed && (is_stray(descriptions, description, two_saves) ||
+                        is_misspelled(descriptions, description, &decisions[i], &listed_offsets)))
             continue;
         if (!needed)
             check_now(descriptions, description, &decisions[i]);
-        if (!needed && decisions[i].record.loss && !sd_is_setting_name(description->name))
-            sd_salvage_note(checkpoint, descriptions->scan.source, SD_DAMAGE_LOST,
-                            "the record '%s', which the pickle does not use, is damaged",
-                            description->name.data);
         sd_zip_record *record = &zip->records[zip->count++];
         *record = decisions[i].record;
         record->method = SD_ZIP_STORED;
         record->flags = 0;
     }
+    sd_map_free(&listed_offsets);
+}
+
+static void find_comment(sd_zip *zip, sd_descriptions *descriptions)
+{
+    sd_zip_scan *scan = &descriptions->scan;
+    uint64_t at = descriptions->ending;
+    if (!at || descriptions->edited || descriptions->edit_lost || descriptions->save_follows)
+        return;
+    if (sd_zip_scan_number(scan, at, 4) == SD_ZIP_END64_MAGIC)
+        at += SD_ZIP_END64_SIZE + SD_ZIP_LOCATOR_SIZE;
+    if (sd_zip_scan_number(scan, at, 4) != SD_ZIP_END_MAGIC ||
+        !sd_source_has(scan->source, at, SD_ZIP_END_SIZE))
+        return;
+    zip->comment_offset = at + SD_ZIP_END_SIZE;
+    zip->comment_size = sd_min(sd_zip_scan_number(scan, zip->comment_offset - 2, 2),
+                               scan->source->size - zip->comment_offset);
 }
 
 static sd_status rule_on_all(sd_descriptions *descriptions, sd_records *records,
@@ -260,9 +337,12 @@ static sd_status rule_on_all(sd_descriptions *descriptions, sd_records *records,
     if (status == SD_OK)
         status = check_pickle(descriptions, decisions, err);
     if (status == SD_OK) {
-        note_damage(descriptions, checkpoint, listed,
-                    choose_save(descriptions, decisions, checkpoint));
-        keep_records(descriptions, decisions, zip, checkpoint);
+        forgive_lone_entry(descriptions, decisions);
+        bool two_saves = choose_save(descriptions, decisions, checkpoint);
+        note_damage(descriptions, checkpoint, listed, two_saves);
+        keep_records(descriptions, decisions, zip, two_saves);
+        if (!zip->comment_offset && !two_saves)
+            find_comment(zip, descriptions);
         status = descriptions->scan.status;
     }
     records->mended = true;
@@ -282,8 +362,12 @@ sd_status sd_records_rebuild(sd_records *records, const sd_checkpoint *checkpoin
     sd_descriptions descriptions;
     sd_status status =
         sd_descriptions_collect(&descriptions, scan, trusted ? zip : NULL, &checkpoint->options);
+    sd_zip rebuilt = {.source = source,
+                      .directory_offset = source->size,
+                      .comment_offset = trusted ? zip->comment_offset : 0,
+                      .comment_size = trusted ? zip->comment_size : 0};
     sd_zip_close(zip);
-    *zip = (sd_zip){.source = source, .directory_offset = source->size};
+    *zip = rebuilt;
     if (status == SD_OK)
         status = rule_on_all(&descriptions, records, checkpoint, listed, err);
     sd_descriptions_free(&descriptions);

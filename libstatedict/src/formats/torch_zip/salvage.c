@@ -7,6 +7,8 @@
 #include "zip/layout.h"
 #include "zip/patch.h"
 
+enum { MOST_GAPS = 16 };
+
 typedef struct audit {
     size_t disagreeing;
     bool pickle_whole;
@@ -14,9 +16,25 @@ typedef struct audit {
     bool compressed;
 } audit;
 
+/* Whether a storage's record starts at offset, and no entry has its name. */
+static bool is_unlisted_storage(sd_zip_scan *scan, const sd_zip *zip, uint64_t offset)
+{
+    sd_zip_local local;
+    if (!sd_zip_scan_local(scan, offset, &local) ||
+        !memmem(local.record.name.data, local.record.name.size, "/data/", strlen("/data/")))
+        return false;
+    for (size_t i = 0; i < zip->count; i++) {
+        if (sd_text_equal(zip->records[i].name, local.record.name))
+            return false;
+    }
+    return true;
+}
+
 static audit compare_with_records(sd_zip_scan *scan, const sd_zip *zip)
 {
     audit result = {0};
+    /* An edit in place leaves records unlisted on purpose, and lists its own pickle first. */
+    size_t gaps_to_search = zip->count > 0 && zip->records[0].header_offset == 0 ? MOST_GAPS : 0;
     for (size_t i = 0; i < zip->count; i++) {
         const sd_zip_record *listed = &zip->records[i];
         sd_zip_local local = {0};
@@ -28,6 +46,11 @@ static audit compare_with_records(sd_zip_scan *scan, const sd_zip *zip)
         if (agrees && sd_is_setting_name(listed->name))
             agrees = sd_local_is_whole(scan, &local);
         result.disagreeing += !agrees;
+        if (agrees && gaps_to_search > 0 &&
+            (i + 1 == zip->count || listed[1].header_offset != local.end)) {
+            gaps_to_search--;
+            result.disagreeing += is_unlisted_storage(scan, zip, local.end);
+        }
         if (!result.pickle_listed && sd_is_pickle_name(listed->name)) {
             result.pickle_listed = true;
             result.pickle_whole = agrees && sd_local_is_whole(scan, &local);

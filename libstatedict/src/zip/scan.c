@@ -59,6 +59,23 @@ uint64_t sd_zip_scan_next(sd_zip_scan *scan, uint64_t from)
     return search(scan, from, is_structure, NULL);
 }
 
+uint64_t sd_zip_scan_back(sd_zip_scan *scan, uint32_t magic, uint64_t first, uint64_t last)
+{
+    char window[WINDOW + MAGIC_SIZE];
+    uint64_t end = sd_min(last, scan->source->size) + 1;
+    for (size_t wanted = 256; end > first && scan->status == SD_OK;
+         wanted = sd_min(4 * wanted, WINDOW)) {
+        size_t starts = sd_min(wanted, end - first);
+        end -= starts;
+        peek(scan, end, window, starts + MAGIC_SIZE - 1);
+        while (starts-- > 0) {
+            if (sd_load_le(window + starts, MAGIC_SIZE) == magic)
+                return end + starts;
+        }
+    }
+    return UINT64_MAX;
+}
+
 /* Tensor data can hold a signature by chance, but hardly with a name after it. */
 static bool keep_name(sd_zip_scan *scan, sd_text *name)
 {
@@ -106,14 +123,23 @@ bool sd_zip_scan_entry(sd_zip_scan *scan, uint64_t offset, sd_zip_record *entry,
     return keep_name(scan, &entry->name);
 }
 
-bool sd_zip_scan_end(sd_zip_scan *scan, uint64_t offset)
+bool sd_zip_scan_ending(sd_zip_scan *scan, uint64_t offset, uint64_t *directory_end)
 {
     uint8_t end[SD_ZIP_END64_SIZE];
-    peek(scan, offset, end, sizeof end);
+    size_t there = peek(scan, offset, end, sizeof end);
     uint64_t magic = sd_load_le(end, MAGIC_SIZE);
-    if (magic == SD_ZIP_END64_MAGIC)
-        return sd_load_le(end + 40, 8) + sd_load_le(end + 48, 8) == offset;
-    return magic == SD_ZIP_END_MAGIC && sd_load_le(end + 12, 4) + sd_load_le(end + 16, 4) == offset;
+    *directory_end = magic == SD_ZIP_END64_MAGIC
+                         ? sd_load_le(end + 40, 8) + sd_load_le(end + 48, 8)
+                         : sd_load_le(end + 12, 4) + sd_load_le(end + 16, 4);
+    bool whole = there >= (magic == SD_ZIP_END64_MAGIC ? SD_ZIP_END64_SIZE : SD_ZIP_END_SIZE);
+    return (magic == SD_ZIP_END64_MAGIC || magic == SD_ZIP_END_MAGIC) &&
+           (whole || *directory_end == offset);
+}
+
+bool sd_zip_scan_end(sd_zip_scan *scan, uint64_t offset)
+{
+    uint64_t directory_end;
+    return sd_zip_scan_ending(scan, offset, &directory_end) && directory_end == offset;
 }
 
 /* A descriptor is an optional signature, the CRC, and the size twice in 4 or 8 bytes. */
@@ -136,6 +162,19 @@ void sd_zip_close_at(sd_zip_scan *scan, sd_zip_local *local, uint64_t size)
         local->end = record->data_offset + size + length;
         local->closed = true;
     }
+}
+
+bool sd_zip_scan_listed(sd_zip_scan *scan, const sd_zip_record *listed, sd_zip_local *local)
+{
+    if (!sd_zip_scan_local(scan, listed->header_offset, local))
+        return false;
+    if (!local->closed && (local->record.flags & SD_ZIP_FLAG_DESCRIPTOR))
+        sd_zip_close_at(scan, local, listed->size);
+    const sd_zip_record *found = &local->record;
+    return local->closed && sd_text_equal(found->name, listed->name) && found->crc == listed->crc &&
+           found->size == listed->size && found->stored_size == listed->stored_size &&
+           found->method == listed->method &&
+           !((found->flags ^ listed->flags) & SD_ZIP_FLAG_ENCRYPTED);
 }
 
 static bool closes(sd_zip_scan *scan, uint32_t magic, uint64_t offset, void *context)

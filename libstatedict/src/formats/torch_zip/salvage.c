@@ -2,24 +2,12 @@
 #include "formats/torch_zip/salvage.h"
 
 #include "formats/torch_zip/descriptions.h"
+#include "formats/torch_zip/line_ends.h"
 #include "zip/inflater.h"
 #include "zip/layout.h"
 #include "zip/patch.h"
 
-enum { DEFLATED = 8 };
-
-static bool find_as_listed(sd_zip_scan *scan, const sd_zip_record *listed, sd_zip_local *local)
-{
-    if (!sd_zip_scan_local(scan, listed->header_offset, local))
-        return false;
-    if (!local->closed && (local->record.flags & SD_ZIP_FLAG_DESCRIPTOR))
-        sd_zip_close_at(scan, local, listed->size);
-    const sd_zip_record *found = &local->record;
-    return local->closed && sd_text_equal(found->name, listed->name) && found->crc == listed->crc &&
-           found->size == listed->size && found->stored_size == listed->stored_size &&
-           found->method == listed->method &&
-           !((found->flags ^ listed->flags) & SD_ZIP_FLAG_ENCRYPTED);
-}
+enum { MOST_GAPS = 16 };
 
 typedef struct audit {
     size_t disagreeing;
@@ -28,13 +16,29 @@ typedef struct audit {
     bool compressed;
 } audit;
 
+/* Whether a storage's record starts at offset, and no entry has its name. */
+static bool is_unlisted_storage(sd_zip_scan *scan, const sd_zip *zip, uint64_t offset)
+{
+    sd_zip_local local;
+    if (!sd_zip_scan_local(scan, offset, &local) ||
+        !memmem(local.record.name.data, local.record.name.size, "/data/", strlen("/data/")))
+        return false;
+    for (size_t i = 0; i < zip->count; i++) {
+        if (sd_text_equal(zip->records[i].name, local.record.name))
+            return false;
+    }
+    return true;
+}
+
 static audit compare_with_records(sd_zip_scan *scan, const sd_zip *zip)
 {
     audit result = {0};
+    /* An edit in place leaves records unlisted on purpose, and lists its own pickle first. */
+    size_t gaps_to_search = zip->count > 0 && zip->records[0].header_offset == 0 ? MOST_GAPS : 0;
     for (size_t i = 0; i < zip->count; i++) {
         const sd_zip_record *listed = &zip->records[i];
         sd_zip_local local = {0};
-        bool agrees = find_as_listed(scan, listed, &local);
+        bool agrees = sd_zip_scan_listed(scan, listed, &local);
         result.compressed |=
             listed->method != SD_ZIP_STORED && local.record.method == listed->method;
         result.compressed |= (listed->flags & local.record.flags & SD_ZIP_FLAG_ENCRYPTED) != 0;
@@ -42,6 +46,11 @@ static audit compare_with_records(sd_zip_scan *scan, const sd_zip *zip)
         if (agrees && sd_is_setting_name(listed->name))
             agrees = sd_local_is_whole(scan, &local);
         result.disagreeing += !agrees;
+        if (agrees && gaps_to_search > 0 &&
+            (i + 1 == zip->count || listed[1].header_offset != local.end)) {
+            gaps_to_search--;
+            result.disagreeing += is_unlisted_storage(scan, zip, local.end);
+        }
         if (!result.pickle_listed && sd_is_pickle_name(listed->name)) {
             result.pickle_listed = true;
             result.pickle_whole = agrees && sd_local_is_whole(scan, &local);
@@ -90,7 +99,7 @@ static const char *objection_of_torch(const sd_records *records)
         const sd_zip_record *record = &records->zip.records[i];
         if (!sd_text_starts(record->name, folder))
             return "the zip has records outside the checkpoint's folder";
-        if (record->method != SD_ZIP_STORED && record->method != DEFLATED)
+        if (record->method != SD_ZIP_STORED && record->method != SD_ZIP_DEFLATED)
             return "the zip is compressed by another method than deflate";
     }
     if (!has_record(records, "version") && !has_record(records, ".data/version"))
@@ -127,9 +136,13 @@ sd_status sd_records_salvage(sd_records *records, const sd_checkpoint *checkpoin
     sd_status status = sd_zip_open(&records->zip, source, err);
     if (status != SD_OK && status != SD_ERR_FORMAT)
         return status;
+    bool opens = status == SD_OK;
+    status = opens ? SD_OK : sd_restore_line_ends(records, checkpoint, source, err);
+    if (status != SD_OK || records->restored)
+        return status == SD_OK ? sd_records_index(records, err) : status;
     sd_arena names = {0};
     sd_zip_scan scan = {.source = source, .names = &names, .err = err};
-    bool listed = status == SD_OK && !hides_edit(&scan, &records->zip);
+    bool listed = opens && !hides_edit(&scan, &records->zip);
     audit found = listed ? compare_with_records(&scan, &records->zip) : (audit){0};
     bool as_listed =
         listed &&
@@ -144,5 +157,11 @@ sd_status sd_records_salvage(sd_records *records, const sd_checkpoint *checkpoin
         status = sd_records_rebuild(records, checkpoint, found.pickle_whole, err);
     if (status == SD_OK)
         status = sd_records_index(records, err);
-    return status == SD_OK && as_listed ? ask_others(records, checkpoint, err) : status;
+    if (status != SD_OK || !as_listed)
+        return status;
+    if (!SD_PUSH(&checkpoint->salvage->listed_zips, source))
+        return sd_fail_memory(err);
+    sd_source_retain(source);
+    records->as_listed = true;
+    return ask_others(records, checkpoint, err);
 }

@@ -2,6 +2,7 @@
 #include "common/messages.h"
 #include "common/rewrite.h"
 #include "common/text.h"
+#include "reports/listing.h"
 
 #include <string.h>
 
@@ -71,8 +72,8 @@ static void tell_of_overflows(const rewrite *job)
     if (cli.json)
         json_list("overflows");
     sd_status status = sd_listing_new(&listing, job->checkpoint, job->edit.selection, &err);
-    for (size_t i = 0; status == SD_OK && i < sd_listing_count(listing); i++) {
-        const sd_entry *entry = sd_listing_at(listing, i);
+    const sd_entry *entry;
+    for (size_t i = 0; status == SD_OK && (entry = entry_or_other(listing, i)); i++) {
         uint64_t count = 0;
         if (entry->tensor)
             status = sd_tensor_overflows(entry->tensor, &count, NULL, &err);
@@ -119,7 +120,9 @@ static void remark(const rewrite *job, const sd_listing *result)
     if (strips && !stripped)
         note(job->input, "no key has the prefix '%s'", escaped(prefix ? prefix : "module."));
     const sd_total *wrapper;
-    for (size_t i = 0; (wrapper = sd_listing_total(result, SD_BY_WRAPPER, i)); i++)
+    for (size_t i = 0; !rewrite_count(job, SD_CHANGE_PARTIAL) &&
+                       (wrapper = sd_listing_total(result, SD_BY_WRAPPER, i));
+         i++)
         note(job->input, "the wrapper '%s' is in %s; %s removes it", wrapper->name,
              counted(wrapper->tensors, "key"),
              !strips && strcmp(wrapper->name, "module.") == 0 ? "--strip-prefix"

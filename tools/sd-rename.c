@@ -76,13 +76,17 @@ static sd_status refuse_to_choose(const rewrite *job, sd_error *err)
 
 static sd_status give_up(const rewrite *job, sd_error *err)
 {
-    sd_status status = sd_fit_new(&outcome, job->checkpoint, cli.selection, needs, err);
+    sd_status status = sd_fit_new(&outcome, job->checkpoint, job->edit.selection, needs, err);
     if (status != SD_OK)
         return status;
     if (cli.json)
         fit_as_json(outcome);
     if (prints_text())
         print_fit(outcome);
+    if (sd_fit_summarize(outcome)->partial > 0)
+        return refuse(err, SD_ERR_NOT_FOUND, job->input,
+                      "it is one rank's part of a model, so nothing was written",
+                      "Merge the files of all ranks first.");
     if (sd_fit_summarize(outcome)->flat_parameters > 0)
         return refuse(err, SD_ERR_NOT_FOUND, job->input,
                       "no rename can fix FSDP flat parameters, so nothing was written",
@@ -96,7 +100,7 @@ static sd_status rename_like(rewrite *job, sd_error *err)
 {
     sd_status status = open_needs(&needs, like, err);
     if (status == SD_OK)
-        status = sd_readings_new(&readings, job->checkpoint, cli.selection, needs, err);
+        status = sd_readings_new(&readings, job->checkpoint, job->edit.selection, needs, err);
     if (status != SD_OK)
         return status;
     if (sd_readings_count(readings) != 1)
@@ -105,11 +109,11 @@ static sd_status rename_like(rewrite *job, sd_error *err)
     /* Drops come last. Only a trial beforehand can tell of the shapes that they take away. */
     const sd_rule *last = sd_rules_at(rules, sd_rules_count(rules) - 1);
     if (last && last->kind == SD_RULE_DROP)
-        status = try_reading(&outcome, job->checkpoint, needs, rules, err);
+        status = try_reading(&outcome, job->checkpoint, job->edit.selection, needs, rules, err);
     if (status == SD_OK)
         status = sd_checkpoint_apply_rules(job->checkpoint, rules, &job->edit, err);
     if (status == SD_OK && !outcome)
-        status = sd_fit_new(&outcome, job->checkpoint, cli.selection, needs, err);
+        status = sd_fit_new(&outcome, job->checkpoint, job->edit.selection, needs, err);
     if (status != SD_OK)
         return status;
     job->exit_status = sd_fit_count(outcome) ? EXIT_NO : EXIT_YES;

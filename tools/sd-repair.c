@@ -7,8 +7,8 @@
 
 static sd_repair_options repairing = SD_OPTIONS(sd_repair_options);
 static sd_diagnosis *diagnosis;
-static size_t doubts;    /* before the repair */
-static size_t omissions; /* what is intact, but the save leaves out or does not keep as it is */
+static size_t doubts;     /* before the repair */
+static size_t lost_parts; /* what is intact, but the save leaves out or does not keep as it is */
 
 static const cli_option options[] = {
     {0, "fill-from", "OLDER", "take lost tensors from an earlier checkpoint",
@@ -24,7 +24,8 @@ static const cli_tool tool = {
     .usage = "IN (-o OUT | -i | -n) [OPTIONS]",
     .summary = "Writes what is intact in a damaged checkpoint: one that is cut off, has damaged "
                "records, converted line ends or a tail of zeros, or holds two saves. Lost "
-               "tensors are left out and listed. The exit status is 0 if nothing was lost, and 1 if something was.",
+               "tensors are left out and listed. The exit status is 0 if nothing was lost, and 1 "
+               "if something was.",
     .options = {options, rewrite_options, input_options},
     .examples = "  sd-repair cut.pt -o saved.pt\n"
                 "  sd-repair epoch9.pt --fill-from epoch8.pt -o saved.pt\n"
@@ -71,14 +72,14 @@ static void count_notice(void *context, const char *text)
 {
     (void)context;
     (void)text;
-    omissions++;
+    lost_parts++;
 }
 
 static void count_left_out(void *context, const sd_omission *omission)
 {
     (void)context;
     (void)omission;
-    omissions++;
+    lost_parts++;
 }
 
 /* Only a save knows what the output has no place for, and -i must know before it writes. If the dry
@@ -89,14 +90,14 @@ static sd_status find_omissions(rewrite *job, sd_error *err)
     trial.dry_run = trial.replace = true;
     trial.notice = count_notice;
     trial.left_out = count_left_out;
-    omissions = rewrite_count(job, SD_CHANGE_LEFT_OUT);
+    lost_parts = rewrite_count(job, SD_CHANGE_LEFT_OUT);
     if (rewriting.output)
         sd_checkpoint_save(job->checkpoint, rewriting.output, &trial, NULL);
     else if (!rewriting.in_place)
-        omissions += sd_checkpoint_unread(job->checkpoint, 0) != NULL;
+        lost_parts += sd_checkpoint_unread(job->checkpoint, 0) != NULL;
     else if (job->altered)
         sd_checkpoint_save_in_place(job->checkpoint, &trial, NULL);
-    return omissions > 0 ? refuse_loss_in_place(job, err) : SD_OK;
+    return lost_parts > 0 ? refuse_loss_in_place(job, err) : SD_OK;
 }
 
 static const char *loss_text(void)
@@ -104,7 +105,7 @@ static const char *loss_text(void)
     size_t lost = count_damage(diagnosis, KIND(SD_DAMAGE_LOST));
     if (lost > 0)
         return formatted("%s lost", count_text(lost));
-    if (omissions > 0 || (cli.selection && cli.selection[0]) ||
+    if (lost_parts > 0 || (cli.selection && cli.selection[0]) ||
         sd_diagnosis_summarize(diagnosis)->format == SD_FORMAT_TORCHSCRIPT)
         return "the output does not keep all of the input";
     return count_damage(diagnosis, HARM) > 0 ? "none missing" : "nothing lost";
@@ -118,13 +119,12 @@ static void print_outcome(const sd_listing *result)
     print_damage(diagnosis, SD_DAMAGE_LOST, "Lost:");
     print_damage(diagnosis, SD_DAMAGE_FILLED, "Filled:");
     print_damage(diagnosis, SD_DAMAGE_DOUBTFUL, "Doubtful:");
-    print_fact("Result:",
-               formatted("%s%s%s; %s", summary->sound ? "no damage found; " : "",
-                         counted(count_tensors(result), "tensor"),
-                         filled ? formatted(", %s of them from %s", count_text(filled),
-                                            escaped(repairing.fill_from))
-                                : "",
-                         loss_text()));
+    print_fact("Result:", formatted("%s%s%s; %s", summary->sound ? "no damage found; " : "",
+                                    counted(count_tensors(result), "tensor"),
+                                    filled ? formatted(", %s of them from %s", count_text(filled),
+                                                       escaped(repairing.fill_from))
+                                           : "",
+                                    loss_text()));
 }
 
 static void remark(const rewrite *job, const sd_listing *result)
@@ -161,7 +161,8 @@ static void remark(const rewrite *job, const sd_listing *result)
 int main(int argc, char **argv)
 {
     cli_start(&tool, argc, argv);
-    int status = rewrite_run(&(rewrite_steps){.open = open_damaged, .edit = find_omissions, .remark = remark});
+    int status = rewrite_run(
+        &(rewrite_steps){.open = open_damaged, .edit = find_omissions, .remark = remark});
     sd_diagnosis_free(diagnosis);
     return cli_finish(status);
 }

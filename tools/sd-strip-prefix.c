@@ -37,7 +37,9 @@ static sd_status strip(rewrite *job, sd_error *err)
 
 static void remark(const rewrite *job, const sd_listing *result)
 {
-    bool kept = rewrite_count(job, SD_CHANGE_MODEL_KEPT) > 0;
+    /* In both cases "module" may be a real child, which --all would harm too. */
+    bool kept =
+        rewrite_count(job, SD_CHANGE_MODEL_KEPT) + rewrite_count(job, SD_CHANGE_PARTIAL) > 0;
     size_t found = rewrite_count(job, SD_CHANGE_RENAMED) +
                    rewrite_count(job, SD_CHANGE_RENAMED_NAME) +
                    rewrite_count(job, SD_CHANGE_MERGED) + rewrite_count(job, SD_CHANGE_UNWRAPPED);

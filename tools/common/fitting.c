@@ -29,12 +29,12 @@ sd_status open_needs(sd_needs **out, const char *target, sd_error *err)
     return status;
 }
 
-static sd_status fit_after(sd_fit **out, const sd_checkpoint *checkpoint, const sd_needs *needs,
-                           const sd_rules *rules, sd_error *err)
+static sd_status fit_after(sd_fit **out, const sd_checkpoint *checkpoint, const char *selection,
+                           const sd_needs *needs, const sd_rules *rules, sd_error *err)
 {
     sd_dict *dict;
     *out = NULL;
-    sd_status status = sd_dict_from_checkpoint(&dict, checkpoint, cli.selection, err);
+    sd_status status = sd_dict_from_checkpoint(&dict, checkpoint, selection, err);
     if (status == SD_OK)
         status = sd_dict_apply_rules(dict, rules, NULL, err);
     if (status == SD_OK)
@@ -44,7 +44,8 @@ static sd_status fit_after(sd_fit **out, const sd_checkpoint *checkpoint, const 
 }
 
 static sd_status fit_before_drops(sd_fit **out, const sd_checkpoint *checkpoint,
-                                  const sd_needs *needs, const sd_rules *rules)
+                                  const char *selection, const sd_needs *needs,
+                                  const sd_rules *rules)
 {
     sd_rules *replacements;
     sd_status status = sd_rules_new(&replacements, NULL);
@@ -55,19 +56,19 @@ static sd_status fit_before_drops(sd_fit **out, const sd_checkpoint *checkpoint,
     }
     if (status == SD_OK)
         status = sd_rules_count(replacements) < sd_rules_count(rules)
-                     ? fit_after(out, checkpoint, needs, replacements, NULL)
+                     ? fit_after(out, checkpoint, selection, needs, replacements, NULL)
                      : SD_ERR_NOT_FOUND;
     sd_rules_free(replacements);
     return status;
 }
 
-sd_status try_reading(sd_fit **out, const sd_checkpoint *checkpoint, const sd_needs *needs,
-                      const sd_rules *rules, sd_error *err)
+sd_status try_reading(sd_fit **out, const sd_checkpoint *checkpoint, const char *selection,
+                      const sd_needs *needs, const sd_rules *rules, sd_error *err)
 {
     sd_fit *fuller;
-    sd_status status = fit_after(out, checkpoint, needs, rules, err);
+    sd_status status = fit_after(out, checkpoint, selection, needs, rules, err);
     if (status == SD_OK && sd_fit_count(*out) > 0 &&
-        fit_before_drops(&fuller, checkpoint, needs, rules) == SD_OK) {
+        fit_before_drops(&fuller, checkpoint, selection, needs, rules) == SD_OK) {
         sd_fit_free(*out);
         *out = fuller;
     }

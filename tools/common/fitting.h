@@ -12,7 +12,7 @@ sd_status open_needs(sd_needs **out, const char *target, sd_error *err);
 
 /* How the checkpoint would fit after the rules, which are tried on a copy. If keys would stay
  * missing, the fit is that before any are dropped, so that it still tells of wrong shapes. */
-sd_status try_reading(sd_fit **out, const sd_checkpoint *checkpoint, const sd_needs *needs,
-                      const sd_rules *rules, sd_error *err);
+sd_status try_reading(sd_fit **out, const sd_checkpoint *checkpoint, const char *selection,
+                      const sd_needs *needs, const sd_rules *rules, sd_error *err);
 
 #endif

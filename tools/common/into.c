@@ -34,34 +34,26 @@ static sd_status inquire(inquiry *q, sd_error *err)
     status = sd_readings_new(&q->readings, q->checkpoint, cli.selection, q->needs, err);
     const sd_rules *rules = status == SD_OK ? sd_readings_at(q->readings, 0) : NULL;
     if (sd_rules_count(rules) > 0)
-        try_reading(&q->after, q->checkpoint, q->needs, rules, &q->obstacle);
+        try_reading(&q->after, q->checkpoint, cli.selection, q->needs, rules, &q->obstacle);
     if (q->obstacle.status != SD_ERR_MEMORY)
         return status;
     *err = q->obstacle;
     return SD_ERR_MEMORY;
 }
 
-static bool is_whole_model(const inquiry *q)
+static bool needs_extraction(const inquiry *q)
 {
-    sd_listing *listing;
-    bool whole = false;
-    if (!is_ok(sd_listing_new(&listing, q->checkpoint, cli.selection, NULL)))
-        return false;
-    for (size_t i = 0; i < sd_listing_count(listing); i++) {
-        const sd_entry *entry = sd_listing_at(listing, i);
-        whole |= entry->is_state_dict && sd_value_kind(entry->value) == SD_KIND_MODULE;
-    }
-    sd_listing_free(listing);
-    return whole;
+    return sd_fit_summarize(q->fit)->needs_extraction;
 }
 
 /* What comes before the rules in a command, and after. Both stay empty if none could work. */
 static void frame_command(command *start, command *end, const inquiry *q)
 {
-    if (!can_be_reread(q->input) || sd_checkpoint_format(q->checkpoint) == SD_FORMAT_LISTING)
+    if (!can_be_reread(q->input) || sd_checkpoint_format(q->checkpoint) == SD_FORMAT_LISTING ||
+        sd_fit_summarize(q->fit)->not_checked > 0)
         return;
     char *output = must(strdup(free_name_beside(q->input, "fixed")));
-    if (is_whole_model(q)) {
+    if (needs_extraction(q)) {
         command_start(start, "sd-convert", q->input, cli.selection);
         command_add(start, "--weights-only");
         command_add(start, "-o");
@@ -81,7 +73,7 @@ static void frame_command(command *start, command *end, const inquiry *q)
 static void complete_command(command *line, const command *end, const inquiry *q)
 {
     /* After sd-convert there is no --select to find the target's state dict by. */
-    bool finds_target = target_selection || !cli.selection || !is_whole_model(q);
+    bool finds_target = target_selection || !cli.selection || !needs_extraction(q);
     if (can_be_reread(q->target) && finds_target) {
         command_add(line, "--like");
         command_add_file(line, q->target);
@@ -137,7 +129,8 @@ static void report_fix(const inquiry *q)
         print_fix(q, line.text);
     } else if (!ambiguous && q->obstacle.status != SD_OK) {
         warning(NULL, "renaming would fail: %s", q->obstacle.message);
-    } else if (!ambiguous && prints_text() && sd_fit_summarize(q->fit)->flat_parameters == 0) {
+    } else if (!ambiguous && prints_text() &&
+               sd_fit_summarize(q->fit)->flat_parameters + sd_fit_summarize(q->fit)->partial == 0) {
         printf("\nNo rename that the names support would load more of it.\n");
     }
     free(line.text);

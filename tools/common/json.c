@@ -131,12 +131,17 @@ json_t *json_path(const sd_path *path)
     return steps;
 }
 
+json_t *json_sizes(size_t rank, const int64_t *shape)
+{
+    json_t *sizes = must(json_array());
+    for (size_t d = 0; d < rank; d++)
+        json_append(sizes, json_integer(shape[d]));
+    return sizes;
+}
+
 json_t *json_shape(const sd_tensor *tensor)
 {
     if (sd_tensor_layout(tensor) == SD_NESTED || sd_tensor_layout(tensor) == SD_JAGGED)
         return json_null();
-    json_t *sizes = must(json_array());
-    for (size_t d = 0; d < sd_tensor_rank(tensor); d++)
-        json_append(sizes, json_integer(sd_tensor_shape(tensor)[d]));
-    return sizes;
+    return json_sizes(sd_tensor_rank(tensor), sd_tensor_shape(tensor));
 }

@@ -35,6 +35,7 @@ json_t *json_value(const sd_value *value);
 
 /* An array of keys and indexes. */
 json_t *json_path(const sd_path *path);
+json_t *json_sizes(size_t rank, const int64_t *shape);
 json_t *json_shape(const sd_tensor *tensor);
 
 #endif

@@ -6,7 +6,6 @@
 #include "common/text.h"
 #include "os/os.h"
 #include "reports/changes.h"
-#include "reports/conversion.h"
 #include "reports/listing.h"
 
 #include <stdlib.h>
@@ -25,7 +24,7 @@ const cli_option rewrite_options[] = {
      .flag = &rewriting.force},
     {0, "format", "FORMAT", "write zip, legacy or safetensors, whatever the name of OUT",
      .choices = "zip legacy safetensors", .text = &rewriting.format},
-    {0, "skip-unsupported", NULL, "leave out the tensors that safetensors cannot hold",
+    {0, "skip-unsupported", NULL, "leave out weights that the output cannot hold",
      .flag = &rewriting.skip_unsupported},
     {0, "map-location", "SPEC",
      "change devices, as in torch.load: cpu, or pairs such as cuda:1=cuda:0,mps=cpu",
@@ -76,11 +75,16 @@ static bool is_sharded(sd_format format)
     return format == SD_FORMAT_SHARDED_ZIP || format == SD_FORMAT_SHARDED_SAFETENSORS;
 }
 
+static bool needs_consent(void)
+{
+    return rewriting.in_place && !rewriting.force && !rewriting.dry_run;
+}
+
 static sd_status choose_format(rewrite *job, sd_error *err)
 {
     sd_format own = sd_checkpoint_format(job->checkpoint);
     job->save.max_shard_size = rewriting.max_shard_size;
-    job->save.skip_unsupported = rewriting.skip_unsupported;
+    job->save.skip_unsupported = rewriting.skip_unsupported && !needs_consent();
     job->save.format = sd_format_from_name(rewriting.format);
     if (rewriting.in_place && !job->save.format)
         job->save.format = own;
@@ -101,21 +105,34 @@ static bool holds_one_dict(sd_format format)
     return is_safetensors(format) || is_sharded(format);
 }
 
+/* The loaders of a model's folder take its file for a state dict, and say nothing if it is none. */
+static bool unwraps_for_folder(const rewrite *job)
+{
+    const char *output = rewriting.output;
+    sd_listing *listing = NULL;
+    bool has_state_dict = false;
+    if (output && output[0] && output[strlen(output) - 1] == '/')
+        is_ok(sd_listing_new(&listing, job->checkpoint, NULL, NULL));
+    for (size_t i = 0; listing && i < sd_listing_count(listing); i++) {
+        const sd_entry *entry = sd_listing_at(listing, i);
+        has_state_dict |=
+            entry->is_state_dict && (i > 0 || sd_value_kind(entry->value) != SD_KIND_DICT);
+    }
+    sd_listing_free(listing);
+    return has_state_dict;
+}
+
 /* It comes before the tool's edits, which then concern only what is written. */
 static sd_status keep_weights(rewrite *job, sd_error *err)
 {
     bool needed =
         holds_one_dict(job->save.format) && !holds_one_dict(sd_checkpoint_format(job->checkpoint));
-    if (!needed && !rewriting.weights_only)
+    if (!needed && !rewriting.weights_only && !unwraps_for_folder(job))
         return SD_OK;
+    job->extracted = true;
     sd_status status = sd_checkpoint_keep_weights(job->checkpoint, &job->edit, err);
     job->edit.selection = NULL;
     return status;
-}
-
-static bool needs_consent(void)
-{
-    return rewriting.in_place && !rewriting.force && !rewriting.dry_run;
 }
 
 static sd_status refuse_what_cannot_be_undone(const rewrite *job, sd_error *err)
@@ -132,6 +149,24 @@ static sd_status refuse_what_cannot_be_undone(const rewrite *job, sd_error *err)
 static void tell_notice(void *context, const char *text)
 {
     warning(((const rewrite *)context)->input, "%s", text);
+}
+
+static void add_left_out(void *context, const sd_omission *omission)
+{
+    left_out_add(&((rewrite *)context)->left_out, omission);
+}
+
+static void advise_on_loss(sd_error *err)
+{
+    sd_cause cause = sd_error_cause(err);
+    if (cause != SD_CAUSE_LOSES_WEIGHTS && cause != SD_CAUSE_PART_OF_MODEL &&
+        cause != SD_CAUSE_UNSUPPORTED_TENSOR)
+        return;
+    if (rewriting.skip_unsupported)
+        advise(err,
+               "With -i, --skip-unsupported also needs --force. Or write a new file with -o OUT.");
+    else if (cause == SD_CAUSE_LOSES_WEIGHTS)
+        advise_more(err, "To write it without them, give --skip-unsupported.");
 }
 
 static void add_written(void *context, const char *path)
@@ -170,6 +205,7 @@ static sd_status save(rewrite *job, sd_error *err)
     job->save.work = progress_start("Writing");
     job->save.notice = tell_notice;
     job->save.written = add_written;
+    job->save.left_out = add_left_out;
     job->save.context = job;
     defer_signals();
     cli.is_saving = true;
@@ -179,11 +215,25 @@ static sd_status save(rewrite *job, sd_error *err)
     cli.is_saving = false;
     progress_clear();
     resume_signals();
+    if (status != SD_OK)
+        advise_on_loss(err);
+    if (status == SD_OK)
+        tell_of_left_out(&job->left_out, job->input, rewriting.weights_only || !job->extracted);
     if (status == SD_OK)
         warn_of_misleading_name(job);
     if (status == SD_OK && remark && !rewriting.dry_run)
         note(target, "%s", remark);
     return status;
+}
+
+static void print_written(const cli_list *files, sd_format format)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < files->count; i++)
+        size += file_size(files->items[i]);
+    printf("Wrote %s (%s, %s%s)\n", escaped(files->items[files->count - 1]), sd_format_name(format),
+           size_text(size),
+           files->count > 1 ? formatted(" in %s", counted(files->count - 1, "shard")) : "");
 }
 
 static void report(const rewrite *job, bool saved)
@@ -200,6 +250,7 @@ static void report(const rewrite *job, bool saved)
         for (size_t i = 0; i < job->written.count; i++)
             json_item(json_text(job->written.items[i]));
         changes_as_json(job->edit.changes);
+        json_omissions("left_out", &job->left_out.all);
     }
     if (!prints_text())
         return;
@@ -241,7 +292,7 @@ static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err
     if (status != SD_OK)
         return status;
     warn_of_changes(job->edit.changes, job->input);
-    tell_of_left_out(job->edit.changes, job->input, rewriting.weights_only);
+    tell_of_plain_tensors(job->edit.changes, job->input);
     return refuse_what_cannot_be_undone(job, err);
 }
 
@@ -284,8 +335,9 @@ int rewrite_run(const rewrite_steps *steps)
     sd_status status = prepare(&job, steps, &err);
     bool alters = status == SD_OK &&
                   (job.altered || sd_changes_alter(job.edit.changes) || rewriting.max_shard_size);
-    /* Even without a name, a dry run can tell what the format that was asked for cannot hold. */
-    bool tries_format = !target_of(&job) && rewriting.format && !is_folder(ANY_OUTPUT);
+    /* Even without a name, a dry run can tell what the output would lack. */
+    bool tries_format =
+        !target_of(&job) && (rewriting.format || job.extracted) && !is_folder(ANY_OUTPUT);
     bool saves =
         status == SD_OK && (rewriting.output || tries_format || (rewriting.in_place && alters));
     if (saves)
@@ -299,6 +351,7 @@ int rewrite_run(const rewrite_steps *steps)
     for (size_t i = 0; i < job.written.count; i++)
         free((char *)job.written.items[i]);
     free(job.written.items);
+    left_out_free(&job.left_out);
     sd_changes_free(job.edit.changes);
     sd_checkpoint_free(job.checkpoint);
     return status == SD_OK ? job.exit_status : report_error(&err);

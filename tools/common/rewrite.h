@@ -3,7 +3,7 @@
 #ifndef SD_TOOLS_REWRITE_H
 #define SD_TOOLS_REWRITE_H
 
-#include "common/cli.h"
+#include "reports/left_out.h"
 
 /* What rewrite_options say. */
 typedef struct rewrite_settings {
@@ -28,6 +28,8 @@ typedef struct rewrite {
     sd_edit_options edit; /* with the user's selection, and the log */
     sd_save_options save;
     cli_list written; /* the files, with any index last */
+    left_out left_out;
+    bool extracted;   /* the checkpoint was replaced by its state dict */
     bool altered;     /* by the tool, in a way that the log does not show */
     bool loss_wanted; /* the user's own options say what is to go, so -i needs no --force */
     int exit_status;  /* if all goes well */

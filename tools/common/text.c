@@ -117,12 +117,16 @@ static char *append_number(char *end, uint64_t number)
 
 const char *shape_text(const sd_tensor *tensor)
 {
+    return sizes_text(sd_tensor_rank(tensor), sd_tensor_shape(tensor));
+}
+
+const char *sizes_text(size_t rank, const int64_t *shape)
+{
     enum { PER_DIMENSION = 24 };
-    size_t rank = sd_tensor_rank(tensor);
     char *text = next_buffer(PER_DIMENSION * rank + 3);
     char *end = stpcpy(text, "[");
     for (size_t d = 0; d < rank; d++)
-        end = append_number(stpcpy(end, d ? ", " : ""), (uint64_t)sd_tensor_shape(tensor)[d]);
+        end = append_number(stpcpy(end, d ? ", " : ""), (uint64_t)shape[d]);
     stpcpy(end, "]");
     return text;
 }

@@ -14,12 +14,13 @@ const char *escaped(const char *text);
 /* The same, quoted if need be, for a command that the user can paste into a shell. */
 const char *shell_word(const char *text);
 
-const char *count_text(uint64_t count);                /* "12,345" */
-const char *counted(uint64_t count, const char *noun); /* "1 key", "2 keys" */
-const char *size_text(uint64_t bytes);                 /* "2.1 GB" */
-const char *shape_text(const sd_tensor *tensor);       /* "[3, 4]" */
-const char *path_text(const sd_path *path);            /* "model/fc.weight"; "" for the root */
-const char *key_text(const sd_value *key);             /* a string without its quotes */
+const char *count_text(uint64_t count);                    /* "12,345" */
+const char *counted(uint64_t count, const char *noun);     /* "1 key", "2 keys" */
+const char *size_text(uint64_t bytes);                     /* "2.1 GB" */
+const char *shape_text(const sd_tensor *tensor);           /* "[3, 4]" */
+const char *sizes_text(size_t rank, const int64_t *shape); /* the same */
+const char *path_text(const sd_path *path);                /* "model/fc.weight"; "" for the root */
+const char *key_text(const sd_value *key);                 /* a string without its quotes */
 const char *value_text(const sd_value *value, size_t width);
 
 /* " in 'PATH'", or "" for the root. */

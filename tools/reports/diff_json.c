@@ -4,6 +4,11 @@
 static json_t *side_as_json(const sd_value *value)
 {
     const sd_tensor *tensor = sd_value_tensor(value);
+    const sd_subclass *stated = sd_value_subclass(value);
+    if (stated)
+        return json_pack("{s:s, s:o, s:o}", "dtype", sd_dtype_name(stated->dtype), "shape",
+                         json_sizes(stated->rank, stated->shape), "subclass",
+                         json_text(stated->class_name));
     if (!tensor)
         return json_value(value);
     return json_pack("{s:s, s:o}", "dtype", sd_dtype_name(sd_tensor_dtype(tensor)), "shape",
@@ -13,11 +18,8 @@ static json_t *side_as_json(const sd_value *value)
 static json_t *position_as_json(const sd_tensor *tensor, uint64_t index)
 {
     int64_t position[SD_MAX_RANK];
-    json_t *list = must(json_array());
     position_of(position, tensor, index);
-    for (size_t d = 0; d < sd_tensor_rank(tensor); d++)
-        json_append(list, json_integer(position[d]));
-    return list;
+    return json_sizes(sd_tensor_rank(tensor), position);
 }
 
 static void add_measures(json_t *item, const sd_difference *d, bool by_hash)

@@ -43,6 +43,10 @@ void fit_as_json(const sd_fit *fit)
     json_field("loaded", json_pack("{s:o, s:o}", "tensors", json_count(totals->loaded_tensors),
                                    "parameters", json_count(totals->loaded_elements)));
     json_field("flat_parameters", json_count(totals->flat_parameters));
+    json_field("selection", json_text(totals->selection));
+    json_field("tied", json_count(totals->tied));
+    json_field("partial", json_count(totals->partial));
+    json_field("hidden_weights", json_count(totals->not_checked));
 }
 
 static const char *rule_text(const sd_rule *rule)

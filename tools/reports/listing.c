@@ -22,6 +22,12 @@ uint64_t count_tensors(const sd_listing *listing)
     return listing ? sd_listing_total(listing, SD_ALL_TENSORS, 0)->tensors : 0;
 }
 
+const sd_entry *entry_or_other(const sd_listing *listing, size_t index)
+{
+    size_t count = sd_listing_count(listing);
+    return index < count ? sd_listing_at(listing, index) : sd_listing_other(listing, index - count);
+}
+
 const char *other_device(const sd_listing *listing, bool cuda_counts)
 {
     const sd_total *device;
@@ -76,11 +82,14 @@ static void measure(tree *t)
         size_t width = indent_of(t, entry) + display_width(name_of(entry));
         t->key_width = larger(t->key_width, width < WIDEST_KEY_COLUMN ? width : WIDEST_KEY_COLUMN);
         t->shared_storages = larger(t->shared_storages, entry->shared_storage);
-        if (entry->tensor) {
-            t->dtype_width =
-                larger(t->dtype_width, strlen(sd_dtype_name(sd_tensor_dtype(entry->tensor))));
-            t->shape_width = larger(t->shape_width, strlen(shape_text(entry->tensor)));
-        }
+        const sd_subclass *stated = sd_value_subclass(entry->value);
+        if (!entry->tensor && !stated)
+            continue;
+        sd_dtype dtype = stated ? stated->dtype : sd_tensor_dtype(entry->tensor);
+        const char *shape =
+            stated ? sizes_text(stated->rank, stated->shape) : shape_text(entry->tensor);
+        t->dtype_width = larger(t->dtype_width, strlen(sd_dtype_name(dtype)));
+        t->shape_width = larger(t->shape_width, strlen(shape));
     }
 }
 
@@ -120,6 +129,34 @@ static void print_tensor(const tree *t, size_t index)
                digest_text(entry->sha256), paint(stdout, PLAIN));
 }
 
+static void print_subclass(const tree *t, const sd_subclass *stated)
+{
+    const char *dot = strrchr(stated->class_name, '.');
+    print_padded(sd_dtype_name(stated->dtype), t->dtype_width + 1);
+    print_padded(sizes_text(stated->rank, stated->shape), t->shape_width + 2);
+    printf("%s  %s%s", escaped(stated->device), dot ? dot + 1 : stated->class_name,
+           stated->is_slice ? ", one rank's slice" : "");
+}
+
+static void print_others(const sd_listing *listing)
+{
+    const sd_entry *entry;
+    size_t width = 0;
+    for (size_t i = 0; (entry = sd_listing_other(listing, i)); i++)
+        width = larger(width, display_width(path_text(entry->path)));
+    for (size_t i = 0; (entry = sd_listing_other(listing, i)); i++) {
+        if (i == 0)
+            printf("\n%sOther tensors, which no state dict has:%s\n", paint(stdout, BOLD),
+                   paint(stdout, PLAIN));
+        print_padded(path_text(entry->path), width < WIDEST_KEY_COLUMN ? width : WIDEST_KEY_COLUMN);
+        printf("  %s %s  %s\n", sd_dtype_name(sd_tensor_dtype(entry->tensor)),
+               shape_text(entry->tensor), escaped(sd_tensor_device(entry->tensor)));
+        if (entry->sha256)
+            printf("  %s%s%s\n", paint(stdout, DIM), digest_text(entry->sha256),
+                   paint(stdout, PLAIN));
+    }
+}
+
 static void print_entry(const tree *t, size_t index)
 {
     const sd_entry *entry = sd_listing_at(t->report->listing, index);
@@ -131,6 +168,8 @@ static void print_entry(const tree *t, size_t index)
     fputs("  ", stdout);
     if (entry->tensor)
         print_tensor(t, index);
+    else if (sd_value_subclass(entry->value))
+        print_subclass(t, sd_value_subclass(entry->value));
     else if (entry->expanded)
         printf("%s%s%s", paint(stdout, DIM), container_text(entry), paint(stdout, PLAIN));
     else
@@ -170,7 +209,8 @@ void print_listing(const listing_report *report)
            in_path(start->path));
     for (size_t i = t.first; i < sd_listing_count(report->listing); i++)
         print_entry(&t, i);
-    printf("%sTotal:    %s, %s, %s\n", t.first < sd_listing_count(report->listing) ? "\n" : "",
+    print_others(report->listing);
+    printf("%sTotal:    %s, %s, %s\n", entry_or_other(report->listing, t.first) ? "\n" : "",
            counted(all->tensors, "tensor"), counted(all->elements, "element"),
            size_text(all->bytes));
     print_totals("Dtypes:", report->listing, SD_BY_DTYPE);

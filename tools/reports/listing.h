@@ -20,4 +20,7 @@ bool has_nested_tensors(const sd_listing *listing); /* PyTorch 2.16 refuses them
 /* A device other than cpu and meta, or NULL. */
 const char *other_device(const sd_listing *listing, bool cuda_counts);
 
+/* The listing's entries, and then its other tensors. NULL past the end. */
+const sd_entry *entry_or_other(const sd_listing *listing, size_t index);
+
 #endif

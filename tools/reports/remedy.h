@@ -4,16 +4,15 @@
 
 #include "common/cli.h"
 
-/* Both texts are safe to print. command is NULL if none is needed or none would work; otherwise the
- * caller frees it. */
+/* The texts are safe to print. There is no command if none is needed or none would work. */
 typedef struct remedy {
-    const char *purpose;
-    char *command;
+    char *purpose;     /* NULL if there is nothing to do */
+    cli_list commands; /* several if each writes a part of the weights */
 } remedy;
 
 remedy find_remedy(const sd_diagnosis *diagnosis, const char *file);
+void remedy_free(remedy *fix);
 
-/* How many requirements of a kind torch.load's defaults do not meet. */
 size_t count_unmet(const sd_diagnosis *diagnosis, sd_requirement_kind kind);
 
 #endif

@@ -10,14 +10,22 @@
 static const damage_kinds DAMAGE =
     KIND(SD_DAMAGE_STRUCTURE) | KIND(SD_DAMAGE_LOST) | KIND(SD_DAMAGE_DOUBTFUL);
 
+/* In these formats the pickle has none either, and it may hold arrays. */
+static bool lacks_checksums(const sd_diagnosis_summary *summary)
+{
+    return summary->storages.unchecked_storages > 0 || summary->format == SD_FORMAT_LEGACY ||
+           summary->format == SD_FORMAT_PICKLE || summary->format == SD_FORMAT_TAR;
+}
+
 static const char *headline(const sd_diagnosis *diagnosis)
 {
-    const sd_check_totals *totals = &sd_diagnosis_summarize(diagnosis)->storages;
     if (count_damage(diagnosis, DAMAGE) > 0)
         return "damaged";
     if (count_damage(diagnosis, KIND(SD_DAMAGE_NONFINITE)) > 0)
         return "holds NaN or infinity";
-    return totals->unchecked_storages ? "well-formed, but its data cannot be checked" : "intact";
+    return lacks_checksums(sd_diagnosis_summarize(diagnosis))
+               ? "well-formed, but its data cannot be checked"
+               : "intact";
 }
 
 void warn_of_verdict(const sd_diagnosis *diagnosis, const char *file)
@@ -32,6 +40,8 @@ static const char *checksum_text(const sd_diagnosis *diagnosis)
     if (totals->unchecked_storages > 0)
         return formatted("the file has no checksums for %s, so a changed value would go unseen",
                          counted(totals->unchecked_storages, "storage"));
+    if (lacks_checksums(sd_diagnosis_summarize(diagnosis)) && count_damage(diagnosis, DAMAGE) == 0)
+        return "the file has none, so a changed value would go unseen";
     if (totals->bytes == 0 && count_damage(diagnosis, DAMAGE) == 0)
         return "there is no tensor data to check";
     return count_damage(diagnosis, DAMAGE) > 0
@@ -82,10 +92,20 @@ static void print_loading(const sd_diagnosis *diagnosis)
                     : "");
 }
 
+static bool has_remark_on_value(const sd_diagnosis *diagnosis)
+{
+    for (size_t i = 0; i < sd_diagnosis_count(diagnosis); i++) {
+        if (sd_diagnosis_at(diagnosis, i)->kind == SD_DAMAGE_REMARK &&
+            sd_diagnosis_at(diagnosis, i)->path)
+            return true;
+    }
+    return false;
+}
+
 void print_verdict(const sd_diagnosis *diagnosis, const char *file, bool finite)
 {
     const sd_diagnosis_summary *summary = sd_diagnosis_summarize(diagnosis);
-    style colour = !summary->sound ? RED : summary->storages.unchecked_storages ? YELLOW : GREEN;
+    style colour = !summary->sound ? RED : lacks_checksums(summary) ? YELLOW : GREEN;
     bool to_half = cli.selection && cli.selection[0];
     printf("%s%s: %s%s%s%s\n", escaped(file),
            to_half ? formatted(", only '%s'", escaped(cli.selection)) : "", paint(stdout, colour),
@@ -98,14 +118,16 @@ void print_verdict(const sd_diagnosis *diagnosis, const char *file, bool finite)
     if (checksum_text(diagnosis))
         print_fact("Checksums:", checksum_text(diagnosis));
     if (finite && summary->sound)
-        print_fact("Finite:", "no tensor holds NaN or infinity");
+        print_fact("Finite:", has_remark_on_value(diagnosis)
+                                  ? "no tensor holds NaN, and no weight infinity"
+                                  : "no tensor holds NaN or infinity");
     print_loading(diagnosis);
     remedy fix = find_remedy(diagnosis, file);
     if (fix.purpose)
         print_fact("Next:", fix.purpose);
-    if (fix.command)
-        printf("    %s\n", fix.command);
-    free(fix.command);
+    for (size_t i = 0; i < fix.commands.count; i++)
+        printf("    %s\n", fix.commands.items[i]);
+    remedy_free(&fix);
 }
 
 static json_t *names_as_json(const sd_diagnosis *diagnosis, sd_requirement_kind kind,
@@ -148,7 +170,12 @@ json_t *verdict_as_json(const sd_diagnosis *diagnosis, const char *file)
     json_set(verdict, "storages", json_count(summary->storages.storages));
     json_set(verdict, "unchecked", json_count(summary->storages.unchecked_storages));
     json_set(verdict, "torch_load", loading_as_json(diagnosis));
-    json_set(verdict, "command", json_text(fix.command));
-    free(fix.command);
+    json_t *commands = must(json_array());
+    for (size_t i = 0; i < fix.commands.count; i++)
+        json_append(commands, json_text(fix.commands.items[i]));
+    json_set(verdict, "command", json_text(fix.commands.count ? fix.commands.items[0] : NULL));
+    json_set(verdict, "commands", commands);
+    json_set(verdict, "next", json_text(fix.purpose));
+    remedy_free(&fix);
     return verdict;
 }

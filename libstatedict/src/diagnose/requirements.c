@@ -1,10 +1,12 @@
 /* What torch.load asks of a file when it is given nothing but the path. */
 #include "diagnose/diagnosis.h"
+#include "formats/shared/storage_ids.h"
 #include "torch/calls.h"
 
 typedef struct lister {
     sd_diagnosis *diagnosis;
     sd_map listed;
+    bool has_unsafe_spelling; /* some value needs an opcode that weights_only refuses */
     bool failed;
 } lister;
 
@@ -16,8 +18,9 @@ static void require(lister *l, sd_requirement_kind kind, const char *name, bool 
     bool known = index && *index < d->requirements.count &&
                  d->requirements.items[*index].kind == kind &&
                  d->requirements.items[*index].met == met;
-    l->failed |=
-        !index || (!known && !SD_PUSH(&d->requirements, (sd_requirement){kind, name, met}));
+    sd_requirement added = {kind, name, met,
+                            kind == SD_REQUIRES_DEVICE || kind == SD_REQUIRES_CONTAINER};
+    l->failed |= !index || (!known && !SD_PUSH(&d->requirements, added));
     d->summary.loads &= met;
 }
 
@@ -67,8 +70,19 @@ static void check_object(lister *l, const sd_node *node)
         object_to_container(l, "it cannot read a nested tensor from the legacy format");
 }
 
+static bool needs_unsafe_opcode(const sd_node *node)
+{
+    if (node->kind == SD_NODE_OBJECT)
+        return node->making == SD_BY_INSTANCE || node->object->kwargs || node->object->effects;
+    if (node->kind == SD_NODE_BIG_INT || node->kind == SD_NODE_OLD_STRING)
+        return node->text.size > UINT8_MAX;
+    return node->kind == SD_NODE_BYTEARRAY || node->kind == SD_NODE_FROZENSET ||
+           node->kind == SD_NODE_EXTENSION;
+}
+
 static void check_node(lister *l, const sd_node *node)
 {
+    l->has_unsafe_spelling |= needs_unsafe_opcode(node);
     const sd_storage_use *use = node->kind == SD_NODE_PERSISTENT ? node->storage_use : NULL;
     if (use)
         require_device(l, use->storage->device);
@@ -158,8 +172,13 @@ bool sd_list_requirements(sd_diagnosis *diagnosis)
     /* In these formats the graph is of our own making. */
     if (format != SD_FORMAT_SAFETENSORS && format != SD_FORMAT_SHARDED_SAFETENSORS &&
         format != SD_FORMAT_TORCHSCRIPT) {
+        size_t index = diagnosis->requirements.count;
         check_opcodes(&l);
+        bool refused = diagnosis->requirements.count > index;
         check_graph(&l);
+        if (refused)
+            diagnosis->requirements.items[index].rewrite_helps =
+                !l.has_unsafe_spelling && sd_protocol_to_write(diagnosis->checkpoint) == 2;
     }
     sd_map_free(&l.listed);
     return !l.failed;

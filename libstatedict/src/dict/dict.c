@@ -240,7 +240,8 @@ static sd_status rekey(sd_dict *dict, sd_text from, sd_text to, sd_error *err)
 {
     sd_edit edit = {dict->checkpoint, .budget = sd_budget_start(dict->checkpoint),
                     .is_direct = true};
-    sd_renamer renamer = {rename_one, NULL, (sd_text[]){from, to}, SD_MODULES_FOLLOW_ONE_KEY};
+    sd_renamer renamer = {rename_one, NULL, (sd_text[]){from, to},
+                          .modules = SD_MODULES_FOLLOW_ONE_KEY};
     sd_status status = sd_rekey(&edit, dict->checkpoint->root, NULL, &renamer, err);
     sd_arena_free(&edit.scratch);
     return reindex(dict, status, err);

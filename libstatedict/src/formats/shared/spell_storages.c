@@ -1,5 +1,6 @@
 /* Writes the pickle, spelling each storage's id anew from the model, so that it follows edits. */
 #include "formats/shared/storage_ids.h"
+#include "pickle/opcodes.h"
 #include "pickle/pickle.h"
 
 #include <inttypes.h>
@@ -157,6 +158,17 @@ static bool can_keep_keys(const sd_checkpoint *checkpoint, sd_format format)
     return checkpoint->format == format;
 }
 
+int sd_protocol_to_write(const sd_checkpoint *checkpoint)
+{
+    static const uint8_t later[] = {OP_SHORT_BINBYTES, OP_BINBYTES,  OP_BINBYTES8, OP_BYTEARRAY8,
+                                    OP_EMPTY_SET,      OP_FROZENSET, OP_NEWOBJ_EX};
+    /* One that was put together from others has no record of opcodes. */
+    bool needs_own = !checkpoint->graph.opcodes[OP_STOP];
+    for (size_t i = 0; i < SD_COUNT_OF(later); i++)
+        needs_own |= checkpoint->graph.opcodes[later[i]];
+    return needs_own && checkpoint->protocol > 2 ? checkpoint->protocol : 2;
+}
+
 sd_status sd_pickle_checkpoint(sd_pickled *out, const sd_saving *saving, sd_format format,
                                sd_error *err)
 {
@@ -168,7 +180,7 @@ sd_status sd_pickle_checkpoint(sd_pickled *out, const sd_saving *saving, sd_form
         return sd_fail_memory(err);
     sd_pickle_target target = {.out = &out->pickle,
                                .name = checkpoint->name,
-                               .protocol = checkpoint->protocol < 2 ? 2 : checkpoint->protocol,
+                               .protocol = sd_protocol_to_write(checkpoint),
                                .substitute = substitute,
                                .context = &s};
     sd_status status = sd_pickle_write(&target, &checkpoint->graph, checkpoint->root, err);

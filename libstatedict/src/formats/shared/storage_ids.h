@@ -27,6 +27,10 @@ typedef struct sd_pickled {
     sd_arena keys;
 } sd_pickled;
 
+/* 2, which is all that torch.load takes by default, unless the checkpoint was read in a later
+ * protocol and has values that 2 spells badly. */
+int sd_protocol_to_write(const sd_checkpoint *checkpoint);
+
 /* format is zip or legacy. Call sd_pickled_free() afterwards, whatever the result. */
 sd_status sd_pickle_checkpoint(sd_pickled *out, const sd_saving *saving, sd_format format,
                                sd_error *err);

@@ -38,7 +38,8 @@ static const cli_tool tool = {
     .summary =
         "Compares checkpoints: tensors bit for bit, and other values too. Formats, devices, "
         "strides and the order of keys do not count. With three or more inputs it finds those that "
-        "disagree with the majority. An input may be a listing from sd-load --json --hash. Of two folders or archives, it compares all checkpoints that have one name in both.",
+        "disagree with the majority. An input may be a listing from sd-load --json --hash. Of two "
+        "folders or archives, it compares all checkpoints that have one name in both.",
     .options = {options, input_options},
     .examples = "  sd-diff rank0.pt rank1.pt --replicas\n"
                 "  sd-diff before.pt after.pt --ignore-prefix --ignore optimizer\n"

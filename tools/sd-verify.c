@@ -1,5 +1,5 @@
-#include "common/messages.h"
 #include "common/members.h"
+#include "common/messages.h"
 #include "common/terminal.h"
 #include "common/text.h"
 #include "reports/omissions.h"
@@ -17,7 +17,8 @@ static const cli_tool tool = {
     .usage = "IN... [OPTIONS]",
     .summary = "Checks a checkpoint's structure and every checksum, and names damaged tensors. It "
                "also says whether plain torch.load opens the file on a machine without a GPU, and "
-               "if not, which command makes one that it does. It checks every checkpoint in a folder, an archive or a file of several saves.",
+               "if not, which command makes one that it does. It checks every checkpoint in a "
+               "folder, an archive or a file of several saves.",
     .options = {options, input_options},
     .examples = "  sd-verify ckpt.pt\n"
                 "  sd-verify --finite checkpoints/*.pt\n"

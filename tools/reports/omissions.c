@@ -57,9 +57,12 @@ size_t omissions_count(const omissions *list)
 void print_omissions(const omissions *list, const char *label)
 {
     size_t shown = 0;
+    /* The label is too long for the margin of a fact. */
+    if (omissions_count(list) > 0)
+        printf("  %s\n", label);
     for (void *at = json_object_iter(list->texts); at && shown < MOST_PRINTED;
-         at = json_object_iter_next(list->texts, at))
-        print_fact(shown++ ? "" : label, json_object_iter_key(at));
+         at = json_object_iter_next(list->texts, at), shown++)
+        print_fact("", json_object_iter_key(at));
     if (shown < omissions_count(list))
         print_fact("", formatted("... and %s more; --json shows all",
                                  count_text(omissions_count(list) - shown)));

@@ -25,7 +25,7 @@ void omissions_add_unread(omissions *list, const sd_checkpoint *checkpoint, cons
 
 size_t omissions_count(const omissions *list);
 
-/* A fact line for each, the first one under label. Prints nothing if there are none. */
+/* The label, and below it a fact line for each. Prints nothing if there are none. */
 void print_omissions(const omissions *list, const char *label);
 
 /* A new array, which may be empty. */

@@ -218,8 +218,7 @@ def test_damage_in_any_member_of_a_zip(tmp_path):
     data = zipped(tmp_path / "a.zip", SEVERAL).read_bytes()
     for name, content in SEVERAL.items():
         path = written(tmp_path / "a.zip", flipped(data, data.index(content) + len(content) // 2))
-        if name != "args.pkl":
-            assert [n for n, ok in verdicts(path, status=1).items() if not ok] == [name]
+        assert [n for n, ok in verdicts(path, status=1).items() if not ok] == [name]
 
 
 def test_a_tar_that_is_cut_off_in_a_header(tmp_path):

@@ -40,7 +40,8 @@ static sd_status add_tar_rest(sd_parts *parts, sd_source *source, uint64_t offse
         offset += zeros;
         sd_part rest = {.kind = SD_PART_SUSPECT,
                         .what = "bytes after the last whole member",
-                        .bytes = sd_bytes_range(source, offset, source->size - offset)};
+                        .bytes = sd_bytes_range(source, offset, source->size - offset),
+                        .is_final = !sd_is_tar(head)};
         return rest.bytes ? sd_parts_add(parts, sd_text_of("(rest)"), rest, err)
                           : sd_fail_memory(err);
     }

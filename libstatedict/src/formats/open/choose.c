@@ -25,9 +25,9 @@ void sd_choose_only_checkpoint(sd_parts *parts)
         }
     }
     /* An archive may well have been made to send one rank's file. */
-    if (count == 1 && (parts->container == SD_IN_ARCHIVE ||
-                       (!is_fragment_name(only) &&
-                        (!sd_is_rank_name(only) || sd_may_be_only_rank(only)))))
+    if (count == 1 &&
+        (parts->container == SD_IN_ARCHIVE ||
+         (!is_fragment_name(only) && (!sd_is_rank_name(only) || sd_may_be_only_rank(only)))))
         parts->usual = only;
 }
 

@@ -122,8 +122,8 @@ static sd_status visit(lister *l, sd_source *source, place at)
 {
     char room[SD_HEAD_SIZE];
     sd_text head;
-    sd_status status = at.layer > SD_MOST_LAYERS ? SD_ERR_LIMIT
-                                                 : sd_read_head(&head, room, source, 0, l->err);
+    sd_status status =
+        at.layer > SD_MOST_LAYERS ? SD_ERR_LIMIT : sd_read_head(&head, room, source, 0, l->err);
     if (status != SD_OK)
         return add_after(l, at, status);
     if (sd_compression_of(head))
@@ -177,7 +177,8 @@ static sd_status visit_input(sd_contents *contents, const sd_checkpoint *input, 
 {
     const char *path = input->name;
     if (strcmp(path, "-") == 0 || sd_os_stat(path).kind != SD_FILE_FOLDER) {
-        lister l = {contents, .file = sd_arena_text(&contents->arena, sd_text_of(path)), .err = err};
+        lister l = {contents, .file = sd_arena_text(&contents->arena, sd_text_of(path)),
+                    .err = err};
         return l.file ? visit_file(&l, input, (place){"", .is_usual = true}) : sd_fail_memory(err);
     }
     sd_parts parts = {0};

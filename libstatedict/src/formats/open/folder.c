@@ -24,8 +24,8 @@ typedef struct walker {
 
 bool sd_is_index_name(const char *name)
 {
-    return name[0] != '.' && (fnmatch("*.index.json", name, 0) == 0 ||
-                              fnmatch("*.index.*.json", name, 0) == 0);
+    return name[0] != '.' &&
+           (fnmatch("*.index.json", name, 0) == 0 || fnmatch("*.index.*.json", name, 0) == 0);
 }
 
 /* 2 for what transformers, diffusers or peft load, and 1 for a variant such as fp16. */

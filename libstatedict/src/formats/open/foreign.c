@@ -64,7 +64,8 @@ sd_status sd_refuse_fragment(const char *name, sd_error *err)
 {
     if (!sd_text_ends(sd_text_of(name), ".distcp"))
         return SD_OK;
-    sd_error_fill(err, SD_ERR_FORMAT, "%s: is only one data file of a distributed checkpoint", name);
+    sd_error_fill(err, SD_ERR_FORMAT, "%s: is only one data file of a distributed checkpoint",
+                  name);
     sd_advise(err, "Name the folder that it lies in.");
     return SD_ERR_FORMAT;
 }
@@ -87,9 +88,8 @@ sd_status sd_fail_foreign_folder(sd_error *err, const char *folder, const sd_fol
                 has_file(inner, "data.pkl");
     }
     if (!found) {
-        sd_error_fill_cause(
-            err, SD_CAUSE_NOT_A_CHECKPOINT,
-            "%s: is a folder without a checkpoint in it", folder);
+        sd_error_fill_cause(err, SD_CAUSE_NOT_A_CHECKPOINT,
+                            "%s: is a folder without a checkpoint in it", folder);
         sd_advise(err, "Check the path, and see what the folder holds.");
         return SD_ERR_FORMAT;
     }

@@ -46,9 +46,8 @@ sd_status sd_nested_bytes(sd_bytes **out, const sd_packed_value *value, sd_sourc
     }
     char *bytes = malloc(size);
     sd_source *decoded = NULL;
-    if (bytes &&
-        sd_source_wrap(&decoded, source->name, bytes, decode(bytes, size, value->node), err) ==
-            SD_OK) {
+    if (bytes && sd_source_wrap(&decoded, source->name, bytes, decode(bytes, size, value->node),
+                                err) == SD_OK) {
         decoded->release = free;
         decoded->context = bytes;
         *out = sd_bytes_range(decoded, 0, decoded->size);

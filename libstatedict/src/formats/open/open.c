@@ -172,7 +172,8 @@ static sd_status check_member_used_up(opening *o)
     sd_parts only = {0};
     sd_status status = sd_probe(&format, o->input->source, o->err);
     if (status == SD_OK)
-        status = sd_parts_add(&only, sd_text_of("1"), (sd_part){.kind = SD_PART_CHECKPOINT}, o->err);
+        status =
+            sd_parts_add(&only, sd_text_of("1"), (sd_part){.kind = SD_PART_CHECKPOINT}, o->err);
     if (status == SD_OK)
         status = sd_fail_no_member(o->err, &only, o->input->name, prefix_of(o), o->full_member);
     sd_parts_free(&only);

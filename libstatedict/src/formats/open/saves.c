@@ -47,7 +47,8 @@ bool sd_may_have_parts(const sd_checkpoint *checkpoint, sd_status status)
         checkpoint->format != SD_FORMAT_PICKLE)
         return false;
     if (status != SD_OK)
-        return status == (checkpoint->format == SD_FORMAT_PICKLE ? SD_ERR_FORMAT : SD_ERR_AMBIGUOUS);
+        return status ==
+               (checkpoint->format == SD_FORMAT_PICKLE ? SD_ERR_FORMAT : SD_ERR_AMBIGUOUS);
     return sd_rest_offset(checkpoint) < checkpoint->source->size || has_nested(&checkpoint->graph);
 }
 
@@ -143,8 +144,8 @@ static sd_status measure_unknown(stretch *s, const lister *l, const sd_source *r
     uint64_t offset = 0;
     if (sd_is_start_of_save(head))
         return SD_OK;
-    sd_status status = find_sign(&found, &offset, rest,
-                                 is_header ? sd_min(rest->size, LONGEST_HEADER) : rest->size, l->err);
+    sd_status status = find_sign(
+        &found, &offset, rest, is_header ? sd_min(rest->size, LONGEST_HEADER) : rest->size, l->err);
     if (found == START_OF_SAVE)
         s->size = offset;
     if (found != TRACE_OF_SAVE)

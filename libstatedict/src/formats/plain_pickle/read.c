@@ -61,10 +61,9 @@ static sd_pickle_content content_of(const sd_node *node)
     const sd_node *callee = node->object->callee;
     if (is_loader(callee) || sd_is_rebuilder_call(node))
         return SD_PICKLE_TENSORS;
-    bool is_array = sd_is(callee, SD_NODE_GLOBAL) &&
-                    sd_text_starts(*callee->module, sd_text_of("numpy.")) &&
-                    (sd_text_is(*callee->name, "_reconstruct") ||
-                     sd_text_is(*callee->name, "_frombuffer"));
+    bool is_array =
+        sd_is(callee, SD_NODE_GLOBAL) && sd_text_starts(*callee->module, sd_text_of("numpy.")) &&
+        (sd_text_is(*callee->name, "_reconstruct") || sd_text_is(*callee->name, "_frombuffer"));
     return is_array ? SD_PICKLE_ARRAYS : SD_PICKLE_NO_WEIGHTS;
 }
 
@@ -120,8 +119,8 @@ static sd_status read_pickle(sd_node **root, sd_checkpoint *checkpoint, sd_sourc
 /* Protocols 0 and 1 have no signature. These are the usual ways to begin a dict or an object. */
 static bool starts_as_old_pickle(sd_text head)
 {
-    static const char *const starts[] = {"(dp0\n", "(dp1\n", "(lp0\n", "(lp1\n", "}q", "]q",
-                                         "ccopy_reg\n", "ccollections\n", "cnumpy."};
+    static const char *const starts[] = {"(dp0\n", "(dp1\n",      "(lp0\n",         "(lp1\n", "}q",
+                                         "]q",     "ccopy_reg\n", "ccollections\n", "cnumpy."};
     for (size_t i = 0; i < SD_COUNT_OF(starts); i++) {
         sd_text start = sd_text_of(starts[i]);
         /* The first memo slot is 0, or 1 in Python 2. */

@@ -20,7 +20,7 @@ typedef struct reader {
     sd_map shard_named;
     sd_map value_of; /* by key: its place in values */
     sd_nodes values;
-    sd_nodes keys; /* of the values */
+    sd_nodes keys;       /* of the values */
     bool ordered;        /* a shard is an OrderedDict */
     sd_node *metadata;   /* the shards' _metadata, joined */
     sd_map modules;      /* the paths in it */

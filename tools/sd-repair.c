@@ -24,7 +24,8 @@ static const cli_tool tool = {
     .usage = "IN (-o OUT | -i | -n) [OPTIONS]",
     .summary = "Writes what is intact in a damaged checkpoint: one that is cut off, has damaged "
                "records, converted line ends or a tail of zeros, or holds two saves. Lost "
-               "tensors are left out and listed. The exit status is 0 if nothing was lost, and 1 if something was.",
+               "tensors are left out and listed. The exit status is 0 if nothing was lost, and 1 "
+               "if something was.",
     .options = {options, rewrite_options, input_options},
     .examples = "  sd-repair cut.pt -o saved.pt\n"
                 "  sd-repair epoch9.pt --fill-from epoch8.pt -o saved.pt\n"
@@ -118,13 +119,12 @@ static void print_outcome(const sd_listing *result)
     print_damage(diagnosis, SD_DAMAGE_LOST, "Lost:");
     print_damage(diagnosis, SD_DAMAGE_FILLED, "Filled:");
     print_damage(diagnosis, SD_DAMAGE_DOUBTFUL, "Doubtful:");
-    print_fact("Result:",
-               formatted("%s%s%s; %s", summary->sound ? "no damage found; " : "",
-                         counted(count_tensors(result), "tensor"),
-                         filled ? formatted(", %s of them from %s", count_text(filled),
-                                            escaped(repairing.fill_from))
-                                : "",
-                         loss_text()));
+    print_fact("Result:", formatted("%s%s%s; %s", summary->sound ? "no damage found; " : "",
+                                    counted(count_tensors(result), "tensor"),
+                                    filled ? formatted(", %s of them from %s", count_text(filled),
+                                                       escaped(repairing.fill_from))
+                                           : "",
+                                    loss_text()));
 }
 
 static void remark(const rewrite *job, const sd_listing *result)
@@ -161,7 +161,8 @@ static void remark(const rewrite *job, const sd_listing *result)
 int main(int argc, char **argv)
 {
     cli_start(&tool, argc, argv);
-    int status = rewrite_run(&(rewrite_steps){.open = open_damaged, .edit = find_omissions, .remark = remark});
+    int status = rewrite_run(
+        &(rewrite_steps){.open = open_damaged, .edit = find_omissions, .remark = remark});
     sd_diagnosis_free(diagnosis);
     return cli_finish(status);
 }

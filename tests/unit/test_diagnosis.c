@@ -115,6 +115,7 @@ START_TEST(a_diagnosis_lists_requirements_and_is_repaired_once)
     const sd_diagnosis_summary *summary = sd_diagnosis_summarize(diagnosis);
     ck_assert(summary->sound && summary->salvageable && summary->loading_judged && !summary->loads);
     ck_assert_ptr_null(sd_diagnosis_at(diagnosis, 0));
+    ck_assert_ptr_null(sd_diagnosis_not_checked(diagnosis, 0));
     const sd_requirement *needed;
     for (size_t i = 0; (needed = sd_diagnosis_requirement(diagnosis, i)); i++)
         ck_assert_int_eq(needed->met, strcmp(needed->name, "cuda:1") != 0);
@@ -136,6 +137,24 @@ START_TEST(what_is_no_checkpoint_is_a_failure)
 }
 END_TEST
 
+/* The record with the code's source ranges, which nothing reads. */
+START_TEST(a_check_without_a_selection_covers_every_record)
+{
+    size_t size;
+    char *data = read_file(fixture_path("not_checkpoints/torchscript.pt"), &size);
+    char *name = memmem(data, size, ".debug_pkl", strlen(".debug_pkl"));
+    char *descriptor = memmem(name, size - (size_t)(name - data), "PK\7\10", 4);
+    sd_checkpoint *checkpoint;
+    OK(sd_checkpoint_open_memory(&checkpoint, data, size, NULL, &err));
+    OK(sd_checkpoint_check(checkpoint, NULL, NULL, NULL, &err));
+    descriptor[-40] ^= 1;
+    FAILS(sd_checkpoint_check(checkpoint, NULL, NULL, NULL, &err), SD_ERR_CHECKSUM, ".debug_pkl");
+    ck_assert_int_eq(sd_error_cause(&err), SD_CAUSE_DAMAGED);
+    sd_checkpoint_free(checkpoint);
+    free(data);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     enum { WITH_CHECKSUMS = 2, ZIPS = 3, ALL = 5 };
@@ -144,5 +163,6 @@ void add_tests(TCase *tests)
                         WITH_CHECKSUMS);
     tcase_add_loop_test(tests, zeros_from_any_byte_on_are_never_kept, 0, ZIPS);
     tcase_add_test(tests, a_diagnosis_lists_requirements_and_is_repaired_once);
+    tcase_add_test(tests, a_check_without_a_selection_covers_every_record);
     tcase_add_test(tests, what_is_no_checkpoint_is_a_failure);
 }

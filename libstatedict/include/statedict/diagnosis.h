@@ -46,7 +46,8 @@ typedef struct sd_diagnosis_summary {
     bool loading_judged;      /* the structure is whole, so the requirements are listed */
     bool loads;               /* the requirements are listed, and all are met */
     sd_check_totals storages; /* all that the description names, including damaged ones */
-    bool line_ends_converted; /* by git or a transfer as text, so a new copy may have the same damage */
+    bool line_ends_converted; /* by git or a transfer as text, so a new copy may have the same
+                                 damage */
 } sd_diagnosis_summary;
 
 typedef struct sd_diagnosis_options {
@@ -58,7 +59,8 @@ typedef struct sd_diagnosis_options {
 } sd_diagnosis_options;
 
 /* Checks the file's structure, every tensor's bounds and the CRC of every record, also of those
- * that hold no tensor. Finding damage is not a failure. The call fails, as sd_checkpoint_open() does, on an unreadable file or no checkpoint. */
+ * that hold no tensor. Finding damage is not a failure. The call fails, as sd_checkpoint_open()
+ * does, on an unreadable file or no checkpoint. */
 SD_API sd_status sd_diagnosis_new(sd_diagnosis **out, const char *path,
                                   const sd_diagnosis_options *options, sd_error *err);
 SD_API void sd_diagnosis_free(sd_diagnosis *diagnosis);
@@ -73,7 +75,8 @@ SD_API const sd_damage *sd_diagnosis_at(const sd_diagnosis *diagnosis, size_t in
 SD_API const sd_requirement *sd_diagnosis_requirement(const sd_diagnosis *diagnosis, size_t index);
 
 /* The parts of sd_checkpoint_unread() that the diagnosis did not cover. A record of a zip whose CRC
- * was checked is covered, unless it may hold weights and finite was asked for. NULL past the end. */
+ * was checked is covered, unless it may hold weights and finite was asked for. NULL past the end.
+ */
 SD_API const sd_omission *sd_diagnosis_not_checked(const sd_diagnosis *diagnosis, size_t index);
 
 typedef struct sd_repair_options {

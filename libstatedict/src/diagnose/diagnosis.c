@@ -74,11 +74,10 @@ static sd_status check_storages(sd_diagnosis *d, const sd_storages *all, sd_erro
 static void doubt_zeros(sd_diagnosis *d, const sd_zero_tail *tail)
 {
     const sd_checkpoint *checkpoint = d->checkpoint;
-    sd_salvage_note(checkpoint, tail->source,
-                    tail->suspicious ? SD_DAMAGE_STRUCTURE : SD_DAMAGE_REMARK,
-                    "it ends in %" PRIu64 " zero bytes%s", tail->source->size - tail->start,
-                    tail->suspicious ? SD_SUSPICIOUS_ZEROS
-                                     : "; no checksum tells whether they were saved so");
+    sd_salvage_note(
+        checkpoint, tail->source, tail->suspicious ? SD_DAMAGE_STRUCTURE : SD_DAMAGE_REMARK,
+        "it ends in %" PRIu64 " zero bytes%s", tail->source->size - tail->start,
+        tail->suspicious ? SD_SUSPICIOUS_ZEROS : "; no checksum tells whether they were saved so");
     for (size_t i = 0; tail->suspicious && i < checkpoint->storages.count; i++) {
         const sd_storage *storage = checkpoint->storages.items[i];
         if (!storage->derived && sd_zero_tail_covers(tail, storage->bytes) &&

@@ -23,6 +23,13 @@ typedef struct sd_conversion {
 sd_status sd_judge_line_ends(sd_conversion *conversion, const sd_source *source,
                              uint64_t saved_size, sd_error *err);
 
+/* A cut takes bytes from the end. If they are known to be missing from the middle, where a short
+ * write would hardly take so few, less evidence will do. */
+static inline bool sd_conversion_proven(sd_conversion conversion, bool missing_in_middle)
+{
+    return conversion.evidence >= (missing_in_middle ? SD_EVIDENCE_LIKELY : SD_EVIDENCE_CERTAIN);
+}
+
 /* The number of LFs if each has a CR before it, and otherwise 0. */
 sd_status sd_count_if_all_returns(uint64_t *count, const sd_source *source, sd_error *err);
 

@@ -12,11 +12,11 @@ static sd_status check_zero_tails(const sd_checkpoint *checkpoint, sd_error *err
     for (size_t i = 0; i < tails.count && status == SD_OK; i++) {
         const sd_zero_tail *tail = &tails.items[i];
         if (tail->suspicious)
-            status = sd_fail_damaged(
-                err, tail->source->name,
-                "damaged: it ends in %" PRIu64 " zero bytes" SD_SUSPICIOUS_ZEROS
-                ", as after a crash or an unfinished download",
-                tail->source->size - tail->start);
+            status =
+                sd_fail_damaged(err, tail->source->name,
+                                "damaged: it ends in %" PRIu64 " zero bytes" SD_SUSPICIOUS_ZEROS
+                                ", as after a crash or an unfinished download",
+                                tail->source->size - tail->start);
     }
     free(tails.items);
     return status;
@@ -32,8 +32,8 @@ static sd_status check_frames(sd_source *source, sd_error *err)
     for (size_t i = 0; i < zip.count && scan.status == SD_OK; i++) {
         const sd_zip_record *record = &zip.records[i];
         sd_zip_local local;
-        if (record->crc == 0 && record->size > 0 && record->method == SD_ZIP_STORED && !sd_zip_scan_listed(&scan, record, &local) &&
-            scan.status == SD_OK)
+        if (record->crc == 0 && record->size > 0 && record->method == SD_ZIP_STORED &&
+            !sd_zip_scan_listed(&scan, record, &local) && scan.status == SD_OK)
             scan.status = sd_fail_damaged(
                 err, source->name, "damaged: its zip directory and the record '%.*s' disagree",
                 (int)record->name.size, record->name.data);

@@ -125,8 +125,8 @@ static void note_use(sd_zero_tails *tails, const sd_tensor *shape, const sd_tens
     if (!t || !sd_zero_tail_covers(t, bytes))
         return;
     t->reached = true;
-    t->looks_saved |= may_be_padding(t, shape, stored) ||
-                      (stored->rank > 1 && may_be_padding(t, stored, stored));
+    t->looks_saved |=
+        may_be_padding(t, shape, stored) || (stored->rank > 1 && may_be_padding(t, stored, stored));
 }
 
 /* A cast leaves the file's tensor behind, but reads its storage and keeps its shape. */

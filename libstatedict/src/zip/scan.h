@@ -26,7 +26,8 @@ uint64_t sd_zip_scan_number(sd_zip_scan *scan, uint64_t offset, size_t width);
 /* The offset of the next local header, central entry or end record; else the file's size. */
 uint64_t sd_zip_scan_next(sd_zip_scan *scan, uint64_t from);
 
-/* The last offset from first to last at which this signature starts; UINT64_MAX if there is none. */
+/* The last offset from first to last at which this signature starts; UINT64_MAX if there is none.
+ */
 uint64_t sd_zip_scan_back(sd_zip_scan *scan, uint32_t magic, uint64_t first, uint64_t last);
 
 /* Each is false if no such thing starts at offset. A header that has the sizes is closed. */

@@ -13,9 +13,10 @@ typedef struct sd_shortened_record {
 } sd_shortened_record;
 
 typedef struct sd_shortened_zip {
-    SD_VECTOR(sd_shortened_record) records; /* in the order of the file; none if it is no such zip */
-    uint64_t missing;                       /* bytes, in all */
-    bool entry_mended;                      /* a directory entry is whole only with a CR */
+    SD_VECTOR(sd_shortened_record)
+    records;           /* in the order of the file; none if it is no such zip */
+    uint64_t missing;  /* bytes, in all */
+    bool entry_mended; /* a directory entry is whole only with a CR */
     bool has_comment;
 } sd_shortened_zip;
 

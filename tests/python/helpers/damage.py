@@ -111,3 +111,18 @@ def check_repair(folder, data, original, status=None):
 def verify(folder, data, *args, status=None, name="checked.pt"):
     (folder / name).write_bytes(data)
     return run("sd-verify", folder / name, "--json", *args, status=status).json
+
+
+def rezipped(data, method=zipfile.ZIP_STORED, **more):
+    """As Python's zipfile writes it: with sizes in the headers, and any further records."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as plain, zipfile.ZipFile(packed, "w", method) as out:
+        for name in plain.namelist():
+            out.writestr(name, plain.read(name))
+        for name, content in more.items():
+            out.writestr(f"archive/{name}", content)
+    return packed.getvalue()
+
+
+def as_tensor(data):
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)

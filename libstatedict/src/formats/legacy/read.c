@@ -12,6 +12,7 @@ typedef struct reader {
     uint64_t offset;
     sd_graph framing; /* the pickles around the object */
     sd_map by_key;
+    bool miscounted; /* the number before a storage is wrong */
 } reader;
 
 static sd_status next_pickle(sd_pickle *pickle, reader *r, sd_graph *graph, sd_error *err)
@@ -48,7 +49,8 @@ static sd_status find_bytes(reader *r, sd_storage *storage, sd_error *err)
     sd_status status = sd_source_read(r->source, r->offset, &count, sizeof count, err);
     if (status != SD_OK)
         return status;
-    if (count != sd_legacy_count(storage))
+    r->miscounted = count != sd_legacy_count(storage);
+    if (r->miscounted)
         return sd_fail_damaged(err, name,
                                "damaged: the storage at byte %" PRIu64 " has %" PRIu64
                                " elements, but the pickle says %" PRIu64,
@@ -85,7 +87,7 @@ static sd_status blame_removed_returns(const reader *r, uint64_t start, sd_stora
     }
     sd_conversion conversion;
     bool converted = sd_judge_line_ends(&conversion, r->source, end, NULL) == SD_OK &&
-                     conversion.evidence == SD_EVIDENCE_CERTAIN;
+                     sd_conversion_proven(conversion, r->miscounted);
     return converted ? sd_fail_converted(err, r->source->name, conversion) : status;
 }
 

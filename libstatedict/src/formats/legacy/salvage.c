@@ -33,7 +33,7 @@ static sd_status read_fences(fence *fences, const sd_source *source, sd_storage 
 }
 
 /* After a short write the later storages lie earlier by what the file lacks. They are taken from
- * there if every count from the first wrong one on is right then, or from the one after it. */
+ * there if their counts are right there, and none is right where it should be. */
 static sd_status close_gap(bool *closed, fence *fences, const sd_source *source,
                            sd_storage *const *storages, size_t count, sd_error *err)
 {
@@ -57,8 +57,10 @@ static sd_status close_gap(bool *closed, fence *fences, const sd_source *source,
             break;
     }
     /* Small counts are common in data, so one alone does not tell a gap from a cut. */
-    *closed = moved < count && moved <= first + 1 &&
+    *closed = moved < count &&
               (moved + 1 < count || sd_legacy_count(storages[moved]) >= LEAST_TELLING_COUNT);
+    for (size_t i = first; i < count && sd_source_has(source, fences[i].offset, COUNT_SIZE); i++)
+        *closed &= fences[i].wrong;
     for (size_t i = first; *closed && i <= count; i++)
         fences[i] = (fence){.offset = fences[i].offset - (i >= moved ? missing : 0),
                             .wrong = i < moved,
@@ -95,7 +97,8 @@ static bool shows_other_save(const fence *fences, const sd_source *source,
     return stretches > 1 || strange > 1 || (stretches > 0 && source->size > fences[count].offset);
 }
 
-static sd_bytes *find_bytes(sd_source *source, const fence *before, uint64_t size, const char *doubt)
+static sd_bytes *find_bytes(sd_source *source, const fence *before, uint64_t size,
+                            const char *doubt)
 {
     if (before[1].after_gap)
         return sd_bytes_lost(source, size, SD_LOSS_GAP);
@@ -111,15 +114,21 @@ static sd_bytes *find_bytes(sd_source *source, const fence *before, uint64_t siz
     return bytes;
 }
 
+static bool has_wrong_count(const fence *fences, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (fences[i].wrong)
+            return true;
+    }
+    return false;
+}
+
 static void note_damage(const sd_checkpoint *checkpoint, const sd_source *source,
                         const fence *fences, size_t count, bool overwritten)
 {
-    bool any_wrong = false;
-    for (size_t i = 0; i < count; i++)
-        any_wrong |= fences[i].wrong;
     if (fences[count].offset > source->size)
         sd_salvage_note_cut(checkpoint, source, fences[count].offset);
-    if (any_wrong)
+    if (has_wrong_count(fences, count))
         sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE, "%s",
                         overwritten ? "it seems to hold parts of two saves, as when two ranks "
                                       "write to one path"
@@ -139,12 +148,13 @@ static sd_status judge(const sd_checkpoint *checkpoint, sd_source *source, fence
     bool gap = false;
     sd_status status =
         full_size > source->size ? sd_judge_line_ends(&conversion, source, full_size, err) : SD_OK;
+    bool converted = sd_conversion_proven(conversion, has_wrong_count(fences, count));
     if (status == SD_OK)
         status = close_gap(&gap, fences, source, storages, count, err);
     if (status != SD_OK)
         return status;
-    bool converted = conversion.evidence == SD_EVIDENCE_CERTAIN;
-    bool overwritten = !gap && !converted && shows_other_save(fences, source, storages, count, counts);
+    bool overwritten =
+        !gap && !converted && shows_other_save(fences, source, storages, count, counts);
     if (converted)
         sd_salvage_note_conversion(checkpoint, source, conversion);
     else if (gap)

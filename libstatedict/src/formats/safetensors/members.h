@@ -22,13 +22,18 @@ typedef struct sd_safetensors_reader {
     uint64_t data_start;
     SD_VECTOR(sd_safetensors_member) members; /* by offset, once all are there */
     const char *doubt;                        /* of all the data, in a salvage */
-    bool lacks_entries; /* the header was salvaged */
+    bool lacks_entries;                       /* the header was salvaged */
 } sd_safetensors_reader;
 
 /* For a header that is no valid JSON: parses each entry on its own. *header stays NULL, and err as
  * it is, if that gives nothing. */
 sd_status sd_safetensors_salvage_header(json_t **header, const sd_safetensors_reader *reader,
                                         sd_error *err);
+
+/* sd_judge_line_ends() for a file whose members cover this many bytes of data. */
+sd_status sd_safetensors_judge_line_ends(sd_conversion *conversion,
+                                         const sd_safetensors_reader *reader, uint64_t covered,
+                                         sd_error *err);
 
 /* Notes where the members do not cover the data exactly, and gives each its loss or doubt. */
 sd_status sd_safetensors_salvage_data(sd_safetensors_reader *reader, sd_error *err);

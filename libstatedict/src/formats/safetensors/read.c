@@ -142,7 +142,7 @@ static sd_status check_coverage(reader *r, sd_error *err)
     }
     uint64_t size = r->source->size - r->data_start;
     sd_conversion conversion;
-    sd_status status = sd_judge_line_ends(&conversion, r->source, r->data_start + covered, err);
+    sd_status status = sd_safetensors_judge_line_ends(&conversion, r, covered, err);
     if (status != SD_OK)
         return status;
     if (conversion.evidence == SD_EVIDENCE_CERTAIN)
@@ -248,7 +248,8 @@ static sd_status read_safetensors(sd_node **root, sd_checkpoint *checkpoint, sd_
     if (r.members.count > 0)
         qsort(r.members.items, r.members.count, sizeof *r.members.items, by_offset);
     if (status == SD_OK)
-        status = checkpoint->salvage ? sd_safetensors_salvage_data(&r, err) : check_coverage(&r, err);
+        status =
+            checkpoint->salvage ? sd_safetensors_salvage_data(&r, err) : check_coverage(&r, err);
     for (size_t i = 0; i < r.members.count && status == SD_OK; i++)
         status = add_tensor(&r, *root, &r.members.items[i], err);
     free(r.members.items);

@@ -98,16 +98,35 @@ static sd_status looks_shifted(bool *shifted, const reader *r, const member *m, 
     return status;
 }
 
+static sd_status find_shift(bool *shifted, const reader *r, sd_error *err)
+{
+    sd_status status = SD_OK;
+    *shifted = false;
+    for (size_t i = 0; i < r->members.count && status == SD_OK && !*shifted; i++) {
+        if (takes_room(&r->members.items[i]))
+            status = looks_shifted(shifted, r, &r->members.items[i], err);
+    }
+    return status;
+}
+
+sd_status sd_safetensors_judge_line_ends(sd_conversion *conversion, const reader *r,
+                                         uint64_t covered, sd_error *err)
+{
+    bool shifted = false;
+    sd_status status = sd_judge_line_ends(conversion, r->source, r->data_start + covered, err);
+    if (status == SD_OK && conversion->evidence == SD_EVIDENCE_LIKELY)
+        status = find_shift(&shifted, r, err);
+    if (sd_conversion_proven(*conversion, shifted))
+        conversion->evidence = SD_EVIDENCE_CERTAIN;
+    return status;
+}
+
 /* A file that lacks a few bytes seems cut off at its end, wherever they were. */
 static sd_status note_missing(reader *r, uint64_t covered, sd_evidence evidence, sd_error *err)
 {
-    bool shifted = false;
-    sd_status status = SD_OK;
+    bool shifted;
+    sd_status status = find_shift(&shifted, r, err);
     sd_salvage_note_cut(r->checkpoint, r->source, r->data_start + covered);
-    for (size_t i = 0; i < r->members.count && status == SD_OK && !shifted; i++) {
-        if (takes_room(&r->members.items[i]))
-            status = looks_shifted(&shifted, r, &r->members.items[i], err);
-    }
     if (shifted)
         r->doubt = "bytes seem to be missing from the middle of the file, and it has no checksum";
     else if (evidence)
@@ -142,15 +161,15 @@ static sd_status is_only_appended(bool *appended, const reader *r, uint64_t cove
     return status;
 }
 
-/* Other bytes to spare are the end of a longer save, and nothing shows where else that one wrote. */
+/* Other bytes to spare are the end of a longer save, and nothing shows where else that one wrote.
+ */
 static sd_status note_excess(reader *r, uint64_t covered, sd_evidence evidence, sd_error *err)
 {
     bool appended = false;
     uint64_t size = r->source->size - r->data_start - covered;
     sd_status status = evidence ? SD_OK : is_only_appended(&appended, r, covered, err);
-    sd_salvage_note(r->checkpoint, r->source, SD_DAMAGE_STRUCTURE,
-                    "%" PRIu64 " %s its last tensor", size,
-                    size == 1 ? "byte follows" : "bytes follow");
+    sd_salvage_note(r->checkpoint, r->source, SD_DAMAGE_STRUCTURE, "%" PRIu64 " %s its last tensor",
+                    size, size == 1 ? "byte follows" : "bytes follow");
     if (!appended)
         r->doubt = evidence ? "the file's line ends may have been converted, and it has no checksum"
                             : SD_DOUBT_OVERWRITTEN;
@@ -160,7 +179,7 @@ static sd_status note_excess(reader *r, uint64_t covered, sd_evidence evidence, 
 static sd_status note_wrong_size(reader *r, uint64_t covered, sd_error *err)
 {
     sd_conversion conversion;
-    sd_status status = sd_judge_line_ends(&conversion, r->source, r->data_start + covered, err);
+    sd_status status = sd_safetensors_judge_line_ends(&conversion, r, covered, err);
     if (status != SD_OK)
         return status;
     if (conversion.evidence != SD_EVIDENCE_CERTAIN)

@@ -64,7 +64,8 @@ static void add_entries(json_t *header, const sd_safetensors_reader *r, char *te
 static bool find_entries(sd_text *inside)
 {
     *inside = sd_json_skip_space(*inside);
-    while (inside->size > 0 && sd_json_skip_space(sd_text_from(*inside, inside->size - 1)).size == 0)
+    while (inside->size > 0 &&
+           sd_json_skip_space(sd_text_from(*inside, inside->size - 1)).size == 0)
         inside->size--;
     if (!sd_text_starts(*inside, sd_text_of("{")) || !sd_text_ends(*inside, "}}"))
         return false;

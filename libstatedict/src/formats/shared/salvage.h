@@ -14,7 +14,8 @@ typedef struct sd_salvage {
     sd_arena arena;
     SD_VECTOR(sd_damage) found;
     const char *objection; /* why torch.load refuses the container, or NULL */
-    SD_VECTOR(sd_source *) listed_zips; /* read by their directory; others had each record checked */
+    SD_VECTOR(sd_source *)
+    listed_zips; /* read by their directory; others had each record checked */
     bool line_ends_converted;
     bool out_of_memory;
 } sd_salvage;

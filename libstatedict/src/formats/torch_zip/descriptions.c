@@ -4,7 +4,7 @@
 #include "pickle/pickle.h"
 #include "zip/layout.h"
 
-enum { DESCRIPTOR_SIZE = 16, DESCRIPTOR64_SIZE = 24 };
+enum { DESCRIPTOR_SIZE = 16, DESCRIPTOR64_SIZE = 24, MOST_GAPS = 256 };
 
 typedef struct walk {
     sd_descriptions *descriptions;
@@ -12,10 +12,12 @@ typedef struct walk {
     const sd_open_options *options;
     bool directory_given;
     size_t last_listed;
-    sd_zip_local open;  /* the latest record, if it had no descriptor at its expected size */
-    bool shifted;       /* stays set for all later records */
-    sd_zip_local edit;  /* the newest whole pickle that follows a directory */
-    uint64_t next;      /* where the latest closed record ends */
+    sd_zip_local open; /* the latest record, if it had no descriptor at its expected size */
+    bool shifted;      /* stays set for all later records */
+    sd_zip_local edit; /* the newest whole pickle that follows a directory */
+    uint64_t next;     /* where the latest closed record ends */
+    bool in_gap;       /* one has come since the latest storage */
+    size_t gaps;
     bool inner_search_failed;
     bool search_failed; /* a search for a descriptor ran to the end; none is tried again */
 } walk;
@@ -218,6 +220,17 @@ static bool is_within_open(const walk *w, uint64_t offset)
     return w->open.record.name.data && offset < w->open.record.data_offset + w->open.record.size;
 }
 
+/* After a gap, a record that does not fit the pickle may be another archive's. */
+static bool is_foreign(walk *w, const sd_zip_local *local, const sd_description *description)
+{
+    const sd_storage *storage = sd_described_storage(w->descriptions, description->name);
+    w->in_gap |= local->record.header_offset != w->next;
+    if (!storage || !w->in_gap)
+        return false;
+    w->in_gap = false;
+    return ++w->gaps > MOST_GAPS || sd_is_out_of_place(w->descriptions, storage, &local->record);
+}
+
 /* A header that has the sizes does not show a short write, but what follows the data does. */
 static bool ends_at_structure(walk *w, const sd_zip_local *local)
 {
@@ -242,6 +255,7 @@ static uint64_t visit_record(walk *w, sd_zip_local *local)
     if (!descriptions->described && sd_is_pickle_name(description->name))
         learn_sizes(w, local);
     uint64_t size = close_record(w, local, description);
+    w->shifted = w->shifted || is_foreign(w, local, description);
     if (description->found_count == 0)
         description->shifted = w->shifted;
     if (description->found_count < SD_COUNT_OF(description->found)) {
@@ -286,8 +300,7 @@ static uint64_t visit_entries(walk *w, uint64_t offset)
     if (descriptions->directory_ends)
         return run.end;
     if (!run.is_own) {
-        if (run.moved > 0)
-            forget_records_from(w, (uint64_t)run.moved);
+        forget_records_from(w, run.first_record);
         return run.end;
     }
     for (sd_zip_record entry;

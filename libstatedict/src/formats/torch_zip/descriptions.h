@@ -29,8 +29,8 @@ typedef struct sd_descriptions {
     bool edit_lost;      /* an edit in place appended a pickle, which is not whole */
     bool save_follows;   /* a second save starts, with its pickle, after the first one's end */
     bool compressed;
-    bool edited;   /* in place, which leaves records behind that no directory lists */
-    int64_t moved; /* how far the directory lies from where it says, after bytes went or came */
+    bool edited;     /* in place, which leaves records behind that no directory lists */
+    int64_t moved;   /* how far the directory lies from where it says, after bytes went or came */
     uint64_t ending; /* where its end records start */
     SD_VECTOR(size_t) order; /* an index in list for each record found */
 } sd_descriptions;
@@ -48,13 +48,18 @@ uint64_t sd_skip_embedded(sd_zip_scan *scan, sd_zip_local first, bool *search_fa
 /* Central entries in a row. */
 typedef struct sd_entry_run {
     uint64_t end;
-    int64_t moved; /* from where their offsets count; for an embedded archive, its start */
+    int64_t moved;         /* from where their offsets count */
+    uint64_t first_record; /* found of those that moved as far; UINT64_MAX if there is none */
     bool has_ending;
     bool is_own; /* and not an embedded archive's */
 } sd_entry_run;
 
 /* within_record: they lie where a record's data should. */
 sd_entry_run sd_examine_entries(sd_descriptions *descriptions, uint64_t offset, bool within_record);
+
+/* Whether a storage's record lies where the sizes of the other storages do not let it. */
+bool sd_is_out_of_place(const sd_descriptions *descriptions, const sd_storage *storage,
+                        const sd_zip_record *record);
 
 /* The storage that the pickle keeps in the record of this name, or NULL. */
 const sd_storage *sd_described_storage(const sd_descriptions *descriptions, sd_text name);

@@ -65,15 +65,15 @@ static sd_status search_records(mender *m, sd_arena *names, bool all, sd_error *
     return status;
 }
 
-/* A short write also takes bytes from the middle, but hardly so few, and leaves CR LF elsewhere. */
 static sd_status judge_removal(mender *m, sd_error *err)
 {
     sd_status status = SD_OK;
     if (!m->found && m->zip.records.count > 0)
         status =
             sd_judge_line_ends(&m->conversion, m->source, m->source->size + m->zip.missing, err);
-    sd_evidence needed = m->zip.entry_mended ? SD_EVIDENCE_POSSIBLE : SD_EVIDENCE_LIKELY;
-    if (m->found || (!m->disproved && m->conversion.evidence >= needed))
+    bool fits = sd_conversion_proven(m->conversion, true) ||
+                (m->zip.entry_mended && m->conversion.evidence != SD_EVIDENCE_NONE);
+    if (m->found || (fits && !m->disproved))
         m->conversion.evidence = SD_EVIDENCE_CERTAIN;
     return status;
 }
@@ -180,8 +180,7 @@ static void spool_record(sd_spool *spool, const mender *m, size_t index, sd_zip_
 {
     const sd_shortened_record *found = &m->zip.records.items[index];
     restorer r = {.bytes = bytes_of(m, found), .places_left = missing_in(found)};
-    bool whole =
-        m->first_places[index] != SD_ABSENT && !(record->flags & SD_ZIP_FLAG_ENCRYPTED);
+    bool whole = m->first_places[index] != SD_ABSENT && !(record->flags & SD_ZIP_FLAG_ENCRYPTED);
     if (whole && r.places_left > 0)
         r.places = m->search.places.items + m->first_places[index];
     record->data_offset = spool->size;

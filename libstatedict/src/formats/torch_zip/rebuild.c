@@ -48,7 +48,12 @@ static decision find_by_checksum(sd_descriptions *descriptions, const sd_descrip
     uint64_t latest = description->next_listed - record.size;
     uint64_t moved = latest + (uint64_t)descriptions->moved;
     uint64_t places[] = {description->found_count ? description->found[0].record.data_offset : 0,
-                         latest - 16, latest - 24, latest, moved - 16, moved - 24, moved};
+                         latest - 16,
+                         latest - 24,
+                         latest,
+                         moved - 16,
+                         moved - 24,
+                         moved};
     size_t count = descriptions->moved ? SD_COUNT_OF(places) : SD_COUNT_OF(places) - 3;
     for (size_t i = 0; i < count && record.crc != 0; i++) {
         uint32_t crc;
@@ -57,8 +62,8 @@ static decision find_by_checksum(sd_descriptions *descriptions, const sd_descrip
             sd_zip_scan_crc(&descriptions->scan, places[i], record.size, &crc) && crc == record.crc)
             return (decision){LISTED_SAVE, record};
     }
-    return lost(description, descriptions->moved < 0 ? SD_LOSS_GAP
-                                                     : "its record is overwritten or destroyed");
+    return lost(description,
+                descriptions->moved < 0 ? SD_LOSS_GAP : "its record is overwritten or destroyed");
 }
 
 static decision rule_on_listed(sd_descriptions *descriptions, const sd_description *description)
@@ -82,8 +87,9 @@ static decision rule_on(sd_descriptions *descriptions, const sd_description *des
     const sd_zip_local *found = description->found;
     const sd_storage *storage = sd_described_storage(descriptions, description->name);
     if (!found->closed) {
-        bool cut = storage && !descriptions->directory_ends && !sd_source_has(descriptions->scan.source, found->record.data_offset,
-                                             storage->size);
+        bool cut =
+            storage && !descriptions->directory_ends &&
+            !sd_source_has(descriptions->scan.source, found->record.data_offset, storage->size);
         return lost(description, cut ? SD_LOSS_CUT : "its record is overwritten or destroyed");
     }
     decision result = {UNLISTED, found->record};
@@ -106,8 +112,8 @@ static void check_now(sd_descriptions *descriptions, const sd_description *descr
         description->listed.name.data ? description->listed.size : local.record.size;
 }
 
-/* Since PyTorch 2.1 a save ends with a record whose last 20 digits are a hash of the CRCs before it.
- * If that is right, all records are from one save, whatever the directory says. */
+/* Since PyTorch 2.1 a save ends with a record whose last 20 digits are a hash of the CRCs before
+ * it. If that is right, all records are from one save, whatever the directory says. */
 static bool is_one_save(sd_descriptions *descriptions)
 {
     uint64_t hash = 0;
@@ -127,16 +133,20 @@ static bool is_one_save(sd_descriptions *descriptions)
     return false;
 }
 
+/* One entry alone that differs from its whole record may be what is damaged. */
 static void forgive_lone_entry(sd_descriptions *descriptions, decision *decisions)
 {
-    decision *lone = NULL;
+    size_t lone = SD_ABSENT;
     for (size_t i = 0; i < descriptions->list.count; i++) {
-        if (decisions[i].origin == OTHER_SAVE && lone)
+        if (decisions[i].origin == OTHER_SAVE && lone != SD_ABSENT)
             return;
-        lone = decisions[i].origin == OTHER_SAVE ? &decisions[i] : lone;
+        lone = decisions[i].origin == OTHER_SAVE ? i : lone;
     }
-    if (lone && lone->record.crc != 0 && is_one_save(descriptions))
-        lone->origin = LISTED_SAVE;
+    if (lone == SD_ABSENT || decisions[lone].record.crc == 0)
+        return;
+    const sd_zip_record *listed = &descriptions->list.items[lone].listed;
+    if (listed->crc == 0 || listed->size != listed->stored_size || is_one_save(descriptions))
+        decisions[lone].origin = LISTED_SAVE;
 }
 
 typedef struct census {
@@ -264,8 +274,9 @@ static bool is_stray(const sd_descriptions *descriptions, const sd_description *
     sd_text name = description->name;
     if (two_saves && memmem(name.data, name.size, "/data/", strlen("/data/")))
         return true;
-    return !description->listed.name.data &&
-           (description->found_count == 0 || descriptions->edited || description->shifted);
+    if (description->found_count == 0)
+        return !description->listed.name.data || sd_is_pickle_name(name);
+    return !description->listed.name.data && (descriptions->edited || description->shifted);
 }
 
 static void list_offsets(sd_map *offsets, sd_descriptions *descriptions)

@@ -142,7 +142,7 @@ sd_status sd_records_salvage(sd_records *records, const sd_checkpoint *checkpoin
         return status == SD_OK ? sd_records_index(records, err) : status;
     sd_arena names = {0};
     sd_zip_scan scan = {.source = source, .names = &names, .err = err};
-    bool listed = opens && !hides_edit(&scan, &records->zip);
+    bool listed = opens && records->zip.count > 0 && !hides_edit(&scan, &records->zip);
     audit found = listed ? compare_with_records(&scan, &records->zip) : (audit){0};
     bool as_listed =
         listed &&

@@ -1,5 +1,7 @@
 #include "formats/save/losses.h"
 
+#include "query/check.h"
+
 sd_status sd_check_losses(const sd_saving *saving, sd_error *err)
 {
     const sd_checkpoint *checkpoint = saving->checkpoint;
@@ -14,5 +16,5 @@ sd_status sd_check_losses(const sd_saving *saving, sd_error *err)
         if (saving->options.left_out)
             saving->options.left_out(saving->options.context, &part->omission);
     }
-    return SD_OK;
+    return sd_check_visible_damage(checkpoint, err);
 }

@@ -1,6 +1,7 @@
 #include "formats/save/losses.h"
 
 #include "formats/shared/omit.h"
+#include "query/check.h"
 #include "view/path.h"
 
 #include <stdio.h>
@@ -61,7 +62,9 @@ sd_status sd_check_losses(const sd_saving *saving, sd_error *err)
     consider_all(&r);
     if (r.weights > 0 && !saving->options.skip_unsupported)
         return refuse(&r, err);
+    sd_status status = sd_check_visible_damage(saving->checkpoint, err);
     r.tells = true;
-    consider_all(&r);
-    return SD_OK;
+    if (status == SD_OK)
+        consider_all(&r);
+    return status;
 }

@@ -194,6 +194,7 @@ static void parse(const parser *p, int argc, char **argv)
 
 void cli_start(const cli_tool *tool, int argc, char **argv)
 {
+    reserve_standard_streams();
     ignore_file_size_signal();
     cli.tool = tool;
     json_set_alloc_funcs(allocate_for_json, free);

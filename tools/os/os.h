@@ -38,11 +38,15 @@ double monotonic_seconds(void);
 void tell_later(const char *text, double seconds);
 bool cancel_telling(void);
 
+/* Keeps a file from taking the number of a closed standard stream, and with it our messages. Using
+ * such a stream still fails. */
+void reserve_standard_streams(void);
+
 /* Going past `ulimit -f` is then an ordinary failed write. */
 void ignore_file_size_signal(void);
 
-/* Between these two, Ctrl-C and its kin are only noted, so that the work can clean up. The second
- * then ends the process by that signal. */
+/* Between these two, a signal that would end the process is only noted, so that the work can clean
+ * up. The second then ends the process by that signal. */
 void defer_signals(void);
 void resume_signals(void);
 bool is_interrupted(void);

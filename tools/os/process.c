@@ -12,12 +12,12 @@
 #include <time.h>
 #include <unistd.h>
 
-static const int ending_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
-static struct sigaction old_actions[COUNT_OF(ending_signals)];
+static sigset_t deferred;
 static atomic_int caught_signal;
 
 static const char *volatile late_text;
 static volatile sig_atomic_t told;
+static struct sigaction old_alarm;
 
 bool is_terminal(FILE *stream)
 {
@@ -77,7 +77,8 @@ void tell_later(const char *text, double seconds)
 {
     late_text = text;
     told = 0;
-    sigaction(SIGALRM, &(struct sigaction){.sa_handler = tell_now, .sa_flags = SA_RESTART}, NULL);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = tell_now, .sa_flags = SA_RESTART},
+              &old_alarm);
     setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = (suseconds_t)(seconds * 1e6)},
               NULL);
 }
@@ -85,7 +86,17 @@ void tell_later(const char *text, double seconds)
 bool cancel_telling(void)
 {
     setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    sigaction(SIGALRM, &old_alarm, NULL);
     return told;
+}
+
+void reserve_standard_streams(void)
+{
+    /* open() gives the lowest free number. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0)
+            (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+    }
 }
 
 void ignore_file_size_signal(void)
@@ -93,26 +104,58 @@ void ignore_file_size_signal(void)
     signal(SIGXFSZ, SIG_IGN);
 }
 
-static void catch_signal(int number)
+static bool is_among(int number, const int *signals, size_t count)
 {
+    for (size_t i = 0; i < count; i++) {
+        if (signals[i] == number)
+            return true;
+    }
+    return false;
+}
+
+static bool ends_process(int number)
+{
+    static const int harmless[] = {
+        SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
+#ifdef SIGINFO /* macOS and the BSDs */
+        SIGINFO, SIGIO,
+#endif
+    };
+    return !is_among(number, harmless, COUNT_OF(harmless));
+}
+
+/* After a real fault the work cannot go on, unlike when another program sends the same signal. */
+static void catch_signal(int number, siginfo_t *info, void *context)
+{
+    (void)context;
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
     caught_signal = number;
+    bool was_sent = info->si_code <= 0 || info->si_code == SI_USER || info->si_code == SI_QUEUE;
+    if (!was_sent && is_among(number, faults, COUNT_OF(faults))) {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
 }
 
 void defer_signals(void)
 {
-    struct sigaction action = {.sa_handler = catch_signal, .sa_flags = SA_RESTART};
-    for (size_t i = 0; i < COUNT_OF(ending_signals); i++) {
-        /* One that is ignored, as under nohup, stays so. */
-        sigaction(ending_signals[i], NULL, &old_actions[i]);
-        if (old_actions[i].sa_handler != SIG_IGN)
-            sigaction(ending_signals[i], &action, NULL);
+    struct sigaction action = {.sa_sigaction = catch_signal, .sa_flags = SA_RESTART | SA_SIGINFO};
+    sigemptyset(&deferred);
+    for (int number = 1; number < NSIG; number++) {
+        /* One that is ignored, as under nohup, or handled, as by a profiler, stays so. */
+        struct sigaction old;
+        if (ends_process(number) && sigaction(number, NULL, &old) == 0 &&
+            old.sa_handler == SIG_DFL && sigaction(number, &action, NULL) == 0)
+            sigaddset(&deferred, number);
     }
 }
 
 void resume_signals(void)
 {
-    for (size_t i = 0; i < COUNT_OF(ending_signals); i++)
-        sigaction(ending_signals[i], &old_actions[i], NULL);
+    for (int number = 1; number < NSIG; number++) {
+        if (sigismember(&deferred, number) == 1)
+            signal(number, SIG_DFL);
+    }
     if (caught_signal)
         raise(caught_signal);
 }

@@ -126,7 +126,7 @@ typedef struct sd_save_options {
     bool dry_run; /* make every check that needs no writing, then stop */
     const sd_work_options *work;
     sd_notice_fn *notice;
-    void *context; /* for notice, written and left_out */
+    void *context; /* for every callback but that of work */
     sd_written_fn *written;
     uint64_t max_shard_size; /* unless 0, write shards of at most this many bytes of tensors */
     /* Consent to leave out weights that the output cannot hold; else SD_ERR_CONFLICT. */
@@ -134,18 +134,23 @@ typedef struct sd_save_options {
     /* Called for each part of the input that the output lacks, unless an edit was asked to drop it.
      */
     sd_omission_fn *left_out;
+    /* Called for each file that a save from a folder to a folder copies beside the weights. */
+    sd_written_fn *copied;
 } sd_save_options;
 
 /* Writes a whole file or nothing: the file is made beside path and takes its name when complete.
  * One that replaces another is flushed to disk first and keeps the old permissions; a symbolic
- * link is itself replaced. path may be the file that the checkpoint was opened from.
+ * link is itself replaced. path may be the file that the checkpoint was opened from, or one that it
+ * has tensors from; SD_CAUSE_CHANGED if another program has changed or replaced that file since.
  * convert.h says how path and the options choose the format, and how shards are written. */
 SD_API sd_status sd_checkpoint_save(const sd_checkpoint *checkpoint, const char *path,
                                     const sd_save_options *options, sd_error *err);
 
 /* Call this before sd_checkpoint_save() if the input must survive. It fails with
- * SD_CAUSE_OUTPUT_IS_INPUT if that save would replace the file or index that the checkpoint was
- * opened from, however the two paths are spelled. */
+ * SD_CAUSE_OUTPUT_IS_INPUT if that save would replace the file, archive or index that the
+ * checkpoint was opened from, the set that this file is a shard of, or a file that it has tensors
+ * from, however the paths are spelled. No save replaces one of its shards, except with their index.
+ */
 SD_API sd_status sd_checkpoint_guard_input(const sd_checkpoint *checkpoint, const char *path,
                                            const sd_save_options *options, sd_error *err);
 
@@ -153,8 +158,9 @@ SD_API sd_status sd_checkpoint_guard_input(const sd_checkpoint *checkpoint, cons
  * changed, a zip file is patched: no tensor data is read or written, and the old description stays
  * in the file, unused. Any other file, and one that is a link or has other hard links, is replaced
  * as by sd_checkpoint_save(). Even if the process is killed, the file loads as wholly old or wholly
- * new. It fails if the file changed since it was opened, and with SD_ERR_CONFLICT while another
- * program holds its flock(2) lock. */
+ * new. It fails with SD_CAUSE_CHANGED if the file or a shard changed since it was opened, and with
+ * SD_CAUSE_LOCKED while another program holds its flock(2) lock. statedict(7) says which changes
+ * can go unnoticed. */
 SD_API sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
                                              const sd_save_options *options, sd_error *err);
 

@@ -33,13 +33,19 @@ SD_API sd_status sd_tensor_overflows(const sd_tensor *tensor, uint64_t *count,
 /* The format that sd_checkpoint_save() would write. path may be NULL.
  *
  * Without options.format, a name that ends in ".safetensors" means that, and any other means zip. A
- * path that ends in "/" is a folder, which is created if need be; the files in it get the names
- * that transformers looks for. Shards and their index are written if max_shard_size is set, if path
- * ends in ".index.json", or if a sharded checkpoint goes to a folder, where it also keeps its
- * format. Without max_shard_size, shards are divided as in the input, or else hold 5 GB each.
+ * path that ends in "/" is a folder, which is created if need be. Shards and their index are
+ * written if max_shard_size is set, if path ends in ".index.json" or ".index.VARIANT.json", or if a
+ * sharded checkpoint goes to a folder. Without max_shard_size, shards are divided as in the input,
+ * or else hold 5 GB each.
+ *
+ * In a folder, the weights of transformers, diffusers and PEFT keep their format and their name,
+ * and others get the name that transformers looks for. If the checkpoint was opened as a folder,
+ * its configuration and tokenizer are copied too. A file in the folder that a loader would prefer
+ * to the new one gives SD_CAUSE_SHADOWED, or with options.replace a notice.
  *
  * Safetensors and shards hold one flat dict, so call sd_checkpoint_keep_weights() first. Even if
- * the process is killed, the index names the complete old set of shards or the complete new one. */
+ * the process is killed, the index names the complete old set of shards or the complete new one.
+ * While another save is giving its shards these names, a save fails with SD_CAUSE_LOCKED. */
 SD_API sd_format sd_checkpoint_save_format(const sd_checkpoint *checkpoint, const char *path,
                                            const sd_save_options *options);
 

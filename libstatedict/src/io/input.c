@@ -7,13 +7,6 @@ static bool is_standard_input(const char *path)
     return strcmp(path, "-") == 0 || strcmp(path, "/dev/stdin") == 0;
 }
 
-/* A file may lie behind such a path, but nothing can be written in the path's place. */
-static bool names_descriptor(const char *path)
-{
-    return is_standard_input(path) || sd_text_starts(sd_text_of(path), sd_text_of("/dev/fd/")) ||
-           sd_text_starts(sd_text_of(path), sd_text_of("/proc/self/fd/"));
-}
-
 sd_status sd_source_open(sd_source **out, const char *path, bool map, sd_error *err)
 {
     *out = NULL;
@@ -22,7 +15,7 @@ sd_status sd_source_open(sd_source **out, const char *path, bool map, sd_error *
     int code = sd_os_open(&fd, is_standard_input(path) ? NULL : path,
                           sd_os_stat(path).kind == SD_FILE_PIPE ? SD_OPEN_PIPE : SD_OPEN_READ);
     if (code)
-        return sd_fail_system(err, path, "open", code);
+        return sd_fail_open(path, code, err);
     sd_file_kind kind = sd_os_fstat(fd).kind;
     bool stream = kind == SD_FILE_PIPE || (kind == SD_FILE_REGULAR && sd_os_is_partly_read(fd));
     sd_status status;
@@ -34,7 +27,8 @@ sd_status sd_source_open(sd_source **out, const char *path, bool map, sd_error *
     } else {
         status = sd_source_adopt(out, path, fd, map, err);
     }
+    /* A file may lie behind a descriptor's path, but nothing can be written in its place. */
     if (status == SD_OK)
-        (*out)->piped = stream || names_descriptor(path);
+        (*out)->piped = stream || is_standard_input(path) || sd_os_names_descriptor(path);
     return status;
 }

@@ -1,15 +1,37 @@
 #include "io/output.h"
 
+#include "base/text.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static char *folder_of(const char *path)
+char *sd_folder_of(const char *path)
 {
     const char *slash = strrchr(path, '/');
     return slash ? strndup(path, slash == path ? 1 : (size_t)(slash - path)) : strdup(".");
+}
+
+char *sd_path_beside(const char *path, const char *name)
+{
+    char *joined;
+    return asprintf(&joined, "%.*s%s", (int)(sd_base_name(path) - path), path, name) < 0 ? NULL
+                                                                                         : joined;
+}
+
+sd_status sd_fail_outdated(const char *path, sd_error *err)
+{
+    return sd_fail_with(
+        err, SD_CAUSE_CHANGED,
+        "%s: changed while it was being edited, so it is left as the other program wrote it", path);
+}
+
+sd_status sd_fail_locked(const char *path, sd_error *err)
+{
+    return sd_fail_with(err, SD_CAUSE_LOCKED,
+                        "%s: is locked by another program that is changing it", path);
 }
 
 static sd_status fail_exists(const char *path, sd_error *err)
@@ -19,18 +41,21 @@ static sd_status fail_exists(const char *path, sd_error *err)
 
 static sd_status check_target(const char *path, bool replace, sd_error *err)
 {
-    int code = sd_os_lstat(path).error;
-    if (code)
-        return code == ENOENT && path[0] ? SD_OK : sd_fail_system(err, path, "write", code);
     sd_file_kind kind = sd_os_stat(path).kind;
     if (kind == SD_FILE_FOLDER)
         return sd_fail_with(err, SD_CAUSE_OUTPUT_IS_FOLDER, "%s: cannot write: it is a folder",
                             path);
-    if (kind == SD_FILE_PIPE || kind == SD_FILE_DEVICE) {
-        sd_error_fill(err, SD_ERR_IO, "%s: cannot write: it is a device or pipe", path);
+    bool is_stream = kind == SD_FILE_PIPE || kind == SD_FILE_DEVICE;
+    if (is_stream || sd_os_names_descriptor(path)) {
+        sd_error_fill(err, SD_ERR_IO, "%s: cannot write: it %s", path,
+                      is_stream ? "is a device or pipe"
+                                : "stands for a descriptor, such as the standard output");
         sd_advise(err, "Name a regular file.");
         return SD_ERR_IO;
     }
+    int code = sd_os_lstat(path).error;
+    if (code)
+        return code == ENOENT && path[0] ? SD_OK : sd_fail_system(err, path, "write", code);
     return replace ? SD_OK : fail_exists(path, err);
 }
 
@@ -39,7 +64,7 @@ sd_status sd_output_check(const char *path, bool replace, sd_error *err)
     sd_status status = check_target(path, replace, err);
     if (status != SD_OK)
         return status;
-    char *folder = folder_of(path);
+    char *folder = sd_folder_of(path);
     if (!folder)
         return sd_fail_memory(err);
     int code = sd_os_may_write_in(folder);
@@ -80,7 +105,7 @@ sd_status sd_output_open(sd_output *output, const char *path, bool replace, sd_e
     sd_status status = check_target(path, replace, err);
     if (status != SD_OK)
         return status;
-    output->folder = folder_of(path);
+    output->folder = sd_folder_of(path);
     if (!output->folder)
         return sd_fail_memory(err);
     output->replaces = replace && !sd_os_lstat(path).error;
@@ -114,16 +139,59 @@ static int close_under_temporary_name(sd_output *output)
     return sd_os_close(&output->fd);
 }
 
+/* A rename would destroy a file that arrived just after the check. An exchange keeps it under the
+ * hidden name, where it can be checked again and put back. After a failure, *from is NULL if that
+ * name must not be removed. */
+static int replace_expected(char **from, const char *to, sd_file_info expected)
+{
+    if (!expected.kind)
+        return sd_os_rename(*from, to);
+    sd_file_info own = sd_os_stat(*from);
+    if (!sd_file_unchanged(expected, sd_os_stat(to)))
+        return SD_NOT_AS_EXPECTED;
+    if (sd_os_exchange(*from, to) != 0)
+        return sd_file_unchanged(expected, sd_os_stat(to)) ? sd_os_rename(*from, to)
+                                                           : SD_NOT_AS_EXPECTED;
+    if (sd_same_version(expected, sd_os_stat(*from))) {
+        sd_os_remove(*from);
+        return 0;
+    }
+    /* If ours has been replaced in turn, the newest file is in place already. */
+    if (sd_same_version(own, sd_os_stat(to)) && sd_os_rename(*from, to) != 0) {
+        free(*from);
+        *from = NULL;
+    }
+    return SD_NOT_AS_EXPECTED;
+}
+
+bool sd_remove_expected(const char *path, sd_file_info expected)
+{
+    char *folder = sd_folder_of(path);
+    char *hidden = folder ? sd_temporary_name(folder) : NULL;
+    bool moved =
+        hidden && sd_file_unchanged(expected, sd_os_stat(path)) && sd_os_rename(path, hidden) == 0;
+    bool removed =
+        moved && sd_same_version(expected, sd_os_stat(hidden)) && sd_os_remove(hidden) == 0;
+    if (moved && !removed)
+        rename_to_free_name(hidden, path);
+    free(hidden);
+    free(folder);
+    return removed;
+}
+
 static int give_name(sd_output *output)
 {
-    if (!output->temporary && !output->replaces)
+    bool replaces = output->replaces || output->expected.kind;
+    if (!output->temporary && !replaces) {
+        output->written = sd_os_fstat(output->fd);
         return sd_os_name_unnamed(output->fd, output->path);
+    }
     int code = close_under_temporary_name(output);
     if (code != 0)
         return code;
-    if (!output->replaces)
-        return rename_to_free_name(output->temporary, output->path);
-    return sd_os_rename(output->temporary, output->path);
+    output->written = sd_os_stat(output->temporary);
+    return replaces ? replace_expected(&output->temporary, output->path, output->expected)
+                    : rename_to_free_name(output->temporary, output->path);
 }
 
 /* The rename has happened, so a failure here can no longer be undone or usefully reported. */
@@ -148,16 +216,17 @@ sd_status sd_output_park(sd_output *output, sd_error *err)
     return code ? sd_fail_system(err, output->path, "write", code) : status;
 }
 
-bool sd_output_link(const sd_output *output, const char *file)
+int sd_output_link(const sd_output *output, const char *file)
 {
     char *name = sd_temporary_name(output->folder);
-    bool linked = name && sd_os_link(file, name) == 0;
-    if (linked && sd_os_rename(name, output->path) != 0) {
-        sd_os_remove(name);
-        linked = false;
+    int code = name ? sd_os_link(file, name) : ENOMEM;
+    if (code == 0) {
+        code = replace_expected(&name, output->path, output->expected);
+        if (code != 0 && name)
+            sd_os_remove(name);
     }
     free(name);
-    return linked;
+    return code;
 }
 
 sd_status sd_output_commit(sd_output *output, sd_error *err)
@@ -165,6 +234,8 @@ sd_status sd_output_commit(sd_output *output, sd_error *err)
     if (output->replaces && sd_output_flush(output, err) != SD_OK)
         return SD_ERR_IO;
     int code = give_name(output);
+    if (code == SD_NOT_AS_EXPECTED)
+        return sd_fail_outdated(output->path, err);
     if (code == EEXIST)
         return fail_exists(output->path, err);
     if (code != 0)

@@ -49,32 +49,58 @@ static sd_status switch_to_new(sd_output_set *set, bool interim, sd_error *err)
     if (replaces && status == SD_OK)
         flush_folders(set);
     if (status == SD_OK)
+        status = set->check(set->context, err);
+    set->interim_index.expected = set->index.expected;
+    if (status == SD_OK)
         status = sd_output_commit(interim ? &set->interim_index : &set->index, err);
     for (size_t i = 0; i < named && status != SD_OK; i++)
         sd_os_remove(first_path(&set->members[i], interim));
     return status;
 }
 
-/* Steps 3 and 4. */
-static bool take_real_names(sd_output_set *set)
+static sd_status fail_overtaken(const sd_output_set *set, const char *path, sd_error *err)
 {
+    sd_error_fill_cause(
+        err, SD_CAUSE_CHANGED,
+        "%s: changed while its set was being replaced, so it is left as the other program wrote it",
+        path);
+    sd_advise(err,
+              "Wait until that program has finished, then check the set. The edited shards remain "
+              "under names like %s.",
+              set->members[0].interim);
+    return SD_ERR_IO;
+}
+
+/* Steps 3 and 4. The new set is whole without them, so only another writer is a failure. */
+static sd_status take_real_names(sd_output_set *set, sd_error *err)
+{
+    set->stayed_interim = true;
+    sd_file_info now = sd_os_stat(set->index.path);
+    if (!sd_same_version(now, set->interim_index.written))
+        return fail_overtaken(set, set->index.path, err);
     for (size_t i = 0; i < set->count; i++) {
-        if (!sd_output_link(&set->members[i].output, set->members[i].interim))
-            return false;
+        const sd_set_member *member = &set->members[i];
+        int code = sd_output_link(&member->output, member->interim);
+        if (code)
+            return code == SD_NOT_AS_EXPECTED ? fail_overtaken(set, member->output.path, err)
+                                              : SD_OK;
     }
     flush_folders(set);
     set->index.replaces = true;
-    if (sd_output_commit(&set->index, NULL) != SD_OK)
-        return false;
+    set->index.expected = now;
+    sd_error own;
+    if (sd_output_commit(&set->index, &own) != SD_OK)
+        return sd_error_cause(&own) == SD_CAUSE_CHANGED ? fail_overtaken(set, set->index.path, err)
+                                                        : SD_OK;
     for (size_t i = 0; i < set->count; i++)
         sd_os_remove(set->members[i].interim);
-    return true;
+    set->stayed_interim = false;
+    return SD_OK;
 }
 
 sd_status sd_output_set_commit(sd_output_set *set, sd_error *err)
 {
     bool interim = sd_output_set_needs_interim(set);
     sd_status status = switch_to_new(set, interim, err);
-    set->stayed_interim = status == SD_OK && interim && !take_real_names(set);
-    return status;
+    return status == SD_OK && interim ? take_real_names(set, err) : status;
 }

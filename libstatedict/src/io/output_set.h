@@ -8,7 +8,9 @@
  *     3. hard links give the new files their real names as well
  *     4. an index of the real names replaces the interim one, and the interim names go
  *
- * Where no name is taken, the files get their real names at once, and then the index its. */
+ * Where no name is taken, the files get their real names at once, and then the index its.
+ *
+ * The steps of two writers would mix, so each holds the set's lock (lock_file.h) throughout. */
 #ifndef SD_IO_OUTPUT_SET_H
 #define SD_IO_OUTPUT_SET_H
 
@@ -25,11 +27,15 @@ typedef struct sd_output_set {
     sd_output index;
     sd_output interim_index; /* needed only if a member replaces a file */
     bool stayed_interim;     /* after the commit: the new set is whole, but step 3 or 4 failed */
+    /* Called just before step 2, which cannot be undone. It may set what the outputs expect. */
+    sd_status (*check)(void *context, sd_error *err);
+    void *context;
 } sd_output_set;
 
 bool sd_output_set_needs_interim(const sd_output_set *set);
 
-/* After a failure the old set is as it was. The caller closes every output in any case. */
+/* After a failure the old set is as it was, unless stayed_interim is set: another program then
+ * changed an expected file after step 2. The caller closes every output in any case. */
 sd_status sd_output_set_commit(sd_output_set *set, sd_error *err);
 
 #endif

@@ -1,5 +1,7 @@
 #include "io/sink.h"
 
+#include "io/held_file.h"
+
 enum {
     SMALL_SIZE = 128 << 10, /* below this, a system call of its own costs more than a copy */
     STREAM_PIECE_SIZE = 1 << 20,
@@ -25,6 +27,8 @@ void sd_sink_fail(sd_sink *sink, sd_status status)
 static sd_status write_at(const sd_sink *sink, uint64_t offset, const void *data, size_t size,
                           sd_error *err)
 {
+    if (sink->patched)
+        return sd_held_write(sink->patched, offset, data, size, false, err);
     int code = sd_os_write_at(sink->fd, offset, data, size);
     return code ? sd_fail_system(err, sink->name, "write", code) : SD_OK;
 }

@@ -11,6 +11,7 @@ enum { SD_FILE_BLOCK = 4096, SD_SINK_BUFFER = 1 << 20 };
 
 typedef struct sd_sink {
     int fd;
+    sd_source *patched; /* if set, fd is this held source's, and each write is checked */
     const char *name;
     sd_work *work;
     sd_error *err;

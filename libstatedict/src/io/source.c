@@ -1,5 +1,8 @@
 #include "io/source.h"
 
+#include "io/output.h"
+
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,11 +60,22 @@ sd_status sd_source_adopt(sd_source **out, const char *name, int fd, bool map, s
     }
     sd_source *source = *out;
     source->fd = fd;
-    source->stamp = info.stamp;
+    source->opened = source->named = info;
+    if (strcmp(name, "-") != 0 && !(source->path = sd_os_absolute_path(name))) {
+        sd_source_release(source);
+        *out = NULL;
+        return sd_fail_memory(err);
+    }
     sd_os_expect_reads(fd, 0, 0);
     if (map && source->size > 0)
         source->memory = sd_os_map(fd, source->size);
     return SD_OK;
+}
+
+sd_status sd_fail_open(const char *path, int code, sd_error *err)
+{
+    return code == EWOULDBLOCK ? sd_fail_locked(path, err)
+                               : sd_fail_system(err, path, "open", code);
 }
 
 sd_status sd_source_open_one_of_many(sd_source **out, const char *path, bool map, sd_error *err)
@@ -70,7 +84,7 @@ sd_status sd_source_open_one_of_many(sd_source **out, const char *path, bool map
     int fd;
     int code = sd_os_open(&fd, path, SD_OPEN_READ);
     if (code)
-        return sd_fail_system(err, path, "open", code);
+        return sd_fail_open(path, code, err);
     bool scarce = sd_os_descriptors_used(fd, 50);
     sd_status status = sd_source_adopt(out, path, fd, map && !scarce, err);
     if (status == SD_OK && scarce && ((*out)->closed_path = sd_os_real_path(path)))
@@ -122,6 +136,7 @@ static void destroy(sd_source *source)
     if (source->release)
         source->release(source->context);
     free(source->closed_path);
+    free(source->path);
     free(source);
 }
 
@@ -144,7 +159,8 @@ static sd_status check_same(const sd_source *source, int fd, sd_error *err)
     pthread_mutex_t *lock = (pthread_mutex_t *)&source->stamp_lock;
     pthread_mutex_lock(lock);
     sd_file_info info = sd_os_fstat(fd);
-    bool same = sd_stamp_equal(info.stamp, source->stamp);
+    bool same = source->closed_path ? sd_same_version(info, source->opened)
+                                    : sd_stamp_equal(info.stamp, source->opened.stamp);
     pthread_mutex_unlock(lock);
     if (info.error)
         return sd_fail_system(err, source->name, "read", info.error);
@@ -167,7 +183,7 @@ static sd_status read_closed_file(const sd_source *source, uint64_t offset, void
     int fd;
     int code = sd_os_open(&fd, source->closed_path, SD_OPEN_READ);
     if (code)
-        return sd_fail_system(err, source->name, "open", code);
+        return sd_fail_open(source->name, code, err);
     sd_status status = read_file(source, fd, offset, buffer, size, err);
     if (status == SD_OK)
         status = check_same(source, fd, err);
@@ -201,4 +217,41 @@ sd_status sd_source_check_unchanged(const sd_source *source, sd_error *err)
 {
     source = source->whole ? source->whole : source;
     return source->fd < 0 ? SD_OK : check_same(source, source->fd, err);
+}
+
+sd_file_info sd_source_named_file(const sd_source *source)
+{
+    pthread_mutex_t *lock = (pthread_mutex_t *)&source->stamp_lock;
+    pthread_mutex_lock(lock);
+    sd_file_info named = source->named;
+    pthread_mutex_unlock(lock);
+    return named;
+}
+
+sd_status sd_source_check_name(const sd_source *source, const char *path, sd_error *err)
+{
+    sd_file_info named = sd_source_named_file(source);
+    sd_file_info now = sd_os_stat(path);
+    if (now.error && now.error != ENOENT)
+        return sd_fail_system(err, path, "read", now.error);
+    return sd_file_unchanged(named, now) ? SD_OK : sd_fail_outdated(path, err);
+}
+
+static void set_named_file(sd_source *source, sd_file_info named)
+{
+    pthread_mutex_lock(&source->stamp_lock);
+    source->named = named;
+    pthread_mutex_unlock(&source->stamp_lock);
+}
+
+void sd_source_note_written(sd_source *source, sd_file_info written)
+{
+    sd_file_info now = source->path ? sd_os_stat(source->path) : (sd_file_info){.error = ENOENT};
+    if (sd_same_version(now, written))
+        set_named_file(source, now);
+}
+
+void sd_source_note_removed(sd_source *source)
+{
+    set_named_file(source, (sd_file_info){.error = ENOENT});
 }

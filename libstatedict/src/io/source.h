@@ -23,11 +23,14 @@ typedef struct sd_source {
     struct sd_source *whole; /* of a slice, which starts at its byte `start` */
     uint64_t start;
     char *closed_path; /* where to find a file that is closed between reads */
-    sd_stamp stamp;
-    /* A save in place changes these, and holds the lock while the file and the stamp disagree. */
+    char *path;        /* its name, made absolute; NULL unless a file had that name */
+    /* A save changes the next two, and holds the lock while they and the file disagree. */
     pthread_mutex_t stamp_lock;
-    bool replaced; /* the name belongs to a new file of ours */
-    sd_stamp replacement_stamp;
+    sd_file_info opened; /* the file that is read */
+    /* What a save may replace under the name. It differs from `opened` for an unpacked copy, and
+     * after a save has put a new file there. */
+    sd_file_info named;
+    atomic_bool is_held; /* see held_file.h */
     sd_release_fn *release;
     void *context;
 } sd_source;
@@ -72,5 +75,26 @@ void sd_source_drop_pages(const sd_source *source);
 sd_status sd_source_check_unchanged(const sd_source *source, sd_error *err);
 
 sd_status sd_fail_changed(const sd_source *source, sd_error *err);
+
+/* For an error of sd_os_open(). */
+sd_status sd_fail_open(const char *path, int code, sd_error *err);
+
+/* Whether it is a whole file, open or closed between reads. */
+static inline bool sd_source_is_file(const sd_source *source)
+{
+    return source->fd >= 0 || source->closed_path;
+}
+
+/* The field `named`, for any thread. Its kind is SD_FILE_REGULAR if there is such a file. */
+sd_file_info sd_source_named_file(const sd_source *source);
+
+/* Fails unless path leads to that file, unchanged. */
+sd_status sd_source_check_name(const sd_source *source, const char *path, sd_error *err);
+
+/* Tells the source that a save has written this file, which may have taken its name. */
+void sd_source_note_written(sd_source *source, sd_file_info written);
+
+/* Tells it that a save has removed its file, so the name is no longer its own. */
+void sd_source_note_removed(sd_source *source);
 
 #endif

@@ -4,12 +4,16 @@
 #include "io/output.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 sd_status sd_scratch_file(int *fd, sd_error *err)
 {
     const char *folder = sd_os_setting("TMPDIR");
     if (!folder || !folder[0])
         folder = "/var/tmp";
+    *fd = sd_os_create_unnamed(folder, true);
+    if (*fd >= 0)
+        return SD_OK;
     char *name = sd_temporary_name(folder);
     if (!name)
         return sd_fail_memory(err);
@@ -27,6 +31,7 @@ sd_status sd_scratch_file(int *fd, sd_error *err)
 sd_spool sd_spool_start(const char *name, sd_error *err)
 {
     sd_spool spool = {.name = name, .err = err, .fd = -1, .block = malloc(SD_BLOCK_SIZE)};
+    spool.named = strcmp(name, "-") == 0 ? sd_os_fstat(0) : sd_os_stat(name);
     spool.status = spool.block ? sd_scratch_file(&spool.fd, err) : sd_fail_memory(err);
     return spool;
 }
@@ -57,8 +62,12 @@ sd_status sd_spool_finish(sd_source **out, sd_spool *spool, bool map)
 {
     *out = NULL;
     free(spool->block);
-    if (spool->status == SD_OK)
-        return sd_source_adopt(out, spool->name, spool->fd, map, spool->err);
-    sd_os_close(&spool->fd);
-    return spool->status;
+    if (spool->status != SD_OK) {
+        sd_os_close(&spool->fd);
+        return spool->status;
+    }
+    sd_status status = sd_source_adopt(out, spool->name, spool->fd, map, spool->err);
+    if (status == SD_OK)
+        (*out)->named = spool->named;
+    return status;
 }

@@ -10,6 +10,7 @@ sd_status sd_scratch_file(int *fd, sd_error *err);
 /* The first failure sticks in status, and later calls do nothing. */
 typedef struct sd_spool {
     const char *name;
+    sd_file_info named; /* the file of that name, from which the stream comes */
     sd_error *err;
     sd_status status;
     int fd;

@@ -5,9 +5,12 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/random.h>
@@ -17,7 +20,10 @@
 
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
 #endif
+
+enum { FIRST_OWN_DESCRIPTOR = 3, LEASE_WAIT_MILLISECONDS = 250, MOST_LINKS = 40 };
 
 static int error_of(int result)
 {
@@ -38,7 +44,12 @@ static sd_file_info info_of(int result, const struct stat *info)
         .stamp = {(uint64_t)info->st_size, info->st_mtim.tv_sec, info->st_mtim.tv_nsec},
         .device = (uint64_t)info->st_dev,
         .inode = info->st_ino,
-        .links = info->st_nlink};
+        .links = info->st_nlink,
+        .mode = mode,
+        .owner = info->st_uid,
+        .group = info->st_gid,
+        .status_time =
+            (uint64_t)info->st_ctim.tv_sec * 1000000000 + (uint64_t)info->st_ctim.tv_nsec};
 }
 
 sd_file_info sd_os_stat(const char *path)
@@ -59,6 +70,27 @@ sd_file_info sd_os_fstat(int fd)
     return info_of(fstat(fd, &info), &info);
 }
 
+int sd_os_above_standard_streams(int fd)
+{
+    if (fd < 0 || fd >= FIRST_OWN_DESCRIPTOR)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, FIRST_OWN_DESCRIPTOR);
+    close(fd);
+    if (moved < 0)
+        errno = EMFILE;
+    return moved;
+}
+
+static int open_past_lease(const char *path, int flags, mode_t permissions)
+{
+    for (int waited = 0;; waited += 5) {
+        int fd = open(path, flags | O_CLOEXEC | O_NOCTTY, permissions);
+        if (fd >= 0 || errno != EWOULDBLOCK || waited >= LEASE_WAIT_MILLISECONDS)
+            return fd;
+        sd_os_sleep(5);
+    }
+}
+
 int sd_os_open(int *fd, const char *path, sd_open_mode mode)
 {
     static const int flags[] = {[SD_OPEN_READ] = O_RDONLY | O_NONBLOCK,
@@ -66,9 +98,18 @@ int sd_os_open(int *fd, const char *path, sd_open_mode mode)
                                 [SD_OPEN_EDIT] = O_RDWR | O_NOFOLLOW,
                                 [SD_OPEN_NEW] = O_RDWR | O_CREAT | O_EXCL,
                                 [SD_OPEN_NEW_PRIVATE] = O_RDWR | O_CREAT | O_EXCL};
-    *fd = path ? open(path, flags[mode] | O_CLOEXEC | O_NOCTTY, mode == SD_OPEN_NEW ? 0666 : 0600)
-               : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
-    return error_of(*fd);
+    int opened = path ? open_past_lease(path, flags[mode], mode == SD_OPEN_NEW ? 0666 : 0600)
+                      : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, FIRST_OWN_DESCRIPTOR);
+    *fd = sd_os_above_standard_streams(opened);
+    int code = error_of(*fd);
+    if (code && opened >= 0 && path && (flags[mode] & O_CREAT))
+        unlink(path);
+    return code;
+}
+
+int sd_os_redirect(int from, int to)
+{
+    return error_of(dup2(from, to) < 0 ? -1 : fcntl(to, F_SETFD, FD_CLOEXEC));
 }
 
 int sd_os_close(int *fd)
@@ -98,6 +139,16 @@ bool sd_os_is_partly_read(int fd)
 int sd_os_lock(int fd)
 {
     return error_of(flock(fd, LOCK_EX | LOCK_NB));
+}
+
+void sd_os_unlock(int fd)
+{
+    flock(fd, LOCK_UN);
+}
+
+void sd_os_sleep(int milliseconds)
+{
+    poll(NULL, 0, milliseconds);
 }
 
 int sd_os_read(int fd, void *buffer, size_t *size)
@@ -210,6 +261,44 @@ void sd_os_copy_permissions(int fd, const char *path)
 char *sd_os_real_path(const char *path)
 {
     return realpath(path, NULL);
+}
+
+char *sd_os_absolute_path(const char *path)
+{
+    char folder[PATH_MAX];
+    char *joined;
+    if (path[0] == '/' || !getcwd(folder, sizeof folder) ||
+        strlen(folder) + 1 + strlen(path) >= PATH_MAX)
+        return strdup(path);
+    return asprintf(&joined, "%s/%s", folder, path) < 0 ? NULL : joined;
+}
+
+static bool is_folder_of_descriptors(const char *folder)
+{
+    char real[PATH_MAX];
+    return realpath(folder, real) &&
+           (strcmp(real, "/dev/fd") == 0 || fnmatch("/proc/*/fd", real, 0) == 0);
+}
+
+bool sd_os_names_descriptor(const char *path)
+{
+    char current[2 * PATH_MAX];
+    char target[PATH_MAX];
+    snprintf(current, sizeof current, "%s%s", path[0] == '/' ? "" : "./", path);
+    for (int links = 0; links < MOST_LINKS; links++) {
+        ssize_t size = readlink(current, target, sizeof target - 1);
+        char *name = strrchr(current, '/') + 1;
+        bool is_number = name[0] && !name[strspn(name, "0123456789")];
+        name[0] = '\0';
+        if (is_number && is_folder_of_descriptors(current))
+            return true;
+        if (size <= 0)
+            return false;
+        target[size] = '\0';
+        name = target[0] == '/' ? current : name;
+        snprintf(name, sizeof current - (size_t)(name - current), "%s", target);
+    }
+    return false;
 }
 
 int sd_os_list(sd_folder_list *list, const char *folder)

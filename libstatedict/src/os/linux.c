@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
@@ -17,7 +18,8 @@ int sd_os_create_unnamed(const char *folder, bool is_private)
 {
     if (access("/proc/self/fd", X_OK) != 0)
         return -1;
-    return open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, is_private ? 0600 : 0666);
+    return sd_os_above_standard_streams(
+        open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, is_private ? 0600 : 0666));
 }
 
 int sd_os_name_unnamed(int fd, const char *name)
@@ -32,6 +34,27 @@ int sd_os_rename_if_free(const char *from, const char *to)
 {
     enum { NO_REPLACE = 1 };
     return syscall(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, NO_REPLACE) == 0 ? 0 : errno;
+}
+
+int sd_os_exchange(const char *a, const char *b)
+{
+    enum { EXCHANGE = 2 };
+    return syscall(SYS_renameat2, AT_FDCWD, a, AT_FDCWD, b, EXCHANGE) == 0 ? 0 : errno;
+}
+
+/* The kernel tells of a waiting program by SIGIO, which would end ours. So we choose a signal that
+ * is ignored by default, and then ask for none. */
+int sd_os_take_lease(int fd)
+{
+    if (fcntl(fd, F_SETSIG, SIGURG) != 0 || fcntl(fd, F_SETLEASE, F_WRLCK) != 0)
+        return errno;
+    fcntl(fd, F_SETOWN, 0);
+    return 0;
+}
+
+void sd_os_end_lease(int fd)
+{
+    fcntl(fd, F_SETLEASE, F_UNLCK);
 }
 
 void sd_os_copy_access_list(int fd, const char *path)

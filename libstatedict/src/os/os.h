@@ -33,6 +33,10 @@ typedef struct sd_file_info {
     uint64_t device;
     uint64_t inode;
     uint64_t links;
+    uint32_t mode;
+    uint32_t owner;
+    uint32_t group;
+    uint64_t status_time; /* of the last change of any kind; no program can set it back */
 } sd_file_info;
 
 sd_file_info sd_os_stat(const char *path);
@@ -49,8 +53,22 @@ static inline bool sd_stamp_equal(sd_stamp a, sd_stamp b)
     return a.size == b.size && a.seconds == b.seconds && a.nanoseconds == b.nanoseconds;
 }
 
+static inline bool sd_same_version(sd_file_info a, sd_file_info b)
+{
+    return sd_same_file(a, b) && sd_stamp_equal(a.stamp, b.stamp);
+}
+
+/* Also notices a writer that restored the file's time, as `cp -p` does. New links or permissions
+ * move the status time too, and are no change. */
+static inline bool sd_file_unchanged(sd_file_info before, sd_file_info now)
+{
+    return sd_same_version(before, now) &&
+           (before.status_time == now.status_time || before.links != now.links ||
+            before.mode != now.mode || before.owner != now.owner || before.group != now.group);
+}
+
 typedef enum sd_open_mode {
-    SD_OPEN_READ,        /* never waits */
+    SD_OPEN_READ,        /* EWOULDBLOCK if another program keeps a lease for more than a moment */
     SD_OPEN_PIPE,        /* waits for a writer */
     SD_OPEN_EDIT,        /* refuses a symbolic link */
     SD_OPEN_NEW,         /* both refuse a name that is taken */
@@ -59,6 +77,11 @@ typedef enum sd_open_mode {
 
 /* *fd is -1 after a failure. A NULL path gives a copy of the standard input. */
 int sd_os_open(int *fd, const char *path, sd_open_mode mode);
+/* Returns fd, or moves it if it took the place of a closed standard stream, since the program's
+ * messages would then go into the file. -1 after a failure, as errno says. */
+int sd_os_above_standard_streams(int fd);
+/* Makes the open descriptor `to` a copy of `from`, at once for all threads. */
+int sd_os_redirect(int from, int to);
 /* Sets *fd to -1, which it may be already. */
 int sd_os_close(int *fd);
 /* A new descriptor has the lowest free number, so it tells how many are in use. */
@@ -68,6 +91,8 @@ bool sd_os_is_terminal(int fd);
 bool sd_os_is_partly_read(int fd);
 /* Does not wait: EWOULDBLOCK if another program holds the lock. */
 int sd_os_lock(int fd);
+void sd_os_unlock(int fd);
+void sd_os_sleep(int milliseconds);
 
 /* Waits for the next bytes of a stream. *size is the room, and then the count; 0 at its end. */
 int sd_os_read(int fd, void *buffer, size_t *size);
@@ -91,6 +116,10 @@ int sd_os_may_write_in(const char *folder);
 void sd_os_copy_permissions(int fd, const char *path);
 /* The caller frees it. NULL after a failure. */
 char *sd_os_real_path(const char *path);
+/* Puts the current folder before a relative path, and follows no link. NULL if memory ran out. */
+char *sd_os_absolute_path(const char *path);
+/* Whether the path, or a link on its way, stands for a descriptor, as /dev/stdout does. */
+bool sd_os_names_descriptor(const char *path);
 
 /* The names in a folder, sorted. Free the list afterwards, whatever the result. */
 typedef struct sd_folder_list {
@@ -116,6 +145,12 @@ int sd_os_create_unnamed(const char *folder, bool is_private);
 int sd_os_name_unnamed(int fd, const char *name);
 /* EEXIST if the name is taken. After any other error, the caller tries another way. */
 int sd_os_rename_if_free(const char *from, const char *to);
+/* Swaps two names in one step. After an error, nothing has changed. */
+int sd_os_exchange(const char *a, const char *b);
+/* While a lease lasts, other programs wait to open or truncate the file. The system grants one only
+ * to the file's owner, and gives EAGAIN if the file is open elsewhere. */
+int sd_os_take_lease(int fd);
+void sd_os_end_lease(int fd);
 void sd_os_copy_access_list(int fd, const char *path);
 /* With data_only, the file's times may be lost in a crash. */
 int sd_os_flush(int fd, bool data_only);

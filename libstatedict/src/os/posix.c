@@ -26,6 +26,23 @@ int sd_os_rename_if_free(const char *from, const char *to)
     return ENOTSUP;
 }
 
+int sd_os_exchange(const char *a, const char *b)
+{
+    (void)a, (void)b;
+    return ENOTSUP;
+}
+
+int sd_os_take_lease(int fd)
+{
+    (void)fd;
+    return ENOTSUP;
+}
+
+void sd_os_end_lease(int fd)
+{
+    (void)fd;
+}
+
 /* POSIX has no access lists. */
 void sd_os_copy_access_list(int fd, const char *path)
 {

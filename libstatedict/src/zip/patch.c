@@ -1,5 +1,7 @@
 #include "zip/patch.h"
 
+#include "io/held_file.h"
+#include "io/output.h"
 #include "zip/writer.h"
 
 enum {
@@ -59,6 +61,7 @@ static sd_text entry_of(const sd_zip_record *record)
 typedef struct patcher {
     const sd_zip *zip;
     const sd_zip_patch *patch;
+    sd_file_info before;
     uint64_t start;     /* of what is appended */
     uint64_t kept_size; /* of the entries that stay */
     uint64_t ending_position;
@@ -74,22 +77,48 @@ static void plan(patcher *p)
     p->ending_position = (p->start + most + SECTOR_SIZE - 1) / SECTOR_SIZE * SECTOR_SIZE;
 }
 
-/* Flushes after a call that gave this result. */
-static sd_status flush(const patcher *p, int code, sd_error *err)
+/* The directory has the CRC of every record, so it stands for the file's content. */
+static bool has_old_directory(const sd_zip *zip)
 {
-    code = code ? code : sd_os_flush(p->zip->source->fd, true);
-    return code ? sd_fail_system(err, p->zip->source->name, "write", code) : SD_OK;
+    uint8_t block[16 << 10];
+    for (uint64_t done = 0; done < zip->directory_size; done += sizeof block) {
+        size_t size = sd_min(zip->directory_size - done, sizeof block);
+        if (sd_source_read(zip->source, zip->directory_offset + done, block, size, NULL) != SD_OK ||
+            memcmp(block, zip->directory + done, size) != 0)
+            return false;
+    }
+    return true;
+}
+
+/* Flushes after a change that gave this status. From now on the file's time says little: it may be
+ * too coarse to tell our change from another program's, and a file server may set it late. */
+static sd_status flush(const patcher *p, sd_status status, sd_error *err)
+{
+    sd_source *file = p->patch->file;
+    if (status != SD_OK)
+        return status;
+    int code = sd_os_flush(file->fd, true);
+    if (code)
+        return sd_fail_system(err, file->name, "write", code);
+    sd_file_info now = sd_os_fstat(file->fd);
+    if (now.stamp.size != sd_source_named_file(file).stamp.size || !has_old_directory(p->zip)) {
+        sd_held_accept(file, p->before); /* so that no later step or save takes it for ours */
+        return sd_fail_outdated(file->name, err);
+    }
+    sd_held_accept(file, now);
+    return SD_OK;
 }
 
 static sd_status cut_to_start(const patcher *p, sd_error *err)
 {
-    return flush(p, sd_os_truncate(p->zip->source->fd, p->start), err);
+    return flush(p, sd_held_truncate(p->patch->file, p->start, err), err);
 }
 
 static sd_status write_ending(const patcher *p, sd_zip_ending ending, sd_error *err)
 {
     return flush(
-        p, sd_os_write_once(p->zip->source->fd, p->ending_position, &ending, sizeof ending), err);
+        p, sd_held_write(p->patch->file, p->ending_position, &ending, sizeof ending, true, err),
+        err);
 }
 
 static sd_status write_record_and_directory(patcher *p, sd_work *work, sd_error *err)
@@ -97,6 +126,7 @@ static sd_status write_record_and_directory(patcher *p, sd_work *work, sd_error 
     static const char zeros[SECTOR_SIZE + RECORD_OVERHEAD];
     const sd_zip *zip = p->zip;
     sd_sink sink = sd_sink_start(zip->source->fd, zip->source->name, work, err);
+    sink.patched = p->patch->file;
     sink.position = p->start;
     sd_zip_writer writer = {.sink = &sink, .folder = p->patch->folder, .alignment = ALIGNMENT};
     sd_zip_add_text(&writer, p->patch->name, p->patch->content);
@@ -115,14 +145,13 @@ static sd_status write_record_and_directory(patcher *p, sd_work *work, sd_error 
         writer.count++;
     }
     p->new_ending = sd_zip_make_ending(p->ending_position, offset, size, writer.count);
-    sd_status status = sd_sink_finish(&sink);
-    return status == SD_OK ? flush(p, 0, err) : status;
+    return flush(p, sd_sink_finish(&sink), err);
 }
 
 sd_status sd_zip_apply_patch(const sd_zip *zip, const sd_zip_patch *patch, sd_work *work,
                              sd_error *err)
 {
-    patcher p = {.zip = zip, .patch = patch};
+    patcher p = {.zip = zip, .patch = patch, .before = sd_source_named_file(patch->file)};
     sd_status status = sd_zip_settled_size(&p.start, zip, err);
     if (status == SD_OK && p.start < zip->source->size)
         status = cut_to_start(&p, err);
@@ -137,7 +166,9 @@ sd_status sd_zip_apply_patch(const sd_zip *zip, const sd_zip_patch *patch, sd_wo
         status = sd_work_advance(work, 0, err);
     if (status == SD_OK)
         status = write_ending(&p, p.new_ending, err);
-    /* If this fails too, the file is left as by an interruption. */
+    if (status == SD_OK)
+        status = sd_source_check_name(patch->file, patch->file->name, err);
+    /* If this fails too, the file is left as by an interruption, or as another program wrote it. */
     if (status != SD_OK)
         cut_to_start(&p, NULL);
     return status;

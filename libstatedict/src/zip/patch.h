@@ -21,9 +21,10 @@ typedef struct sd_zip_patch {
     const char *name;
     sd_text content;
     const bool *dropped; /* by index: the records that the new directory leaves out */
+    sd_source *file;     /* the zip's file, held for patching; see io/held_file.h */
 } sd_zip_patch;
 
-/* The zip's source must be open for writing, and locked. A failure leaves the old archive. */
+/* A failure leaves the old archive, or whatever another program has written in its place. */
 sd_status sd_zip_apply_patch(const sd_zip *zip, const sd_zip_patch *patch, sd_work *work,
                              sd_error *err);
 

@@ -5,38 +5,18 @@ import itertools
 import os
 import random
 import shutil
-import signal
 import subprocess
 import time
 
 import pytest
 import torch
-from support import BUILD, FIXTURES, PLAIN_POSIX, command, run, save, save_legacy, unsanitized
-
-
-def preloaded(shim, **settings):
-    return {
-        **os.environ,
-        "LD_PRELOAD": str(BUILD / "lib" / f"libstatedict_{shim}.so"),
-        "ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
-        **{f"FAULT_{name.upper()}": str(value) for name, value in settings.items()},
-    }
+from other_programs import contents, preloaded, restore, resumed, stopped
+from support import FIXTURES, PLAIN_POSIX, command, run, save, save_legacy, unsanitized
 
 
 def weights(fill, size=50_000):
     """Large enough to be copied by the kernel, and to take several writes."""
     return {f"module.{n}.weight": torch.full((size * n + 1,), fill + n) for n in range(3)}
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
-
-
-def restore(folder, files):
-    shutil.rmtree(folder)
-    folder.mkdir()
-    for name, data in files.items():
-        (folder / name).write_bytes(data)
 
 
 @pytest.fixture
@@ -121,8 +101,8 @@ def test_killed_at_random_moments(line, folder):
         tool.kill()
         tool.wait()
         for name, data in visible(folder).items():
-            if name.endswith(".tmp"):  # killed between the two calls that give a file its name
-                assert data in new.values()
+            if name.endswith(".tmp"):  # killed between the calls that give a file its name
+                assert data in [*new.values(), *old.values()]
             elif data not in (old.get(name), new.get(name)):
                 assert line.endswith("in.pt -i")  # a patch, which may leave dead bytes
                 run("sd-diff", "--ignore-prefix", name, "legacy.pt", cwd=folder)
@@ -144,21 +124,6 @@ def test_a_disk_that_is_really_full(line, folder):
     done = subprocess.run([*private, script, small, *command(*line.split())], capture_output=True)
     assert (done.returncode, done.stdout) == (0, b"status 2\n"), done
     assert b"No space left" in done.stderr
-
-
-def stopped(arguments, folder, step, **settings):
-    """Starts a tool, and waits until it has stopped before its step'th call."""
-    env = preloaded("faults", kind="stop", step=step, **settings)
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    tool = subprocess.Popen(command(*arguments, "-j1"), cwd=folder, env=env, **pipes)
-    assert os.WIFSTOPPED(os.waitpid(tool.pid, os.WUNTRACED)[1])
-    return tool
-
-
-def resumed(tool):
-    tool.send_signal(signal.SIGCONT)
-    errors = tool.communicate(timeout=600)[1]
-    return tool.returncode, errors
 
 
 @pytest.mark.parametrize("output", ["new.pt", "new.safetensors", "out.pt -f"])

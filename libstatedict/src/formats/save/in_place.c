@@ -1,73 +1,36 @@
 /* Saving over a checkpoint's own file: under a lock, by a patch where that is safe. */
+#include "formats/save/losses.h"
+#include "formats/save/save.h"
 #include "formats/save/target.h"
+#include "io/held_file.h"
 
-#include <errno.h>
-
-typedef struct held_file {
-    int fd;
-    bool may_patch; /* it is locked, open for writing, and known by no other name */
-} held_file;
-
-static sd_status lock(held_file *file, const char *path, sd_error *err)
+static sd_status replace(sd_saving *saving, sd_error *err)
 {
-    /* Whoever reaches a file through a link must keep seeing the old content. */
-    sd_file_info info = sd_os_lstat(path);
-    file->may_patch = info.kind == SD_FILE_REGULAR && info.links == 1 &&
-                      sd_os_open(&file->fd, path, SD_OPEN_EDIT) == 0;
-    int code = file->may_patch ? 0 : sd_os_open(&file->fd, path, SD_OPEN_READ);
-    if (code)
-        return sd_fail_system(err, path, "open", code);
-    code = sd_os_lock(file->fd);
-    /* Some network file systems have no locks. There, two replacements still leave a whole file. */
-    file->may_patch &= code == 0;
-    if (code != EWOULDBLOCK)
-        return SD_OK;
-    return sd_fail_with(err, SD_CAUSE_LOCKED,
-                        "%s: is locked by another program that is changing it", path);
-}
-
-/* Another editor may have come and gone since the checkpoint was read. Its work must not be lost.
- * Inode numbers are taken afresh, since overlayfs may change them on opening a file to write. */
-static sd_status check_current(held_file *file, sd_source *source, sd_error *err)
-{
-    sd_file_info held = sd_os_fstat(file->fd);
-    sd_file_info named = sd_os_stat(source->name);
-    if (held.error || named.error)
-        return sd_fail_system(err, source->name, "read", held.error ? held.error : named.error);
-    bool is_own = sd_same_file(held, sd_os_fstat(source->fd));
-    file->may_patch &= is_own;
-    pthread_mutex_lock(&source->stamp_lock);
-    bool unchanged =
-        is_own ? sd_stamp_equal(held.stamp, source->stamp)
-               : source->replaced && sd_stamp_equal(held.stamp, source->replacement_stamp);
-    pthread_mutex_unlock(&source->stamp_lock);
-    return unchanged && sd_same_file(held, named) ? SD_OK : sd_fail_changed(source, err);
-}
-
-/* A patch moves no storage, so the checkpoint stays usable once it knows the change as its own. */
-static sd_status patch(bool *patched, sd_saving *saving, int fd, sd_error *err)
-{
-    sd_source *source = saving->checkpoint->source;
-    pthread_mutex_lock(&source->stamp_lock);
-    sd_status status = sd_find_format(saving->options.format)->patch(patched, saving, fd, err);
-    if (*patched)
-        source->stamp = sd_os_fstat(fd).stamp;
-    pthread_mutex_unlock(&source->stamp_lock);
+    sd_inputs inputs;
+    sd_status status = sd_inputs_find(&inputs, saving->checkpoint, err);
+    if (status == SD_OK)
+        status = sd_output_check(saving->path, true, err);
+    if (status == SD_OK)
+        status = sd_save_files(saving, &inputs, err);
+    sd_inputs_free(&inputs);
     return status;
 }
 
-static sd_status replace(const sd_saving *saving, sd_error *err)
+static sd_status patch_or_replace(sd_saving *saving, const sd_held_file *file, sd_error *err)
 {
-    sd_source *source = saving->checkpoint->source;
-    sd_status status = sd_checkpoint_save(saving->checkpoint, saving->path, &saving->options, err);
-    sd_file_info info = sd_os_stat(source->name);
-    if (status == SD_OK && !saving->options.dry_run && !info.error) {
-        pthread_mutex_lock(&source->stamp_lock);
-        source->replaced = true;
-        source->replacement_stamp = info.stamp;
-        pthread_mutex_unlock(&source->stamp_lock);
+    const sd_format_ops *format = sd_find_format(saving->options.format);
+    bool patched = false;
+    sd_status status = SD_OK;
+    if (file->may_patch && !saving->checkpoint->repaired && format->patch) {
+        status = format->patch(&patched, saving, file->source->fd, err);
+        /* A file that is being rewritten looks damaged, but the true cause is more useful. */
+        if (status == SD_ERR_FORMAT &&
+            sd_source_check_name(file->source, saving->path, NULL) != SD_OK)
+            return sd_fail_outdated(saving->path, err);
     }
-    return status;
+    if (status == SD_OK && patched && !saving->options.dry_run)
+        sd_saving_written(saving, saving->path);
+    return status == SD_OK && !patched ? replace(saving, err) : status;
 }
 
 sd_status sd_checkpoint_can_save_in_place(const sd_checkpoint *checkpoint, sd_error *err)
@@ -86,7 +49,7 @@ sd_status sd_checkpoint_can_save_in_place(const sd_checkpoint *checkpoint, sd_er
         return sd_fail_with(err, SD_CAUSE_NOT_IN_PLACE,
                             "%s: cannot be changed in place, since it is packed in a %s archive",
                             name, wrapping);
-    if (!checkpoint->source || checkpoint->source->fd < 0)
+    if (!checkpoint->source || !sd_source_is_file(checkpoint->source))
         return sd_fail(err, SD_ERR_ARGUMENT, "%s: was not opened from a file", name);
     return SD_OK;
 }
@@ -98,7 +61,7 @@ sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
     sd_status status = sd_checkpoint_can_save_in_place(checkpoint, err);
     if (status != SD_OK)
         return status;
-    sd_saving saving = {.checkpoint = checkpoint, .path = source->name};
+    sd_saving saving = {.checkpoint = checkpoint, .path = source->name, .output.fd = -1};
     if (sd_options_take(&saving.options, sizeof saving.options, options, err) != SD_OK)
         return SD_ERR_ARGUMENT;
     if ((saving.options.format && saving.options.format != checkpoint->format) ||
@@ -109,18 +72,12 @@ sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
     saving.options.replace = true;
     saving.work = sd_work_start(saving.options.work);
 
-    held_file file = {.fd = -1};
-    bool patched = false;
-    status = lock(&file, source->name, err);
+    sd_held_file file;
+    status = sd_held_file_take(&file, source, err);
     if (status == SD_OK)
-        status = check_current(&file, source, err);
-    if (status == SD_OK && file.may_patch && !checkpoint->repaired &&
-        sd_find_format(checkpoint->format)->patch)
-        status = patch(&patched, &saving, file.fd, err);
-    if (status == SD_OK && patched && !saving.options.dry_run)
-        sd_saving_written(&saving, saving.path);
-    if (status == SD_OK && !patched)
-        status = replace(&saving, err);
-    sd_os_close(&file.fd);
+        status = sd_check_losses(&saving, err);
+    if (status == SD_OK)
+        status = patch_or_replace(&saving, &file, err);
+    sd_held_file_release(&file);
     return status;
 }

@@ -1,7 +1,13 @@
+#include "formats/save/save.h"
+
+#include "formats/save/companions.h"
+#include "formats/save/loader_names.h"
 #include "formats/save/losses.h"
 #include "formats/save/target.h"
 #include "formats/shared/json.h"
 #include "tensor/hash_only.h"
+
+#include <errno.h>
 
 /* torch.save's formats have nothing like a safetensors file's metadata. */
 static sd_status tell_of_notes(const sd_saving *saving, sd_error *err)
@@ -25,21 +31,68 @@ static sd_status tell_of_notes(const sd_saving *saving, sd_error *err)
     return SD_OK;
 }
 
-static sd_status save_file(sd_saving *saving, sd_error *err)
+static sd_status save_file(sd_saving *saving, const sd_inputs *inputs, sd_error *err)
 {
     sd_format format = saving->options.format;
-    sd_status status = sd_format_is_safetensors(format) ? SD_OK : tell_of_notes(saving, err);
+    sd_output planned = {.path = saving->path};
+    sd_status status = sd_inputs_guard_output(inputs, &planned, err);
+    if (status == SD_OK && !sd_format_is_safetensors(format))
+        status = tell_of_notes(saving, err);
     if (status == SD_OK)
         status = sd_saving_write(saving, sd_find_format(format), err);
     if (status == SD_OK && !saving->options.dry_run) {
         /* A last chance to cancel, before the file takes its name. */
         status = sd_work_advance(&saving->work, 0, err);
+        saving->output.expected = planned.expected;
         if (status == SD_OK)
             status = sd_output_commit(&saving->output, err);
-        if (status == SD_OK)
+        if (status == SD_OK) {
+            sd_inputs_note_written(inputs, &saving->output);
             sd_saving_written(saving, saving->path);
+        }
     }
     sd_output_close(&saving->output);
+    return status;
+}
+
+sd_status sd_save_files(sd_saving *saving, const sd_inputs *inputs, sd_error *err)
+{
+    sd_format format = saving->options.format;
+    return sd_format_is_sharded(format) ? sd_find_format(format)->write(saving, err)
+                                        : save_file(saving, inputs, err);
+}
+
+/* Whoever names the folder expects it to load as the new weights. Whoever names the file may well
+ * want a second one. */
+static sd_status check_shadowing(const sd_saving *saving, const sd_target *target, sd_error *err)
+{
+    char other[SD_NAME_SIZE];
+    if (!sd_find_preferred_file(other, target->path))
+        return SD_OK;
+    if (target->is_named_by_folder && !saving->options.replace)
+        return sd_fail_with(err, SD_CAUSE_SHADOWED,
+                            "%s: loaders would take %s, which lies beside it, in its place",
+                            target->path, other);
+    sd_saving_notice(saving, "loaders will take %s, which lies beside %s, in its place", other,
+                     target->path);
+    return SD_OK;
+}
+
+/* The companions are written first and named last, so a refusal or a full disk leaves nothing. */
+static sd_status save_in_folder(sd_saving *saving, const sd_target *target, sd_error *err)
+{
+    sd_companions companions = {0};
+    sd_status status = sd_output_check(saving->lacks_folder ? target->folder : target->path,
+                                       saving->options.replace, err);
+    if (status == SD_OK)
+        status = check_shadowing(saving, target, err);
+    if (status == SD_OK && target->is_named_by_folder)
+        status = sd_companions_prepare(&companions, saving, &target->inputs, err);
+    if (status == SD_OK)
+        status = sd_save_files(saving, &target->inputs, err);
+    if (status == SD_OK)
+        status = sd_companions_commit(&companions, saving, err);
+    sd_companions_free(&companions);
     return status;
 }
 
@@ -53,15 +106,10 @@ static sd_status save_to(sd_saving *saving, const sd_target *target, sd_error *e
     if (status != SD_OK)
         return status;
     int code = new_folder && !saving->lacks_folder ? sd_os_make_folder(target->folder) : 0;
-    if (code)
+    if (code && !(code == EEXIST && sd_os_stat(target->folder).kind == SD_FILE_FOLDER))
         return sd_fail_system(err, target->folder, "create", code);
-    status = sd_output_check(saving->lacks_folder ? target->folder : target->path,
-                             saving->options.replace, err);
-    if (status == SD_OK)
-        status = sd_format_is_sharded(target->format)
-                     ? sd_find_format(target->format)->write(saving, err)
-                     : save_file(saving, err);
-    if (status != SD_OK && new_folder && !saving->lacks_folder)
+    status = save_in_folder(saving, target, err);
+    if (status != SD_OK && new_folder && !saving->lacks_folder && code == 0)
         sd_os_remove(target->folder);
     return status;
 }
@@ -81,7 +129,6 @@ sd_status sd_checkpoint_save(const sd_checkpoint *checkpoint, const char *path,
     sd_status status = sd_choose_target(&target, checkpoint, path, &saving.options, err);
     if (status == SD_OK)
         status = save_to(&saving, &target, err);
-    free(target.path);
-    free(target.folder);
+    sd_target_free(&target);
     return status;
 }

@@ -1,16 +1,36 @@
 #include "formats/save/target.h"
 
+#include "formats/save/companions.h"
+#include "formats/save/loader_names.h"
+#include "formats/shards/old_set.h"
 #include "formats/shards/shards.h"
 
 #include <statedict/convert.h>
 
 #include <stdio.h>
+#include <strings.h>
 
 typedef enum place { FILE_PLACE, FOLDER_PLACE, INDEX_PLACE } place;
 
-bool sd_path_is_source(const char *path, const sd_source *source)
+static bool names_safetensors(const char *path)
 {
-    return source && source->fd >= 0 && sd_same_file(sd_os_stat(path), sd_os_fstat(source->fd));
+    const char *name = sd_base_name(path);
+    return sd_names_index(name) ? strstr(name, SD_SAFETENSORS_SUFFIX ".") != NULL
+                                : sd_text_ends(sd_text_of(name), SD_SAFETENSORS_SUFFIX);
+}
+
+static const char *own_file_name(const sd_checkpoint *checkpoint)
+{
+    return checkpoint->source && !checkpoint->wrapping ? sd_base_name(checkpoint->source->name)
+                                                       : "";
+}
+
+/* Whether the input is a model's folder, or the file or index that a loader would take from one. */
+static bool is_model_folder(const sd_checkpoint *checkpoint)
+{
+    return own_file_name(checkpoint)[0] &&
+           (sd_format_is_sharded(checkpoint->format) || sd_came_from_folder(checkpoint) ||
+            sd_parse_loader_name(&(sd_loader_name){0}, own_file_name(checkpoint)));
 }
 
 static place place_of(const sd_checkpoint *checkpoint, const char *path,
@@ -27,22 +47,20 @@ static place place_of(const sd_checkpoint *checkpoint, const char *path,
         return FOLDER_PLACE;
     bool own_index =
         sd_format_is_sharded(checkpoint->format) && sd_path_is_source(path, checkpoint->source);
-    return own_index || sd_text_ends(text, SD_INDEX_SUFFIX) ? INDEX_PLACE : FILE_PLACE;
+    return own_index || sd_names_index(sd_base_name(path)) ? INDEX_PLACE : FILE_PLACE;
 }
 
 static sd_format choose_format(const sd_checkpoint *checkpoint, const char *path, place where,
                                const sd_save_options *options)
 {
-    sd_text name = sd_text_of(path);
     bool folder_to_folder = where == FOLDER_PLACE && checkpoint->format == SD_FORMAT_SAFETENSORS &&
-                            sd_os_stat(checkpoint->name).kind == SD_FILE_FOLDER;
+                            is_model_folder(checkpoint);
     bool stays_sharded = where == FOLDER_PLACE && sd_format_is_sharded(checkpoint->format);
     sd_format format = options->format;
     if (!format && (stays_sharded || folder_to_folder ||
                     (where == INDEX_PLACE && sd_path_is_source(path, checkpoint->source))))
         format = checkpoint->format;
-    if (!format && (sd_text_ends(name, SD_SAFETENSORS_SUFFIX) ||
-                    sd_text_ends(name, SD_SAFETENSORS_SUFFIX SD_INDEX_SUFFIX)))
+    if (!format && names_safetensors(path))
         format = SD_FORMAT_SAFETENSORS;
     if (!format)
         format = SD_FORMAT_ZIP;
@@ -62,17 +80,21 @@ sd_format sd_checkpoint_save_format(const sd_checkpoint *checkpoint, const char 
     return choose_format(checkpoint, path, place_of(checkpoint, path, &own), &own);
 }
 
-/* A sharded checkpoint keeps the name of its index. Others get the name that transformers seeks. */
+/* In their own format, a model's weights keep their name. In another they keep their loader and
+ * variant. All else gets the name that transformers seeks. */
 static char *path_in_folder(const sd_checkpoint *checkpoint, const char *folder, sd_format format)
 {
-    bool sharded = sd_format_is_sharded(format);
-    bool keeps_name = sharded && format == checkpoint->format;
-    const char *name = keeps_name                         ? sd_base_name(checkpoint->source->name)
-                       : sd_format_is_safetensors(format) ? SD_USUAL_SAFETENSORS_NAME
-                                                          : SD_USUAL_ZIP_NAME;
+    const char *own = own_file_name(checkpoint);
+    sd_loader_name parts;
+    bool is_known = sd_parse_loader_name(&parts, own);
+    parts.is_safetensors = sd_format_is_safetensors(format);
+    parts.is_index = sd_format_is_sharded(format);
+    char usual[SD_NAME_SIZE];
+    sd_spell_loader_name(usual, &parts);
+    bool keeps_name = !is_known && format == checkpoint->format && is_model_folder(checkpoint);
     char *path;
-    if (asprintf(&path, "%s%s%s%s", folder, sd_text_ends(sd_text_of(folder), "/") ? "" : "/", name,
-                 sharded && !keeps_name ? SD_INDEX_SUFFIX : "") < 0)
+    if (asprintf(&path, "%s%s%s", folder, sd_text_ends(sd_text_of(folder), "/") ? "" : "/",
+                 keeps_name ? own : usual) < 0)
         return NULL;
     return path;
 }
@@ -84,20 +106,34 @@ static sd_status refuse(const char *path, const char *cause, const char *advice,
     return SD_ERR_UNSUPPORTED;
 }
 
-sd_status sd_spare_input_shard(const char *path, const sd_checkpoint *checkpoint, sd_error *err)
+static bool has_ending(const char *path, const char *const *endings)
 {
-    sd_file_info own = sd_os_lstat(path);
-    if (own.error)
-        return SD_OK;
-    /* A link to a shard may be replaced, as that leaves the shard alone. */
-    bool is_link = own.kind == SD_FILE_REGULAR && own.links > 1;
-    for (size_t i = 0; i < checkpoint->shards.count; i++) {
-        const char *name = checkpoint->shards.items[i].source->name;
-        if (strcmp(path, name) == 0 || (!is_link && (sd_same_file(own, sd_os_lstat(name)) ||
-                                                     sd_same_file(own, sd_os_stat(name)))))
-            return refuse(path, "is a shard of the input", "Choose another name.", err);
+    size_t size = strlen(path);
+    for (; *endings; endings++) {
+        if (size >= strlen(*endings) && strcasecmp(path + size - strlen(*endings), *endings) == 0)
+            return true;
     }
-    return SD_OK;
+    return false;
+}
+
+#define HAS_ENDING(path, ...) has_ending(path, (const char *const[]){__VA_ARGS__, NULL})
+
+/* The input's container, if path promises the same. Many ordinary checkpoints end in .tar, so that
+ * promises one only where the checkpoint really was a member of an archive. */
+static const char *promised_container(const char *path, const sd_checkpoint *checkpoint)
+{
+    const char *archive = checkpoint->archive;
+    if (checkpoint->format == SD_FORMAT_TORCHSCRIPT &&
+        HAS_ENDING(path, ".jit", ".ptl", ".torchscript", ".ts", ".jit.pt", ".torchscript.pt"))
+        return "a TorchScript module";
+    if (!archive)
+        return NULL;
+    bool is_member = strcmp(archive, "gzip") != 0 || checkpoint->source->whole;
+    bool promises = HAS_ENDING(path, ".nemo", ".qnemo", ".mar", ".gz", ".tgz") ||
+                    (strcmp(archive, "zip") == 0 && HAS_ENDING(path, ".zip")) ||
+                    (is_member && HAS_ENDING(path, ".tar") &&
+                     !HAS_ENDING(path, ".pth.tar", ".pt.tar", ".ckpt.tar"));
+    return promises ? "an archive" : NULL;
 }
 
 static sd_status check(const sd_target *target, const sd_checkpoint *checkpoint, bool wants_shards,
@@ -111,20 +147,30 @@ static sd_status check(const sd_target *target, const sd_checkpoint *checkpoint,
     if (wants_shards && !sd_format_is_sharded(target->format))
         return refuse(path, "shards are not written in that format",
                       "Write the zip format or safetensors.", err);
-    sd_text name = sd_text_of(path);
-    if (!sd_format_is_safetensors(target->format) &&
-        (sd_text_ends(name, SD_SAFETENSORS_SUFFIX) ||
-         sd_text_ends(name, SD_SAFETENSORS_SUFFIX SD_INDEX_SUFFIX)))
+    if (!sd_format_is_safetensors(target->format) && names_safetensors(path))
         return refuse(path, "torch.load would take a file of this name for safetensors",
                       "Choose a name that ends in .pt.", err);
-    return sd_spare_input_shard(path, checkpoint, err);
+    const char *container = promised_container(path, checkpoint);
+    if (container) {
+        sd_error_fill(
+            err, SD_ERR_UNSUPPORTED,
+            "%s: the name promises %s like the input, but only the checkpoint in it can be written",
+            path, container);
+        sd_advise(err, "Choose a name that ends in .pth or .safetensors.");
+        return SD_ERR_UNSUPPORTED;
+    }
+    const sd_input *input = sd_inputs_at(&target->inputs, path);
+    return input && input->role == SD_INPUT_PART ? sd_fail_part_of_input(path, err) : SD_OK;
 }
 
 sd_status sd_choose_target(sd_target *target, const sd_checkpoint *checkpoint, const char *path,
                            const sd_save_options *options, sd_error *err)
 {
     place where = place_of(checkpoint, path, options);
-    *target = (sd_target){.format = choose_format(checkpoint, path, where, options)};
+    *target = (sd_target){.format = choose_format(checkpoint, path, where, options),
+                          .is_named_by_folder = where == FOLDER_PLACE};
+    if (sd_inputs_find(&target->inputs, checkpoint, err) != SD_OK)
+        return SD_ERR_MEMORY;
     bool sharded = sd_format_is_sharded(target->format);
     if (where == FOLDER_PLACE)
         target->path = path_in_folder(checkpoint, path, target->format);
@@ -142,6 +188,58 @@ sd_status sd_choose_target(sd_target *target, const sd_checkpoint *checkpoint, c
     return check(target, checkpoint, options->max_shard_size > 0 || where == INDEX_PLACE, err);
 }
 
+void sd_target_free(sd_target *target)
+{
+    free(target->path);
+    free(target->folder);
+    sd_inputs_free(&target->inputs);
+}
+
+static sd_status fail_is_input(const char *path, sd_error *err)
+{
+    return sd_fail_with(err, SD_CAUSE_OUTPUT_IS_INPUT, "%s: the output is the input itself", path);
+}
+
+/* A shard that was opened on its own would be replaced, or lose its index. */
+static sd_status spare_lone_shards(const sd_target *target, const sd_checkpoint *checkpoint,
+                                   sd_error *err)
+{
+    sd_shard_names old;
+    sd_status status =
+        sd_read_shard_names(&old, target->path, checkpoint) ? SD_OK : sd_fail_memory(err);
+    for (size_t i = 0; i < old.set.count && status == SD_OK; i++) {
+        char *shard = sd_path_beside(target->path, old.set.entries[i].key.data);
+        const sd_input *input = shard ? sd_inputs_at(&target->inputs, shard) : NULL;
+        if (!shard)
+            status = sd_fail_memory(err);
+        else if (input && input->role != SD_INPUT_PART)
+            status =
+                sd_fail_with(err, SD_CAUSE_OUTPUT_IS_INPUT,
+                             "%s: the output would replace the set that the input %s belongs to",
+                             target->path, shard);
+        free(shard);
+    }
+    sd_shard_names_free(&old);
+    return status;
+}
+
+static sd_status spare_inputs(const sd_target *target, const sd_checkpoint *checkpoint,
+                              const char *path, sd_error *err)
+{
+    /* A model's folder may well get a second format. */
+    bool own_folder = target->format == checkpoint->format &&
+                      sd_same_file(sd_os_stat(checkpoint->name), sd_os_stat(path));
+    if (own_folder || sd_inputs_at(&target->inputs, target->path))
+        return fail_is_input(path, err);
+    if (sd_is_companion(checkpoint, target->path)) {
+        sd_error_fill_cause(err, SD_CAUSE_OUTPUT_IS_INPUT, "%s: is a file of the input's model",
+                            path);
+        return SD_ERR_ARGUMENT;
+    }
+    return sd_format_is_sharded(target->format) ? spare_lone_shards(target, checkpoint, err)
+                                                : SD_OK;
+}
+
 sd_status sd_checkpoint_guard_input(const sd_checkpoint *checkpoint, const char *path,
                                     const sd_save_options *options, sd_error *err)
 {
@@ -150,23 +248,15 @@ sd_status sd_checkpoint_guard_input(const sd_checkpoint *checkpoint, const char 
         return sd_fail(err, SD_ERR_ARGUMENT, "the path is NULL");
     if (sd_options_take(&own, sizeof own, options, err) != SD_OK)
         return SD_ERR_ARGUMENT;
-    if (!checkpoint->source)
-        return SD_OK;
-    /* The source of a packed input is a temporary file, so its name counts too. */
-    sd_file_info input = sd_os_stat(checkpoint->source->name);
-    sd_target target = {0};
-    sd_status status = sd_same_file(input, sd_os_stat(path))
-                           ? SD_OK
-                           : sd_choose_target(&target, checkpoint, path, &own, err);
-    const char *output = target.path ? target.path : path;
-    /* A model's folder may well get a second format. */
-    bool own_folder = target.format == checkpoint->format &&
-                      sd_same_file(sd_os_stat(checkpoint->name), sd_os_stat(path));
-    if (status == SD_OK && (own_folder || sd_same_file(input, sd_os_stat(output)) ||
-                            sd_path_is_source(output, checkpoint->source)))
-        status =
-            sd_fail_with(err, SD_CAUSE_OUTPUT_IS_INPUT, "%s: the output is the input itself", path);
-    free(target.path);
-    free(target.folder);
+    /* This comes before any fault of the name. A member's source may not bear its archive's. */
+    sd_file_info opened = sd_os_stat(checkpoint->name);
+    if (checkpoint->source && opened.kind == SD_FILE_REGULAR &&
+        sd_same_file(opened, sd_os_stat(path)))
+        return fail_is_input(path, err);
+    sd_target target;
+    sd_status status = sd_choose_target(&target, checkpoint, path, &own, err);
+    if (status == SD_OK)
+        status = spare_inputs(&target, checkpoint, path, err);
+    sd_target_free(&target);
     return status;
 }

@@ -2,17 +2,26 @@
 #ifndef SD_FORMATS_SAVE_TARGET_H
 #define SD_FORMATS_SAVE_TARGET_H
 
-#include "formats/format.h"
+#include "formats/save/inputs.h"
 
 typedef struct sd_target {
     sd_format format;
-    char *path;   /* of the file or the index; the caller frees it */
-    char *folder; /* that it lies in, if the save may have to create that; the caller frees it */
+    char *path;              /* of the file or the index */
+    char *folder;            /* that it lies in, if the save may have to create that */
+    bool is_named_by_folder; /* the caller gave only the folder */
+    sd_inputs inputs;
 } sd_target;
 
-/* Free the target afterwards, whatever the result. */
+/* Call sd_target_free() afterwards, whatever the result. */
 sd_status sd_choose_target(sd_target *target, const sd_checkpoint *checkpoint, const char *path,
                            const sd_save_options *options, sd_error *err);
+void sd_target_free(sd_target *target);
+
+static inline bool sd_came_from_folder(const sd_checkpoint *checkpoint)
+{
+    return checkpoint->source && checkpoint->source->path && !checkpoint->source->piped &&
+           sd_os_stat(checkpoint->name).kind == SD_FILE_FOLDER;
+}
 
 static inline bool sd_format_is_sharded(sd_format format)
 {
@@ -23,11 +32,5 @@ static inline bool sd_format_is_safetensors(sd_format format)
 {
     return format == SD_FORMAT_SAFETENSORS || format == SD_FORMAT_SHARDED_SAFETENSORS;
 }
-
-/* Fails if replacing or removing path would take a shard from the checkpoint's own set. */
-sd_status sd_spare_input_shard(const char *path, const sd_checkpoint *checkpoint, sd_error *err);
-
-/* Whether path leads to the open file. source may be NULL. */
-bool sd_path_is_source(const char *path, const sd_source *source);
 
 #endif

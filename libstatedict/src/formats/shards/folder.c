@@ -9,12 +9,10 @@ bool sd_is_shard_name(const char *name)
     return fnmatch("*-[0-9][0-9][0-9][0-9][0-9]*-of-[0-9][0-9][0-9][0-9][0-9]*", name, 0) == 0;
 }
 
-/* An index may carry a variant, as in model.safetensors.index.fp16.json. */
-static bool is_index_name(const char *name)
+bool sd_names_index(const char *name)
 {
-    const char *rest = name[0] != '.' ? strstr(name, ".index.") : NULL;
-    const char *last_dot = rest ? strchr(rest + strlen(".index."), '.') : NULL;
-    return rest && strcmp(last_dot ? last_dot : rest + strlen(".index"), ".json") == 0;
+    return fnmatch("*.index.json", name, 0) == 0 ||
+           (fnmatch("*.index.*.json", name, 0) == 0 && fnmatch("*.index.*.*.json", name, 0) != 0);
 }
 
 sd_status sd_shards_find_entry(char entry[SD_NAME_SIZE], const char *folder,
@@ -24,7 +22,7 @@ sd_status sd_shards_find_entry(char entry[SD_NAME_SIZE], const char *folder,
     for (size_t i = 0; i < files->count; i++) {
         const char *name = sd_os_list_at(files, i);
         if (strcmp(name, SD_USUAL_SAFETENSORS_NAME) != 0 && strcmp(name, SD_USUAL_ZIP_NAME) != 0 &&
-            !is_index_name(name))
+            (name[0] == '.' || !sd_names_index(name)))
             continue;
         snprintf(entry, SD_NAME_SIZE, "%s", name);
         sd_choices_add(&found, name, strlen(name));

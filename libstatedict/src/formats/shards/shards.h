@@ -24,6 +24,9 @@
 /* Whether a file's name has a part such as "-00001-of-00002". */
 bool sd_is_shard_name(const char *name);
 
+/* Whether a name asks for an index, which may carry a variant: model.safetensors.index.fp16.json */
+bool sd_names_index(const char *name);
+
 sd_status sd_shards_find_entry(char entry[SD_NAME_SIZE], const char *folder,
                                const sd_folder_list *files, sd_error *err);
 

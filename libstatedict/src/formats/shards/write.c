@@ -1,9 +1,11 @@
 /* Writes each shard as a checkpoint of its own, and lets all take effect together. */
 #include "formats/safetensors/safetensors.h"
 #include "formats/save/target.h"
+#include "formats/shards/old_set.h"
 #include "formats/shards/plan.h"
 #include "formats/shards/shards.h"
 #include "formats/shared/json.h"
+#include "io/lock_file.h"
 #include "io/output_set.h"
 #include "view/containers.h"
 #include "view/import.h"
@@ -13,8 +15,8 @@ typedef struct writer {
     sd_saving *saving;
     sd_shard_plan plan;
     sd_output_set set;
-    bool in_place;     /* the index replaces the checkpoint's own */
-    json_t *old_index; /* the one that is being replaced, if it can be read */
+    sd_inputs inputs;
+    bool in_place; /* the index replaces the checkpoint's own */
 } writer;
 
 /* An index has no place for them. In place they would be gone for good, so that is refused. */
@@ -191,49 +193,33 @@ static sd_status prepare_members(writer *w, sd_error *err)
             status = sd_fail(err, SD_ERR_ARGUMENT, "%s: a shard's name must be UTF-8", path);
         else if (!saving->lacks_folder)
             status = sd_output_check(path, saving->options.replace, err);
-        if (status == SD_OK && !w->in_place)
-            status = sd_spare_input_shard(path, saving->checkpoint, err);
+        const sd_input *input =
+            status == SD_OK && !w->in_place ? sd_inputs_at(&w->inputs, path) : NULL;
+        if (input && input->role != SD_INPUT_BORROWED)
+            status = sd_fail_part_of_input(path, err);
     }
     return status;
 }
 
-static void read_old_index(writer *w)
+static sd_status check_inputs(void *context, sd_error *err)
 {
-    sd_source *source;
-    if (sd_source_open_one_of_many(&source, w->saving->path, false, NULL) == SD_OK)
-        sd_json_read(&w->old_index, w->saving->checkpoint, source, 0, source->size, "", NULL);
-    sd_source_release(source);
+    writer *w = context;
+    sd_status status = w->in_place ? sd_inputs_check_own(&w->inputs, err) : SD_OK;
+    for (size_t i = 0; i < w->set.count && status == SD_OK; i++)
+        status = sd_inputs_guard_output(&w->inputs, &w->set.members[i].output, err);
+    return status == SD_OK ? sd_inputs_guard_output(&w->inputs, &w->set.index, err) : status;
 }
 
-/* A foreign index could name any file, so only what looks like a shard beside it goes. */
-static bool may_remove(const writer *w, const char *name, const char *path)
+/* Removes what only the old index named, and lets the checkpoint know the new files as its own. */
+static void tidy(writer *w, sd_shard_names *old)
 {
-    const sd_checkpoint *checkpoint = w->saving->checkpoint;
-    for (size_t i = 0; w->in_place && i < checkpoint->shards.count; i++) {
-        if (strcmp(checkpoint->shards.items[i].name, name) == 0)
-            return true;
+    for (size_t i = 0; i < w->set.count && !w->set.stayed_interim; i++) {
+        sd_map_remove(&old->set, sd_text_of(w->plan.shards.items[i].name));
+        sd_inputs_note_written(&w->inputs, &w->set.members[i].output);
     }
-    return sd_is_shard_name(name) && !strchr(name, '/') &&
-           sd_spare_input_shard(path, checkpoint, NULL) == SD_OK;
-}
-
-static void remove_old_shards(writer *w)
-{
-    json_t *map = json_object_get(w->old_index, "weight_map");
-    sd_map settled = {0};
-    bool ok = true;
-    for (size_t i = 0; i < w->plan.shards.count && ok && !w->set.stayed_interim; i++)
-        ok = sd_map_put(&settled, sd_text_of(w->plan.shards.items[i].name), 0);
-    for (void *at = json_object_iter(map); at && ok; at = json_object_iter_next(map, at)) {
-        const char *name = json_string_value(json_object_iter_value(at));
-        if (!name || sd_map_get(&settled, sd_text_of(name)) != SD_ABSENT)
-            continue;
-        const char *path = sd_shard_path(&w->plan, name);
-        ok = path && sd_map_put(&settled, sd_text_of(name), 0);
-        if (ok && may_remove(w, name, path))
-            sd_os_remove(path);
-    }
-    sd_map_free(&settled);
+    sd_inputs_note_written(&w->inputs,
+                           w->set.stayed_interim ? &w->set.interim_index : &w->set.index);
+    sd_remove_old_shards(old, w->saving->path, &w->inputs, w->in_place);
 }
 
 static void tell_of_files(const writer *w)
@@ -250,31 +236,59 @@ static void tell_of_files(const writer *w)
     sd_saving_written(w->saving, w->saving->path);
 }
 
-static sd_status commit(writer *w, sd_error *err)
+static sd_status replace_set(writer *w, sd_error *err)
 {
     sd_saving *saving = w->saving;
+    /* Another writer may have come and gone while the shards were written. */
+    for (size_t i = 0; i < w->set.count; i++) {
+        sd_output *output = &w->set.members[i].output;
+        output->replaces = saving->options.replace && !sd_os_lstat(output->path).error;
+    }
+    sd_shard_names old = {0};
     sd_status status = write_index(w, false, err);
     if (status == SD_OK && sd_output_set_needs_interim(&w->set))
         status = write_index(w, true, err);
-    if (status == SD_OK && w->set.index.replaces)
-        read_old_index(w);
+    if (status == SD_OK && w->set.index.replaces &&
+        !sd_read_shard_names(&old, saving->path, saving->checkpoint))
+        status = sd_fail_memory(err);
     /* A last chance to cancel, before the files take their names. */
     if (status == SD_OK)
         status = sd_work_advance(&saving->work, 0, err);
     if (status == SD_OK)
         status = sd_output_set_commit(&w->set, err);
-    if (status == SD_OK) {
-        remove_old_shards(w);
+    if (status == SD_OK)
+        tidy(w, &old);
+    sd_shard_names_free(&old);
+    return status;
+}
+
+static sd_status commit(writer *w, sd_error *err)
+{
+    sd_lock_file lock;
+    sd_status status = sd_lock_file_take(&lock, w->saving->path, err);
+    if (status != SD_OK)
+        return status;
+    status = replace_set(w, err);
+    sd_lock_file_release(&lock);
+    if (status == SD_OK)
         tell_of_files(w);
-    }
     return status;
 }
 
 sd_status sd_shards_write(sd_saving *saving, sd_error *err)
 {
-    writer w = {.saving = saving, .set = {.index.fd = -1, .interim_index.fd = -1}};
-    w.in_place = sd_path_is_source(saving->path, saving->checkpoint->source);
-    sd_status status = review(&w, err);
+    writer w = {.saving = saving,
+                .set = {.index = {.path = saving->path, .fd = -1},
+                        .interim_index.fd = -1,
+                        .check = check_inputs,
+                        .context = &w}};
+    sd_status status = sd_inputs_find(&w.inputs, saving->checkpoint, err);
+    const sd_input *replaced = status == SD_OK ? sd_inputs_at(&w.inputs, saving->path) : NULL;
+    w.in_place = replaced && replaced->role == SD_INPUT_MAIN;
+    if (status == SD_OK)
+        status = check_inputs(&w, err);
+    if (status == SD_OK)
+        status = review(&w, err);
     if (status == SD_OK)
         status = sd_plan_shards(&w.plan, saving, err);
     if (status == SD_OK)
@@ -291,7 +305,7 @@ sd_status sd_shards_write(sd_saving *saving, sd_error *err)
     sd_output_close(&w.set.index);
     sd_output_close(&w.set.interim_index);
     free(w.set.members);
-    json_decref(w.old_index);
+    sd_inputs_free(&w.inputs);
     sd_shard_plan_free(&w.plan);
     return status;
 }

@@ -54,7 +54,7 @@ static sd_status patch_archive(bool *patched, sd_saving *saving, const sd_zip *z
     }
     if (*patched && !saving->options.dry_run) {
         sd_text pickle = {(const char *)pickled.pickle.data, pickled.pickle.size};
-        sd_zip_patch patch = {checkpoint->folder, "data.pkl", pickle, dropped};
+        sd_zip_patch patch = {checkpoint->folder, "data.pkl", pickle, dropped, checkpoint->source};
         status = sd_zip_apply_patch(zip, &patch, &saving->work, err);
     }
     sd_pickled_free(&pickled);

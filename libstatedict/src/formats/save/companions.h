@@ -1,0 +1,26 @@
+/* What a loader needs beside a model's weights, such as its configuration and tokenizer. A save
+ * from a folder to a folder copies these files. */
+#ifndef SD_FORMATS_SAVE_COMPANIONS_H
+#define SD_FORMATS_SAVE_COMPANIONS_H
+
+#include "formats/save/inputs.h"
+
+typedef struct sd_companion {
+    char *from;
+    char *to;
+    sd_output output;
+} sd_companion;
+
+typedef SD_VECTOR(sd_companion) sd_companions;
+
+/* Whether path leads to a companion in the folder that the checkpoint was opened as. */
+bool sd_is_companion(const sd_checkpoint *checkpoint, const char *path);
+
+/* Copies those that the folder of saving->path lacks, so far without names, and reports the files
+ * that stay behind. Free the companions afterwards, whatever the result. */
+sd_status sd_companions_prepare(sd_companions *companions, const sd_saving *saving,
+                                const sd_inputs *inputs, sd_error *err);
+sd_status sd_companions_commit(sd_companions *companions, const sd_saving *saving, sd_error *err);
+void sd_companions_free(sd_companions *companions);
+
+#endif

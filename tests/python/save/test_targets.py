@@ -176,7 +176,7 @@ def test_a_name_that_promises_the_inputs_container_is_refused(tmp_path):
             archive.add("in.pt")
     with zipfile.ZipFile("m.zip", "w") as archive:
         archive.write("in.pt")
-    torch.jit.script(torch.nn.Linear(2, 2)).save("m.pt")
+    shutil.copy(FIXTURES / "not_checkpoints/torchscript.pt", "m.pt")
     refused = "m.nemo:x.NEMO m.tar:x.tar m.tar.gz:x.tar.gz m.tar.gz:x.tar m.zip:x.zip m.pt:x.ptl"
     for source, output in (pair.split(":") for pair in refused.split()):
         assert "the name promises" in refusal(source, "-o", output)

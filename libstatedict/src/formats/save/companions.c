@@ -112,7 +112,8 @@ static bool is_reported(const sd_checkpoint *checkpoint, const char *name)
 {
     for (size_t i = 0; i < checkpoint->unread.count; i++) {
         const char *file = checkpoint->unread.items[i].omission.file;
-        if (file && sd_text_is((sd_text){file, strcspn(file, "/")}, name))
+        if (file && (strcmp(sd_base_name(file), name) == 0 ||
+                     sd_text_is((sd_text){file, strcspn(file, "/")}, name)))
             return true;
     }
     return false;

@@ -231,11 +231,9 @@ static sd_status spare_inputs(const sd_target *target, const sd_checkpoint *chec
                       sd_same_file(sd_os_stat(checkpoint->name), sd_os_stat(path));
     if (own_folder || sd_inputs_at(&target->inputs, target->path))
         return fail_is_input(path, err);
-    if (sd_is_companion(checkpoint, target->path)) {
-        sd_error_fill_cause(err, SD_CAUSE_OUTPUT_IS_INPUT, "%s: is a file of the input's model",
+    if (sd_is_companion(checkpoint, target->path))
+        return sd_fail_with(err, SD_CAUSE_OUTPUT_IS_INPUT, "%s: is a file of the input's model",
                             path);
-        return SD_ERR_ARGUMENT;
-    }
     return sd_format_is_sharded(target->format) ? spare_lone_shards(target, checkpoint, err)
                                                 : SD_OK;
 }

@@ -99,10 +99,11 @@ static void finish_report(void)
 static void report(const sd_diff *diff)
 {
     progress_clear();
+    warn_of_damaged_sides(diff, cli.inputs[0], cli.inputs[1]);
     if (cli.json)
-        diff_as_json(diff);
+        diff_as_json(diff, omissions_count(&not_checked));
     else if (!cli.quiet)
-        print_diff(diff, cli.inputs[0], cli.inputs[1], limit);
+        print_diff(diff, cli.inputs[0], cli.inputs[1], limit, omissions_count(&not_checked));
     finish_report();
     if (sd_diff_summarize(diff)->verdict == SD_VERDICT_NO_TENSOR_IN_COMMON)
         note(NULL, "if one file keeps its model under a key, name that key with --select");
@@ -160,6 +161,7 @@ static int compare_usual(sd_checkpoint *const inputs[2])
         return report_error(&err);
     for (size_t side = 0; side < 2; side++)
         omissions_add_unread(&not_checked, inputs[side], side ? "B" : "A");
+    omissions_add_diff(&not_checked, diff);
     report(diff);
     int result = sd_diff_count(diff) ? EXIT_NO : EXIT_YES;
     sd_diff_free(diff);
@@ -298,12 +300,14 @@ static int compare_many(void)
     if (status == SD_OK)
         status = sd_census_finish(census, &err);
     progress_clear();
-    if (status == SD_OK && cli.json)
-        census_as_json(census, names);
-    else if (status == SD_OK && !cli.quiet)
-        print_census(census, names, limit);
-    if (status == SD_OK)
+    if (status == SD_OK) {
+        omissions_add_census(&not_checked, census);
+        if (cli.json)
+            census_as_json(census, names, omissions_count(&not_checked));
+        else if (!cli.quiet)
+            print_census(census, names, limit, omissions_count(&not_checked));
         finish_report();
+    }
     int result = status != SD_OK           ? report_error(&err)
                  : sd_census_count(census) ? EXIT_NO
                                            : EXIT_YES;

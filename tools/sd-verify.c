@@ -50,6 +50,7 @@ static void add_to_json(json_t *verdict)
 /* All that was found in one input. */
 typedef struct findings {
     const char *input;
+    sd_contents *contents; /* NULL for a pipe, or if a member was chosen */
     int worst;
     size_t checked;  /* checkpoints that got a verdict */
     size_t failed;   /* members that are not sound, or could not be read */
@@ -76,6 +77,19 @@ static void record(findings *f, const sd_member *member, json_t *verdict, int st
     }
 }
 
+static void add_not_checked(findings *f, const sd_member *member, const sd_diagnosis *diagnosis,
+                            bool is_alone)
+{
+    for (size_t i = 0; sd_diagnosis_not_checked(diagnosis, i); i++) {
+        sd_omission omission = *sd_diagnosis_not_checked(diagnosis, i);
+        if (is_listed(f->contents, member, &omission))
+            continue;
+        if (!is_alone)
+            omission.reason = formatted("%s; in '%s'", omission.reason, escaped(member->name));
+        omissions_add(&f->not_checked, &omission);
+    }
+}
+
 /* The usual checkpoint is opened as any other tool would open it, and the others by their file. */
 static void verify_checkpoint(findings *f, const sd_member *member, bool is_alone)
 {
@@ -95,10 +109,13 @@ static void verify_checkpoint(findings *f, const sd_member *member, bool is_alon
         else
             report_member_error(member->name, &err, false);
     } else {
+        size_t of_others = is_alone ? 0 : omissions_count(&f->not_checked);
+        add_not_checked(f, member, diagnosis, is_alone);
         if (!is_alone && prints_text())
             print_member_heading(member->name, f->checked + f->failed == 0);
         if (prints_text())
-            print_verdict(diagnosis, file, check_finite);
+            print_verdict(diagnosis, file, check_finite,
+                          omissions_count(&f->not_checked) - of_others);
         else if (!cli.json)
             warn_of_verdict(diagnosis, member_label(file));
         warn_of_remarks(diagnosis, file);
@@ -110,15 +127,11 @@ static void verify_checkpoint(findings *f, const sd_member *member, bool is_alon
     cli.open.member = given;
 }
 
-static void verify_other(findings *f, const sd_contents *contents, size_t index)
+static void verify_other(findings *f, size_t index)
 {
-    const sd_member *member = sd_contents_at(contents, index);
+    const sd_member *member = sd_contents_at(f->contents, index);
     sd_error err;
-    if (!member->has_checksum) {
-        omissions_add_file(&f->not_checked, member->name, member->what);
-        return;
-    }
-    if (is_ok(sd_contents_check(contents, index, &err)))
+    if (is_ok(sd_contents_check(f->contents, index, &err)))
         return;
     if (sd_error_cause(&err) != SD_CAUSE_DAMAGED) {
         record(f, member, cli.json ? failure_as_json(member->file, &err) : NULL, EXIT_TROUBLE);
@@ -140,20 +153,25 @@ static void verify_other(findings *f, const sd_contents *contents, size_t index)
 }
 
 /* A selection is a part of the usual checkpoint, so it leaves the others out. */
-static void verify_members(findings *f, const sd_contents *contents)
+static void verify_members(findings *f)
 {
+    const sd_contents *contents = f->contents;
     const sd_member *usual = usual_member(contents);
     bool only_usual = cli.selection && cli.selection[0];
     bool is_alone = only_usual || count_checkpoints(contents) <= (usual != NULL);
+    for (size_t i = 0; i < sd_contents_count(contents); i++) {
+        const sd_member *member = sd_contents_at(contents, i);
+        if (member->what ? !member->has_checksum : member != usual && only_usual)
+            omissions_add_file(&f->not_checked, member->name,
+                               member->what ? member->what : "another checkpoint");
+    }
     if (usual || is_alone)
         verify_checkpoint(f, usual ? usual : &(sd_member){"1", .is_usual = true}, is_alone);
     for (size_t i = 0; i < sd_contents_count(contents) && (!is_alone || f->checked); i++) {
         const sd_member *member = sd_contents_at(contents, i);
-        if (member->what)
-            verify_other(f, contents, i);
-        else if (member != usual && only_usual)
-            omissions_add_file(&f->not_checked, member->name, "another checkpoint");
-        else if (member != usual)
+        if (member->what && member->has_checksum)
+            verify_other(f, i);
+        else if (!member->what && member != usual && !only_usual)
             verify_checkpoint(f, member, false);
     }
     if (f->checked == 0 && f->worst == EXIT_YES) {
@@ -162,8 +180,10 @@ static void verify_members(findings *f, const sd_contents *contents)
     }
     if (prints_text() && !is_alone)
         printf("\n%s: %s\n", escaped(f->input),
-               f->failed ? formatted("%s did not pass", counted(f->failed, "member"))
-                         : formatted("no damage found in %s", counted(f->checked, "checkpoint")));
+               qualified(f->failed ? formatted("%s did not pass", counted(f->failed, "member"))
+                                   : formatted("no damage found in %s",
+                                               counted(f->checked, "checkpoint")),
+                         omissions_count(&f->not_checked)));
 }
 
 static json_int_t sum_of(const json_t *verdicts, const char *field)
@@ -192,19 +212,18 @@ static json_t *findings_as_json(const findings *f)
 static int verify(const char *input)
 {
     findings f = {input, .members = must(json_array())};
-    sd_contents *contents = NULL;
     sd_error err;
-    sd_status status = list_members(&contents, input, &err);
+    sd_status status = list_members(&f.contents, input, &err);
     if (status != SD_OK) {
         record(&f, &(sd_member){"1", .is_usual = true}, failure_as_json(input, &err), EXIT_TROUBLE);
         report_error(&err);
-    } else if (contents) {
-        verify_members(&f, contents);
+    } else if (f.contents) {
+        verify_members(&f);
     } else {
         const char *name = cli.open.member ? cli.open.member : "1";
         verify_checkpoint(&f, &(sd_member){name, .is_usual = true}, true);
     }
-    if (prints_text())
+    if (prints_text() && f.checked > 0)
         print_omissions(&f.not_checked, "Not checked:");
     /* The error of a lone input is the whole document. */
     bool has_document = cli.input_count == 1 && json_started();
@@ -215,7 +234,7 @@ static int verify(const char *input)
     omissions_free(&f.not_checked);
     json_decref(f.members);
     json_decref(f.usual);
-    sd_contents_free(contents);
+    sd_contents_free(f.contents);
     return f.worst;
 }
 

@@ -64,7 +64,7 @@ typedef struct cli_settings {
 
 extern cli_settings cli;
 
-/* --select, and then the limits, for tools that read checkpoints. */
+/* --select, --member, and then the limits, for tools that read checkpoints. */
 extern const cli_option input_options[];
 
 /* Ends the process after --help, --version or a mistake. */

@@ -57,7 +57,9 @@ void command_start(command *line, const char *tool, const char *input, const cha
     command_add_file(line, input);
     if (selection)
         repeat(line, &(cli_given){&input_options[0], selection});
-    command_repeat(line, &input_options[1]);
+    if (cli.open.member)
+        repeat(line, &(cli_given){&input_options[1], cli.open.member});
+    command_repeat(line, &input_options[2]);
 }
 
 static const char *free_name(const char *stem, size_t size, const char *tag, const char *ending)

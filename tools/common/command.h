@@ -11,7 +11,7 @@ typedef struct command {
     size_t size;
 } command;
 
-/* Adds the tool, its input, the selection unless that is NULL, and the limits. */
+/* Adds the tool, its input, the selection unless that is NULL, the member and the limits. */
 void command_start(command *line, const char *tool, const char *input, const char *selection);
 
 /* Adds the options of a table that were given, as they were given. */

@@ -8,6 +8,7 @@
 #include "os/os.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 sd_status list_members(sd_contents **out, const char *input, sd_error *err)
 {
@@ -39,6 +40,25 @@ static size_t usual_index(const sd_contents *contents)
 const sd_member *usual_member(const sd_contents *contents)
 {
     return sd_contents_at(contents, usual_index(contents));
+}
+
+static bool lies_within(const char *raw_name, const char *part)
+{
+    const char *name = escaped(raw_name);
+    size_t size = strlen(part);
+    return strncmp(name, part, size) == 0 && (name[size] == '\0' || name[size] == '/');
+}
+
+bool is_listed(const sd_contents *contents, const sd_member *member, const sd_omission *unread)
+{
+    for (size_t i = 0; contents && unread->file && i < sd_contents_count(contents); i++) {
+        const sd_member *other = sd_contents_at(contents, i);
+        if (lies_within(other->name, unread->file) ||
+            (other->file == member->file && other->name_in_file &&
+             lies_within(other->name_in_file, unread->file)))
+            return true;
+    }
+    return false;
 }
 
 sd_status open_member(sd_checkpoint **out, const char *file, const char *member, sd_error *err)

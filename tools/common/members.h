@@ -12,6 +12,10 @@ size_t count_checkpoints(const sd_contents *contents);
 /* NULL if there is none. */
 const sd_member *usual_member(const sd_contents *contents);
 
+/* Whether a part that a member's checkpoint did not read is itself among the contents, or holds
+ * some of them. Then it gets its own turn. contents may be NULL. */
+bool is_listed(const sd_contents *contents, const sd_member *member, const sd_omission *unread);
+
 /* cli_open() with this member in place of --member's. It may be NULL. */
 sd_status open_member(sd_checkpoint **out, const char *file, const char *member, sd_error *err);
 

@@ -3,6 +3,7 @@
 #include "common/json.h"
 #include "common/messages.h"
 #include "common/progress.h"
+#include "common/terminal.h"
 #include "common/text.h"
 #include "os/os.h"
 #include "reports/changes.h"
@@ -174,6 +175,18 @@ static void add_written(void *context, const char *path)
     cli_append(&((rewrite *)context)->written, must(strdup(path)));
 }
 
+static void add_copied(void *context, const char *path)
+{
+    cli_append(&((rewrite *)context)->copied, must(strdup(path)));
+}
+
+static void free_names(cli_list *files)
+{
+    for (size_t i = 0; i < files->count; i++)
+        free((char *)files->items[i]);
+    free(files->items);
+}
+
 /* Model caches are built on links, and their other users must not see the change. */
 static const char *link_remark(const char *path)
 {
@@ -205,6 +218,7 @@ static sd_status save(rewrite *job, sd_error *err)
     job->save.work = progress_start("Writing");
     job->save.notice = tell_notice;
     job->save.written = add_written;
+    job->save.copied = add_copied;
     job->save.left_out = add_left_out;
     job->save.context = job;
     defer_signals();
@@ -236,6 +250,22 @@ static void print_written(const cli_list *files, sd_format format)
            files->count > 1 ? formatted(" in %s", counted(files->count - 1, "shard")) : "");
 }
 
+static void print_copied(const cli_list *files)
+{
+    const char *text = "Copied beside it:";
+    for (size_t i = 0; i < files->count; i++)
+        text = formatted("%s%s %s", text, i ? "," : "", escaped(strrchr(files->items[i], '/') + 1));
+    if (files->count > 0)
+        print_paragraph(stdout, text, 0, 2);
+}
+
+static void json_names(const char *field, const cli_list *files)
+{
+    json_list(field);
+    for (size_t i = 0; i < files->count; i++)
+        json_item(json_text(files->items[i]));
+}
+
 static void report(const rewrite *job, bool saved)
 {
     const char *target = target_of(job);
@@ -246,9 +276,8 @@ static void report(const rewrite *job, bool saved)
         json_field("output", json_text(target));
         json_field("format", json_text(format));
         json_field("written", json_boolean(written));
-        json_list("files");
-        for (size_t i = 0; i < job->written.count; i++)
-            json_item(json_text(job->written.items[i]));
+        json_names("files", &job->written);
+        json_names("copied", &job->copied);
         changes_as_json(job->edit.changes);
         json_omissions("left_out", &job->left_out.all);
     }
@@ -261,6 +290,7 @@ static void report(const rewrite *job, bool saved)
         printf("Dry run: nothing was written\n");
     else if (!written)
         printf("Nothing to change in %s\n", escaped(target));
+    print_copied(&job->copied);
 }
 
 static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err)
@@ -348,9 +378,8 @@ int rewrite_run(const rewrite_steps *steps)
         if (cli.json)
             json_finish();
     }
-    for (size_t i = 0; i < job.written.count; i++)
-        free((char *)job.written.items[i]);
-    free(job.written.items);
+    free_names(&job.written);
+    free_names(&job.copied);
     left_out_free(&job.left_out);
     sd_changes_free(job.edit.changes);
     sd_checkpoint_free(job.checkpoint);

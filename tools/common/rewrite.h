@@ -28,6 +28,7 @@ typedef struct rewrite {
     sd_edit_options edit; /* with the user's selection, and the log */
     sd_save_options save;
     cli_list written; /* the files, with any index last */
+    cli_list copied;  /* beside them, from the input's folder */
     left_out left_out;
     bool extracted;   /* the checkpoint was replaced by its state dict */
     bool altered;     /* by the tool, in a way that the log does not show */

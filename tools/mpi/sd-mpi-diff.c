@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "mpi/job.h"
 #include "reports/census.h"
+#include "reports/omissions.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -41,6 +42,7 @@ static const cli_tool tool = {
 typedef struct rank_file {
     char host[sizeof job.host];
     char path[PATH_MAX];
+    size_t unread; /* how many parts of it are not in its checkpoint */
 } rank_file;
 
 static rank_file own;
@@ -108,6 +110,8 @@ static sd_status take_fingerprint(sd_fingerprint **out, sd_error *err)
     sd_status status = job_agree(cli_open(&checkpoint, own.path, err), err);
     if (status == SD_OK) {
         size_t size = 0;
+        while (sd_checkpoint_unread(checkpoint, own.unread))
+            own.unread++;
         how.work = progress_start("Hashing");
         status = sd_fingerprint_new(out, checkpoint, &how, err);
         if (status == SD_OK && sd_fingerprint_data(*out, &size) && size > INT_MAX)
@@ -148,19 +152,28 @@ static sd_status count_votes(sd_census **out, const sd_fingerprint *fingerprint,
 static void report(const sd_census *census, const rank_file *files)
 {
     char **names = must(calloc((size_t)job.count, sizeof *names));
+    omissions not_checked = {0};
+    omissions_add_census(&not_checked, census);
     for (int i = 0; i < job.count; i++) {
         if (asprintf(&names[i], "%s:%s", files[i].host, files[i].path) < 0)
             must(NULL);
+        if (files[i].unread > 0)
+            omissions_add_file(&not_checked, names[i],
+                               formatted("%s beside its checkpoint, which sd-verify names",
+                                         counted(files[i].unread, "part")));
     }
     if (cli.json) {
-        census_as_json(census, (const char *const *)names);
+        census_as_json(census, (const char *const *)names, omissions_count(&not_checked));
+        json_omissions("not_checked", &not_checked);
         json_list("hosts");
         for (int i = 0; i < job.count; i++)
             json_item(json_text(files[i].host));
         json_finish();
     } else if (!cli.quiet) {
-        print_census(census, (const char *const *)names, limit);
+        print_census(census, (const char *const *)names, limit, omissions_count(&not_checked));
+        print_omissions(&not_checked, "Not checked:");
     }
+    omissions_free(&not_checked);
     for (int i = 0; i < job.count; i++)
         free(names[i]);
     free(names);
@@ -180,8 +193,10 @@ int main(int argc, char **argv)
         status = job_agree(files ? check_files_differ(files, &err) : SD_OK, &err);
     if (status == SD_OK)
         status = take_fingerprint(&fingerprint, &err);
-    if (status == SD_OK)
+    if (status == SD_OK) {
+        MPI_Gather(&own, sizeof own, MPI_BYTE, files, sizeof own, MPI_BYTE, 0, MPI_COMM_WORLD);
         status = count_votes(&census, fingerprint, &err);
+    }
     int result = status == SD_OK ? EXIT_YES : job_report_error(&err);
     if (status == SD_OK && files) {
         report(census, files);

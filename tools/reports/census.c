@@ -2,6 +2,7 @@
 
 #include "common/terminal.h"
 #include "common/text.h"
+#include "reports/omissions.h"
 
 #include <stdlib.h>
 
@@ -69,7 +70,7 @@ static const char *vote_text(const sd_census *census)
                          : text;
 }
 
-const char *census_verdict_text(const sd_census *census)
+static const char *verdict_text(const sd_census *census)
 {
     const sd_census_summary *summary = sd_census_summarize(census);
     switch (summary->verdict) {
@@ -84,6 +85,11 @@ const char *census_verdict_text(const sd_census *census)
     default:
         return vote_text(census);
     }
+}
+
+const char *census_verdict_text(const sd_census *census, size_t not_checked)
+{
+    return qualified(verdict_text(census), not_checked);
 }
 
 typedef struct printer {
@@ -202,14 +208,15 @@ static void print_disputes(const printer *p)
         printf("... and %s more; --limit 0 shows all\n", count_text(count - shown));
 }
 
-void print_census(const sd_census *census, const char *const *names, uint64_t limit)
+void print_census(const sd_census *census, const char *const *names, uint64_t limit,
+                  size_t not_checked)
 {
     const sd_census_summary *summary = sd_census_summarize(census);
     bool equal = summary->verdict == SD_VERDICT_EQUAL;
     bool benign =
         summary->verdict == SD_VERDICT_PREFIX_ONLY || summary->verdict == SD_VERDICT_BATCHNORM_ONLY;
     fputs(paint(stdout, equal ? GREEN : benign ? YELLOW : RED), stdout);
-    print_paragraph(stdout, census_verdict_text(census), 0, 0);
+    print_paragraph(stdout, census_verdict_text(census, not_checked), 0, 0);
     fputs(paint(stdout, PLAIN), stdout);
     if (summary->different_tensors > 0)
         printf("  %s of %s %s\n", count_text(summary->different_tensors),

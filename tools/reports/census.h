@@ -5,17 +5,18 @@
 
 #include "common/cli.h"
 
-/* The verdict in plain words. */
-const char *census_verdict_text(const sd_census *census);
+/* The verdict in plain words. not_checked counts the parts of the inputs that it does not cover. */
+const char *census_verdict_text(const sd_census *census, size_t not_checked);
 
 /* The verdict, the groups, the map and the disputes, with up to limit of each; 0 means all. */
-void print_census(const sd_census *census, const char *const *names, uint64_t limit);
+void print_census(const sd_census *census, const char *const *names, uint64_t limit,
+                  size_t not_checked);
 
 /* The part of it that shows which layers differ in which inputs. */
 void print_census_map(const sd_census *census, uint64_t limit);
 
 /* The fields of the JSON document. */
-void census_as_json(const sd_census *census, const char *const *names);
+void census_as_json(const sd_census *census, const char *const *names, size_t not_checked);
 
 /* Whether a side lost the vote on a dispute. */
 static inline bool is_outvoted(const sd_dispute *dispute, size_t side)

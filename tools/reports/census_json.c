@@ -39,7 +39,7 @@ static json_t *dispute_as_json(const sd_census *census, size_t index)
     return item;
 }
 
-void census_as_json(const sd_census *census, const char *const *names)
+void census_as_json(const sd_census *census, const char *const *names, size_t not_checked)
 {
     const sd_census_summary *summary = sd_census_summarize(census);
     json_t *outliers = must(json_array());
@@ -50,7 +50,7 @@ void census_as_json(const sd_census *census, const char *const *names)
             json_append(outliers, json_count(input));
     }
     json_field("equal", json_boolean(sd_census_count(census) == 0));
-    json_field("verdict", json_text(census_verdict_text(census)));
+    json_field("verdict", json_text(census_verdict_text(census, not_checked)));
     json_field("outliers", outliers);
     json_field("tie", json_boolean(summary->ties > 0));
     json_field("groups", groups);

@@ -1,7 +1,9 @@
 #include "reports/diff.h"
 
+#include "common/messages.h"
 #include "common/terminal.h"
 #include "common/text.h"
+#include "reports/omissions.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -72,7 +74,7 @@ static const char *equal_text(const sd_diff_summary *summary)
                             : text;
 }
 
-const char *diff_verdict_text(const sd_diff *diff)
+static const char *verdict_text(const sd_diff *diff)
 {
     const sd_diff_summary *summary = sd_diff_summarize(diff);
     switch (summary->verdict) {
@@ -95,6 +97,22 @@ const char *diff_verdict_text(const sd_diff *diff)
         return formatted("%s%s", summary->tensors ? "same tensors; " : "", counts_text(diff));
     default:
         return counts_text(diff);
+    }
+}
+
+const char *diff_verdict_text(const sd_diff *diff, size_t not_checked)
+{
+    return qualified(verdict_text(diff), not_checked);
+}
+
+void warn_of_damaged_sides(const sd_diff *diff, const char *name_a, const char *name_b)
+{
+    const uint64_t *damaged = sd_diff_summarize(diff)->damaged;
+    for (size_t side = 0; side < 2; side++) {
+        if (damaged[side] > 0)
+            warning(side ? name_b : name_a,
+                    "the data of %s does not match its checksum; sd-verify says what is damaged",
+                    counted(damaged[side], "tensor"));
     }
 }
 
@@ -133,14 +151,15 @@ static void print_detail(const sd_difference *d, bool by_hash)
         printf(" (%s)", d->remark);
 }
 
-void print_diff(const sd_diff *diff, const char *name_a, const char *name_b, uint64_t limit)
+void print_diff(const sd_diff *diff, const char *name_a, const char *name_b, uint64_t limit,
+                size_t not_checked)
 {
     const sd_diff_summary *summary = sd_diff_summarize(diff);
     size_t count = sd_diff_count(diff);
     bool benign =
         summary->verdict == SD_VERDICT_PREFIX_ONLY || summary->verdict == SD_VERDICT_BATCHNORM_ONLY;
     fputs(paint(stdout, count == 0 ? GREEN : benign ? YELLOW : RED), stdout);
-    print_paragraph(stdout, diff_verdict_text(diff), 0, 0);
+    print_paragraph(stdout, diff_verdict_text(diff, not_checked), 0, 0);
     printf("%s  A: %s\n  B: %s\n", paint(stdout, PLAIN), escaped(name_a), escaped(name_b));
     if (summary->by_hash)
         printf("  with a listing, only tensors are compared\n");

@@ -4,14 +4,18 @@
 
 #include "common/cli.h"
 
-/* The verdict in plain words. */
-const char *diff_verdict_text(const sd_diff *diff);
+/* The verdict in plain words. not_checked counts the parts of the inputs that it does not cover. */
+const char *diff_verdict_text(const sd_diff *diff, size_t not_checked);
+
+/* Warns if data failed its checksum, which --quiet or the limit might hide. */
+void warn_of_damaged_sides(const sd_diff *diff, const char *name_a, const char *name_b);
 
 /* The verdict, the two names, and up to limit differences; 0 means all. */
-void print_diff(const sd_diff *diff, const char *name_a, const char *name_b, uint64_t limit);
+void print_diff(const sd_diff *diff, const char *name_a, const char *name_b, uint64_t limit,
+                size_t not_checked);
 
 /* The fields of the JSON document. */
-void diff_as_json(const sd_diff *diff);
+void diff_as_json(const sd_diff *diff, size_t not_checked);
 
 /* "value", "missing" and so on. */
 const char *difference_kind_name(sd_difference_kind kind);

@@ -71,11 +71,11 @@ static json_t *difference_as_json(const sd_difference *d, bool by_hash)
     return item;
 }
 
-void diff_as_json(const sd_diff *diff)
+void diff_as_json(const sd_diff *diff, size_t not_checked)
 {
     const sd_diff_summary *summary = sd_diff_summarize(diff);
     json_field("equal", json_boolean(sd_diff_count(diff) == 0));
-    json_field("verdict", json_text(diff_verdict_text(diff)));
+    json_field("verdict", json_text(diff_verdict_text(diff, not_checked)));
     json_field("tensors_compared", json_count(summary->tensors));
     json_field("tensors_only", json_boolean(summary->by_hash));
     json_list("differences");

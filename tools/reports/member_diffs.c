@@ -41,21 +41,6 @@ static sd_status compare(comparison *c, const member_pair *pair, sd_diff_options
     return status;
 }
 
-/* Whether the listing has a part that a checkpoint did not read, or something within that. */
-static bool is_listed(const sd_contents *contents, const sd_member *member, const char *unread)
-{
-    for (size_t i = 0; i < sd_contents_count(contents); i++) {
-        const sd_member *other = sd_contents_at(contents, i);
-        if (other->file != member->file || !other->name_in_file)
-            continue;
-        const char *name = escaped(other->name_in_file);
-        size_t size = strlen(unread);
-        if (strncmp(name, unread, size) == 0 && (name[size] == '\0' || name[size] == '/'))
-            return true;
-    }
-    return false;
-}
-
 static void add_unlisted(omissions *list, const member_pairs *pairs, const member_pair *pair,
                          const comparison *c)
 {
@@ -63,13 +48,18 @@ static void add_unlisted(omissions *list, const member_pairs *pairs, const membe
         const sd_member *member = pair->sides[side];
         const sd_omission *unread;
         for (size_t i = 0; (unread = sd_checkpoint_unread(c->sides[side], i)); i++) {
-            if (unread->file && is_listed(pairs->contents[side], member, unread->file))
+            if (is_listed(pairs->contents[side], member, unread))
                 continue;
             sd_omission omission = *unread;
             omission.reason = formatted("%s; in '%s' of %s", unread->reason, escaped(member->name),
                                         side ? "B" : "A");
             omissions_add(list, &omission);
         }
+    }
+    for (size_t i = 0; sd_diff_not_checked(c->diff, i); i++) {
+        sd_omission omission = *sd_diff_not_checked(c->diff, i);
+        omission.reason = formatted("%s; in '%s'", omission.reason, escaped(c->name));
+        omissions_add(list, &omission);
     }
 }
 
@@ -88,18 +78,20 @@ static void add_unpaired(omissions *list, const member_pairs *pairs)
 }
 
 /* Takes over the comparison. */
-static void report_pair(totals *t, comparison *c, const member_pair *pair, uint64_t limit)
+static void report_pair(totals *t, comparison *c, const member_pair *pair, uint64_t limit,
+                        size_t not_checked)
 {
     bool equal = sd_diff_count(c->diff) == 0;
+    warn_of_damaged_sides(c->diff, pair->sides[0]->file, pair->sides[1]->file);
     if (prints_text()) {
         print_member_heading(c->name, t->equal + t->different == 0);
-        print_diff(c->diff, pair->sides[0]->file, pair->sides[1]->file, limit);
+        print_diff(c->diff, pair->sides[0]->file, pair->sides[1]->file, limit, not_checked);
     }
     json_append(t->members,
                 json_pack("{s:o, s:b, s:o, s:o, s:o}", "member", json_text(c->name), "equal", equal,
-                          "verdict", json_text(diff_verdict_text(c->diff)), "tensors_compared",
-                          json_count(sd_diff_summarize(c->diff)->tensors), "difference_count",
-                          json_count(sd_diff_count(c->diff))));
+                          "verdict", json_text(diff_verdict_text(c->diff, not_checked)),
+                          "tensors_compared", json_count(sd_diff_summarize(c->diff)->tensors),
+                          "difference_count", json_count(sd_diff_count(c->diff))));
     bool replaces = !t->shown.diff || (!equal && t->different == 0);
     comparison_free(replaces ? &t->shown : c);
     if (replaces)
@@ -108,7 +100,7 @@ static void report_pair(totals *t, comparison *c, const member_pair *pair, uint6
     t->different += !equal;
 }
 
-static void print_totals(const totals *t)
+static void print_totals(const totals *t, size_t not_checked)
 {
     size_t count = t->equal + t->different + t->unreadable;
     printf("\n%s of %s %s equal", count_text(t->equal), counted(count, "checkpoint"),
@@ -117,12 +109,12 @@ static void print_totals(const totals *t)
         printf(", %s %s", count_text(t->different), t->different == 1 ? "differs" : "differ");
     if (t->unreadable > 0)
         printf(", %s could not be read", count_text(t->unreadable));
-    putchar('\n');
+    puts(qualified("", not_checked));
 }
 
-static void totals_as_json(const totals *t)
+static void totals_as_json(const totals *t, size_t not_checked)
 {
-    diff_as_json(t->shown.diff);
+    diff_as_json(t->shown.diff, not_checked);
     json_field("member", json_text(t->shown.name));
     json_list("members");
     for (size_t i = 0; i < json_array_size(t->members); i++)
@@ -139,8 +131,9 @@ int compare_members(const member_pairs *pairs, const sd_diff_options *how, uint6
         sd_error err;
         sd_status status = compare(&c, pair, *how, &err);
         if (status == SD_OK) {
+            size_t before = omissions_count(not_checked);
             add_unlisted(not_checked, pairs, pair, &c);
-            report_pair(&t, &c, pair, limit);
+            report_pair(&t, &c, pair, limit, omissions_count(not_checked) - before);
             continue;
         }
         comparison_free(&c);
@@ -155,9 +148,9 @@ int compare_members(const member_pairs *pairs, const sd_diff_options *how, uint6
     }
     add_unpaired(not_checked, pairs);
     if (prints_text())
-        print_totals(&t);
+        print_totals(&t, omissions_count(not_checked));
     else if (cli.json && t.unreadable == 0)
-        totals_as_json(&t);
+        totals_as_json(&t, omissions_count(not_checked));
     comparison_free(&t.shown);
     json_decref(t.members);
     return t.unreadable ? EXIT_TROUBLE : t.different ? EXIT_NO : EXIT_YES;

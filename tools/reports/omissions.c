@@ -49,6 +49,24 @@ void omissions_add_unread(omissions *list, const sd_checkpoint *checkpoint, cons
     }
 }
 
+void omissions_add_diff(omissions *list, const sd_diff *diff)
+{
+    for (size_t i = 0; sd_diff_not_checked(diff, i); i++)
+        omissions_add(list, sd_diff_not_checked(diff, i));
+}
+
+void omissions_add_census(omissions *list, const sd_census *census)
+{
+    for (size_t i = 0; sd_census_not_checked(census, i); i++)
+        omissions_add(list, sd_census_not_checked(census, i));
+}
+
+const char *qualified(const char *verdict, size_t not_checked)
+{
+    return not_checked ? formatted("%s; %s not checked", verdict, counted(not_checked, "part"))
+                       : verdict;
+}
+
 size_t omissions_count(const omissions *list)
 {
     return json_array_size(list->items);

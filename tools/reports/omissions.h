@@ -23,7 +23,13 @@ void omissions_add_file(omissions *list, const char *name, const char *reason);
 /* Unless input is NULL, each reason ends by naming it. */
 void omissions_add_unread(omissions *list, const sd_checkpoint *checkpoint, const char *input);
 
+void omissions_add_diff(omissions *list, const sd_diff *diff);
+void omissions_add_census(omissions *list, const sd_census *census);
+
 size_t omissions_count(const omissions *list);
+
+/* A verdict, followed by how many parts it does not cover if there are any. */
+const char *qualified(const char *verdict, size_t not_checked);
 
 /* The label, and below it a fact line for each. Prints nothing if there are none. */
 void print_omissions(const omissions *list, const char *label);

@@ -3,6 +3,7 @@
 #include "common/messages.h"
 #include "common/terminal.h"
 #include "common/text.h"
+#include "reports/omissions.h"
 #include "reports/remedy.h"
 
 #include <stdlib.h>
@@ -102,7 +103,7 @@ static bool has_remark_on_value(const sd_diagnosis *diagnosis)
     return false;
 }
 
-void print_verdict(const sd_diagnosis *diagnosis, const char *file, bool finite)
+void print_verdict(const sd_diagnosis *diagnosis, const char *file, bool finite, size_t not_checked)
 {
     const sd_diagnosis_summary *summary = sd_diagnosis_summarize(diagnosis);
     style colour = !summary->sound ? RED : lacks_checksums(summary) ? YELLOW : GREEN;
@@ -110,7 +111,8 @@ void print_verdict(const sd_diagnosis *diagnosis, const char *file, bool finite)
     printf("%s%s: %s%s%s%s\n", escaped(file),
            to_half ? formatted(", only '%s'", escaped(cli.selection)) : "", paint(stdout, colour),
            headline(diagnosis), paint(stdout, PLAIN),
-           summary->format ? formatted(" (%s)", sd_format_name(summary->format)) : "");
+           qualified(summary->format ? formatted(" (%s)", sd_format_name(summary->format)) : "",
+                     not_checked));
     print_damage(diagnosis, SD_DAMAGE_STRUCTURE, "Structure:");
     print_damage(diagnosis, SD_DAMAGE_LOST, "Damaged:");
     print_damage(diagnosis, SD_DAMAGE_DOUBTFUL, "Doubtful:");

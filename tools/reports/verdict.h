@@ -4,7 +4,9 @@
 
 #include "reports/diagnosis.h"
 
-void print_verdict(const sd_diagnosis *diagnosis, const char *file, bool finite);
+/* not_checked counts the parts of the input that the verdict does not cover. */
+void print_verdict(const sd_diagnosis *diagnosis, const char *file, bool finite,
+                   size_t not_checked);
 
 /* One line on stderr if the file is not sound, for --quiet. */
 void warn_of_verdict(const sd_diagnosis *diagnosis, const char *file);

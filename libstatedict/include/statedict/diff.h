@@ -84,6 +84,7 @@ typedef struct sd_diff_summary {
     uint64_t ignored;           /* members that the patterns left out */
     uint64_t renamed;           /* keys that were paired although their wrappers differ */
     bool by_hash;               /* a side is a listing, so tensors that differ have a count of 0 */
+    uint64_t damaged[2];        /* tensors of A, and of B, whose data fails its CRC */
 } sd_diff_summary;
 
 /* Finding differences is not a failure. The result is valid until a or b changes or is freed. */

@@ -11,6 +11,7 @@ typedef enum sd_unread_kind {
     SD_UNREAD_OTHER,      /* code, settings or a header in the same file; no save keeps it */
     SD_UNREAD_CHECKPOINT, /* another one in the same file; a save would lose its weights */
     SD_UNREAD_FOLLOWING,  /* the same, but within the bytes that sd_keep_rest() kept */
+    SD_UNREAD_PATHLESS,   /* in the pickle, which every save keeps, but under no path */
     SD_UNREAD_BESIDE      /* another checkpoint in the folder, which no save touches */
 } sd_unread_kind;
 

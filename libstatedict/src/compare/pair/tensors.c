@@ -65,6 +65,7 @@ static sd_status check_crcs(comparer *c, sd_error *err)
             sd_status status = sd_check_when_read(sd_comparable_tensor(side ? pair->b : pair->a),
                                                   piece.end, sums[side], err);
             pair->damaged[side] = status == SD_ERR_CHECKSUM;
+            c->diff->summary.damaged[side] += pair->damaged[side];
             if (status != SD_OK && !pair->damaged[side])
                 return status;
         }

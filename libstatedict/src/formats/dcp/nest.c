@@ -6,6 +6,7 @@ typedef struct nester {
     uint32_t first_id; /* older nodes are values, which no path leads through */
     sd_map places;     /* in its dict, by the dict's id and the key */
     sd_arena keys;
+    sd_nodes dicts; /* those that were made here */
     uint64_t gaps_left;
     bool out_of_memory;
 } nester;
@@ -41,10 +42,11 @@ static sd_node **list_slot(nester *n, sd_node *list, uint64_t position)
 static sd_node **step_into(nester *n, sd_node **slot, const sd_node *step)
 {
     sd_node_kind kind = sd_is_string(step) ? SD_NODE_DICT : SD_NODE_LIST;
-    if (sd_is(*slot, SD_NODE_NONE))
+    if (sd_is(*slot, SD_NODE_NONE)) {
         *slot = sd_make(n->graph, kind);
-    n->out_of_memory = !*slot;
-    if (!sd_is(*slot, kind) || (*slot)->id < n->first_id)
+        n->out_of_memory = !*slot || (kind == SD_NODE_DICT && !SD_PUSH(&n->dicts, *slot));
+    }
+    if (n->out_of_memory || !sd_is(*slot, kind) || (*slot)->id < n->first_id)
         return NULL;
     if (kind == SD_NODE_DICT)
         return dict_slot(n, *slot, step);
@@ -67,6 +69,29 @@ static sd_status insert(nester *n, sd_node *const entry[2], const sd_node *path,
     return SD_OK;
 }
 
+/* Flattening turns every key into text. An optimizer whose groups number their parameters finds its
+ * state only under those numbers, and load_state_dict() says nothing if it does not. */
+static bool number_optimizer_state(sd_graph *graph, const sd_node *dict)
+{
+    const sd_node *first_group = sd_item(sd_entry_value(dict, "param_groups"), 0);
+    sd_node *state = sd_entry_value(dict, "state");
+    if (!sd_is(state, SD_NODE_DICT) ||
+        !sd_is(sd_item(sd_entry_value(first_group, "params"), 0), SD_NODE_INT))
+        return true;
+    for (size_t i = 0; i < state->count; i += 2) {
+        sd_text key = sd_is_string(state->items[i]) ? state->items[i]->text : sd_text_of("");
+        uint64_t number;
+        if (!sd_text_to_number(key, &number) || number > INT64_MAX ||
+            (key.data[0] == '0' && key.size > 1))
+            continue;
+        sd_node *numbered = sd_make_int(graph, (int64_t)number);
+        if (!numbered)
+            return false;
+        state->items[i] = numbered;
+    }
+    return true;
+}
+
 sd_status sd_dcp_nest(sd_node **root, sd_checkpoint *checkpoint, const sd_node *flat,
                       const sd_node *paths, const char *file, sd_error *err)
 {
@@ -75,7 +100,7 @@ sd_status sd_dcp_nest(sd_node **root, sd_checkpoint *checkpoint, const sd_node *
                 .gaps_left = checkpoint->options.max_paths};
     *root = n.root = sd_make(n.graph, SD_NODE_DICT);
     sd_map waiting = {0};
-    sd_status status = n.root ? SD_OK : sd_fail_memory(err);
+    sd_status status = n.root && SD_PUSH(&n.dicts, n.root) ? SD_OK : sd_fail_memory(err);
     for (size_t i = 0; i < flat->count && status == SD_OK; i += 2)
         status = sd_map_put(&waiting, flat->items[i]->text, i) ? SD_OK : sd_fail_memory(err);
     paths = sd_entries(paths);
@@ -91,6 +116,9 @@ sd_status sd_dcp_nest(sd_node **root, sd_checkpoint *checkpoint, const sd_node *
         if (sd_map_get(&waiting, flat->items[i]->text) != SD_ABSENT)
             status = insert(&n, flat->items + i, NULL, file, err);
     }
+    for (size_t i = 0; i < n.dicts.count && status == SD_OK; i++)
+        status = number_optimizer_state(n.graph, n.dicts.items[i]) ? SD_OK : sd_fail_memory(err);
+    free(n.dicts.items);
     sd_map_free(&waiting);
     sd_map_free(&n.places);
     sd_arena_free(&n.keys);

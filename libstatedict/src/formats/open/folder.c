@@ -22,18 +22,12 @@ typedef struct walker {
     sd_error *err;
 } walker;
 
-bool sd_is_index_name(const char *name)
-{
-    return name[0] != '.' &&
-           (fnmatch("*.index.json", name, 0) == 0 || fnmatch("*.index.*.json", name, 0) == 0);
-}
-
 /* 2 for what transformers, diffusers or peft load, and 1 for a variant such as fp16. */
 static int preference(const char *name)
 {
     static const char *const stems[] = {"model.", "pytorch_model.", "diffusion_pytorch_model.",
                                         "adapter_model."};
-    if (sd_is_index_name(name))
+    if (name[0] != '.' && sd_names_index(name))
         return fnmatch("*.index.json", name, 0) == 0 ? 2 : 1;
     for (size_t i = 0; i < SD_COUNT_OF(stems); i++) {
         if (!sd_text_starts(sd_text_of(name), sd_text_of(stems[i])) || sd_is_shard_name(name))
@@ -192,7 +186,7 @@ static sd_status visit_files(walker *w, const char *folder, const sd_folder_list
     sd_status status = add_distributed(&distributed, w, folder, files);
     for (size_t i = 0; i < files->count && status == SD_OK; i++) {
         const char *entry = sd_os_list_at(files, i);
-        if (!sd_is_index_name(entry))
+        if (entry[0] == '.' || !sd_names_index(entry))
             continue;
         const char *name = join(w, folder, entry);
         skips_shards = !reads_indexes;

@@ -1,6 +1,7 @@
 /* Follows a member's name, or else the usual parts, from an input down to one save. */
 #include "checkpoint/budget.h"
 #include "formats/open/saves.h"
+#include "formats/shards/shards.h"
 #include "formats/shared/salvage.h"
 
 /* Readers find a zip's end record if no more than this follows it. */
@@ -318,7 +319,7 @@ static sd_status open_path(opening *o, const char *path)
         return status;
     if (!o->member && sd_text_ends(sd_text_of(path), ".metadata"))
         o->known = &sd_dcp_format;
-    else if (!o->member && sd_is_index_name(sd_base_name(path)))
+    else if (!o->member && sd_names_index(sd_base_name(path)))
         o->known = &sd_sharded_zip_format;
     return sd_open_within(&input->source, input, sd_text_of(""), sd_text_of(path), o->err);
 }

@@ -104,8 +104,6 @@ sd_status sd_list_tar(sd_parts *parts, const sd_checkpoint *input, sd_source *so
 sd_status sd_list_folder(sd_parts *parts, const sd_checkpoint *input, const char *folder,
                          bool complete, sd_error *err);
 
-bool sd_is_index_name(const char *name);
-
 /* Says why a folder with these parts has no usual checkpoint. */
 sd_status sd_fail_folder(sd_error *err, const sd_parts *parts, const char *folder, sd_text prefix);
 

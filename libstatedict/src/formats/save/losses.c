@@ -32,7 +32,7 @@ static void consider_all(review *r)
         sd_unread part = checkpoint->unread.items[i];
         part.omission.has_weights &= part.kind != SD_UNREAD_BESIDE;
         part.omission.is_beside_model = part.kind == SD_UNREAD_BESIDE;
-        if (part.kind != SD_UNREAD_FOLLOWING || !keeps_rest)
+        if (part.kind != SD_UNREAD_PATHLESS && (part.kind != SD_UNREAD_FOLLOWING || !keeps_rest))
             consider(r, (sd_dropped){.omission = part.omission,
                                      .advice = "Choose the member that you mean."});
     }

@@ -1,13 +1,16 @@
 #include "formats/save/save.h"
 
+#include "formats/safetensors/safetensors.h"
 #include "formats/save/companions.h"
 #include "formats/save/loader_names.h"
 #include "formats/save/losses.h"
 #include "formats/save/target.h"
 #include "formats/shared/json.h"
+#include "formats/shared/omit.h"
 #include "tensor/hash_only.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 /* torch.save's formats have nothing like a safetensors file's metadata. */
 static sd_status tell_of_notes(const sd_saving *saving, sd_error *err)
@@ -22,11 +25,13 @@ static sd_status tell_of_notes(const sd_saving *saving, sd_error *err)
         sd_line_add(&line, sd_text_of(line.length ? ", " : ""));
         sd_line_add(&line, sd_text_of(json_object_iter_key(at)));
     }
+    char reason[sizeof names + 128];
+    snprintf(reason, sizeof reason,
+             "the %s format has no place for the file's metadata (notes, or the names of tied "
+             "weights): %s",
+             sd_format_name(saving->options.format), sd_line_finish(&line));
     if (json_object_size(notes) > 0)
-        sd_saving_notice(saving,
-                         "the %s format has no place for the file's metadata (notes, or the names "
-                         "of tied weights), so this is left out: %s",
-                         sd_format_name(saving->options.format), sd_line_finish(&line));
+        sd_saving_omit(saving, &(sd_omission){.file = SD_SAFETENSORS_NOTES, .reason = reason});
     json_decref(notes);
     return SD_OK;
 }

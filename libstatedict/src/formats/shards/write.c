@@ -5,6 +5,7 @@
 #include "formats/shards/plan.h"
 #include "formats/shards/shards.h"
 #include "formats/shared/json.h"
+#include "formats/shared/omit.h"
 #include "io/lock_file.h"
 #include "io/output_set.h"
 #include "view/containers.h"
@@ -34,8 +35,9 @@ static sd_status review_attributes(const writer *w, sd_error *err)
             sd_advise(err, "Write the shards into another folder.");
             return SD_ERR_UNSUPPORTED;
         }
-        sd_saving_notice(w->saving, "%s is left out: it is an attribute of the dict, not a key",
-                         name);
+        sd_saving_omit(w->saving,
+                       &(sd_omission){&(sd_path){.key = sd_value_key(root, i), .length = 1},
+                                      .reason = "it is an attribute of the dict, not a key"});
     }
     return SD_OK;
 }
@@ -108,6 +110,7 @@ static sd_status write_shard(writer *w, size_t index, sd_error *err)
                         .work = sd_work_start(&whole->work.options),
                         .output.fd = -1};
     saving.options.notice = NULL;
+    saving.options.left_out = NULL;
     saving.work.total = w->plan.total_size;
     saving.work.done = whole->work.done;
     if (status == SD_OK)

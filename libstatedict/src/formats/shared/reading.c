@@ -1,6 +1,7 @@
 /* What the readers of several formats need. */
 #include "formats/format.h"
 #include "torch/recognize.h"
+#include "torch/tensor_calls.h"
 #include "view/containers.h"
 #include "view/view.h"
 
@@ -33,6 +34,10 @@ sd_status sd_finish_reading(sd_checkpoint *checkpoint, sd_error *err)
     sd_status status = sd_recognize(checkpoint, &faulty, err);
     if (status == SD_OK)
         status = sd_make_views(checkpoint, checkpoint->root, 0, err);
+    if (status == SD_OK && sd_node_tensor(checkpoint->root) &&
+        sd_value_count(sd_tensor_attributes(checkpoint->root)) > 0)
+        status = sd_add_unread(checkpoint, SD_UNREAD_PATHLESS, sd_text_of("__dict__"),
+                               "the attributes of a lone tensor", err);
     if (faulty && checkpoint->salvage && !sd_fault_is_limit(faulty->fault))
         return status;
     return status == SD_OK && faulty ? fail_tensor(checkpoint, faulty->fault, err) : status;

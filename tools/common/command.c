@@ -84,8 +84,15 @@ static char *split_path(const char *input, char **name)
 
 const char *free_name_here(const char *input, const char *tag)
 {
+    /* Each member of one input needs a name of its own. */
+    const char *member = cli.open.member;
+    bool is_number = member && !member[strspn(member, "0123456789")];
     char *stem;
-    char *path = split_path(input, &stem);
+    char *path = split_path(member && !is_number ? member : input, &stem);
+    for (char *at = path; member && !is_number && *at; at++)
+        *at = (char)(*at == '/' ? '-' : *at);
+    stem = member && !is_number ? path : stem;
+    tag = is_number ? formatted("%.20s.%s", member, tag) : tag;
     stem += strspn(stem, ".-");
     size_t size = strrchr(stem, '.') ? (size_t)(strrchr(stem, '.') - stem) : strlen(stem);
     const char *name = size > 0 && size <= LONGEST_STEM

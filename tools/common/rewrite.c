@@ -107,20 +107,33 @@ static bool holds_one_dict(sd_format format)
 }
 
 /* The loaders of a model's folder take its file for a state dict, and say nothing if it is none. */
-static bool unwraps_for_folder(const rewrite *job)
+static bool would_mislead_loaders(const rewrite *job)
 {
     const char *output = rewriting.output;
     sd_listing *listing = NULL;
-    bool has_state_dict = false;
+    bool is_wrapped = false;
     if (output && output[0] && output[strlen(output) - 1] == '/')
         is_ok(sd_listing_new(&listing, job->checkpoint, NULL, NULL));
     for (size_t i = 0; listing && i < sd_listing_count(listing); i++) {
         const sd_entry *entry = sd_listing_at(listing, i);
-        has_state_dict |=
+        is_wrapped |=
             entry->is_state_dict && (i > 0 || sd_value_kind(entry->value) != SD_KIND_DICT);
     }
     sd_listing_free(listing);
-    return has_state_dict;
+    return is_wrapped;
+}
+
+/* A file that goes into a plain folder may be meant as a whole copy, so that only gets a warning.
+ */
+static bool unwraps_for_folder(const rewrite *job)
+{
+    if (!would_mislead_loaders(job))
+        return false;
+    if (is_folder(job->input) || is_taken(formatted("%sconfig.json", rewriting.output)))
+        return true;
+    warning(job->input, "from_pretrained would find no weights in it, since it is no bare state "
+                        "dict; sd-convert --weights-only writes one");
+    return false;
 }
 
 /* It comes before the tool's edits, which then concern only what is written. */

@@ -57,8 +57,9 @@ void print_damage(const sd_diagnosis *diagnosis, sd_damage_kind kind, const char
 void warn_of_remarks(const sd_diagnosis *diagnosis, const char *file)
 {
     for (size_t i = 0; i < sd_diagnosis_count(diagnosis); i++) {
-        if (sd_diagnosis_at(diagnosis, i)->kind == SD_DAMAGE_REMARK)
-            warning(file, "%s", sd_diagnosis_at(diagnosis, i)->reason);
+        const sd_damage *remark = sd_diagnosis_at(diagnosis, i);
+        if (remark->kind == SD_DAMAGE_REMARK)
+            warning(file, "%s%s", remark->reason, in_path(remark->path));
     }
 }
 

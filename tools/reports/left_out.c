@@ -3,7 +3,7 @@
 #include "common/messages.h"
 #include "common/text.h"
 
-enum { MOST_NAMES = 12 };
+enum { MOST_NAMES = 12, MOST_WARNINGS = 4 };
 
 void left_out_add(left_out *list, const sd_omission *omission)
 {
@@ -43,8 +43,13 @@ void tell_of_left_out(const left_out *list, const char *file, bool asked_for)
     for (void *at = json_object_iter(list->others); at;
          at = json_object_iter_next(list->others, at)) {
         const json_t *names = json_object_iter_value(at);
-        warning(file, "%s %s left out: %s", names_text(names),
-                json_array_size(names) == 1 ? "is" : "are", json_object_iter_key(at));
+        size_t count = json_array_size(names);
+        if (count > MOST_WARNINGS)
+            warning(file, "each of %s is left out: %s", names_text(names),
+                    json_object_iter_key(at));
+        for (size_t i = 0; i < count && count <= MOST_WARNINGS; i++)
+            warning(file, "%s is left out: %s", json_string_value(json_array_get(names, i)),
+                    json_object_iter_key(at));
     }
     if (json_array_size(list->beside) > 0 && asked_for)
         note(file, "left out: %s", names_text(list->beside));

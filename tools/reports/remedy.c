@@ -83,7 +83,7 @@ static sd_status try_weights(const char *file, const char *selection, sd_error *
         status = SD_ERR_NOT_FOUND;
     sd_listing_free(listing);
     sd_checkpoint_free(checkpoint);
-    return status;
+    return is_ok(status) ? SD_OK : status;
 }
 
 static bool offer_weights(remedy *fix, const char *file, const char *selection)
@@ -187,7 +187,7 @@ static remedy copy_whole(const char *file, const char *purpose)
         status = try_saving(checkpoint, file, &err);
     bool is_script = checkpoint && sd_checkpoint_format(checkpoint) == SD_FORMAT_TORCHSCRIPT;
     sd_checkpoint_free(checkpoint);
-    if (status == SD_OK) {
+    if (is_ok(status)) {
         set_purpose(&fix,
                     is_script ? "open it with torch.jit.load, or write its state dict:" : purpose);
         add_command(&fix, "sd-load", file, "--map-location cpu", "cpu");

@@ -72,7 +72,7 @@ SD_API const sd_value *sd_checkpoint_root(const sd_checkpoint *checkpoint);
  * "tar" archive. NULL if the path was the checkpoint itself. Saving never restores a wrapping. */
 SD_API const char *sd_checkpoint_wrapping(const sd_checkpoint *checkpoint);
 
-/* A warning for the user about what the file holds but the checkpoint does not, such as a
+/* A warning for the user about what the file holds but the checkpoint's root does not, such as a
  * TorchScript archive's constants. NULL if there is none. The text is safe to print. */
 SD_API const char *sd_checkpoint_caveat(const sd_checkpoint *checkpoint);
 

@@ -11,16 +11,20 @@ SD_BEGIN_DECLS
 
 /* Replaces the checkpoint by the model's state dict within the selection. torch.load accepts the
  * result with its defaults, unless it has nested tensors, which PyTorch 2.16 refuses. Parameters
- * and subclasses become plain tensors, a view of a larger storage gets its own storage, and tied
- * weights stay tied. Devices stay as they are. The log names all that is left out. Several state
- * dicts give SD_ERR_AMBIGUOUS, and none gives SD_ERR_NOT_FOUND. */
+ * and ordinary subclasses become plain tensors, a view of a larger storage gets its own storage,
+ * and tied weights stay tied. Devices stay as they are. Several state dicts give SD_ERR_AMBIGUOUS,
+ * and none gives SD_ERR_NOT_FOUND.
+ *
+ * The log names all that is left out. If that includes weights, such as a wrapper subclass or one
+ * rank's slices, sd_checkpoint_save() then refuses unless its option skip_unsupported is set. */
 SD_API sd_status sd_checkpoint_keep_weights(sd_checkpoint *checkpoint,
                                             const sd_edit_options *options, sd_error *err);
 
 /* Casts the floating-point tensors of the model's state dicts within the selection to SD_FLOAT16,
  * SD_BFLOAT16 or SD_FLOAT32, with the bits that PyTorch's Tensor.to() gives. In a selection without
  * a state dict, such as an optimizer, it casts all floating-point tensors except those named
- * "step". SD_ERR_CONFLICT if a dict to be cast is also used outside the selection. */
+ * "step". Quantized weights and their scales stay as they are. SD_ERR_CONFLICT if a dict to be cast
+ * is also used outside the selection. */
 SD_API sd_status sd_checkpoint_cast(sd_checkpoint *checkpoint, sd_dtype dtype,
                                     const sd_edit_options *options, sd_error *err);
 

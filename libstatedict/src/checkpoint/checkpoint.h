@@ -42,6 +42,7 @@ struct sd_checkpoint {
     const char *archive; /* the outermost wrapping other than a pipe */
     SD_VECTOR(sd_unread) unread;
     SD_VECTOR(sd_dropped) dropped;
+    const sd_path *taken_from; /* where the root lay in the input, if an edit took it out */
 
     struct sd_salvage *salvage; /* lent while it is being diagnosed; else NULL */
     bool repaired;              /* its file is damaged, so saving in place must replace it */

@@ -194,12 +194,14 @@ sd_status sd_key_identity(sd_text *out, sd_arena *arena, sd_budget *budget, cons
     sd_digest digest = {0};
     sd_text content = {(const char *)&digest, sizeof digest};
     sd_status status = SD_OK;
-    if (sd_is_string(key)) {
+    int64_t number;
+    bool is_number = sd_key_number(key, &number);
+    if (sd_is_string(key) && !is_number) {
         *out = key->text;
         return SD_OK;
     }
-    if (key->kind == SD_NODE_INT)
-        content = (sd_text){(const char *)&key->integer, sizeof key->integer};
+    if (is_number)
+        content = (sd_text){(const char *)&number, sizeof number};
     else
         status = sd_digest_value(&digest, budget, key, SD_DIGEST_KEY, err);
     /* UTF-8 never has this byte. */

@@ -143,7 +143,8 @@ sd_status sd_check_other_records(sd_diagnosis *d, const sd_storages *checked, bo
         status = sd_fail_memory(err);
     for (size_t i = 0; i < d->salvage.listed_zips.count && status == SD_OK; i++)
         status = sd_record_check_run(&check, d->salvage.listed_zips.items[i], err);
-    if (status == SD_OK && wrapper && !was_read_as_zip(d->checkpoint, wrapper))
+    /* A chosen member is not to blame for damage to the others. */
+    if (status == SD_OK && wrapper && !d->open.member && !was_read_as_zip(d->checkpoint, wrapper))
         status = check_wrapper(&check, d->checkpoint, wrapper, err);
     if (status == SD_OK) {
         note_damaged(d, &check);

@@ -145,6 +145,9 @@ static void check_container(lister *l)
     bool safetensors = checkpoint->format == SD_FORMAT_SAFETENSORS;
     if (sd_os_stat(checkpoint->name).kind == SD_FILE_FOLDER)
         object_to_container(l, "it does not open folders");
+    else if (checkpoint->archive && (strcmp(checkpoint->archive, "pickle") == 0 ||
+                                     strcmp(checkpoint->archive, "multi-save") == 0))
+        object_to_container(l, "it does not look for a checkpoint within other data");
     else if (checkpoint->archive)
         object_to_container(l, sd_salvage_text(&l->diagnosis->salvage,
                                                "it does not unpack a %s archive",

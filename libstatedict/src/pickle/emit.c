@@ -90,6 +90,7 @@ static void emit_bytes_as_call(sd_buffer *out, sd_text bytes)
 
 void sd_emit_leaf(sd_buffer *out, int protocol, const sd_node *node)
 {
+    int64_t number;
     switch (node->kind) {
     case SD_NODE_BOOL:
         sd_emit(out, node->integer ? OP_NEWTRUE : OP_NEWFALSE, 0, 0);
@@ -104,7 +105,10 @@ void sd_emit_leaf(sd_buffer *out, int protocol, const sd_node *node)
         emit_sized(out, OP_LONG1, OP_LONG4, 0, node->text);
         break;
     case SD_NODE_STRING:
-        emit_string(out, node->text);
+        if (sd_key_number(node, &number))
+            emit_int(out, number);
+        else
+            emit_string(out, node->text);
         break;
     case SD_NODE_OLD_STRING:
         emit_sized(out, OP_SHORT_BINSTRING, OP_BINSTRING, 0, node->text);

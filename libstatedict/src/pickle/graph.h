@@ -59,8 +59,11 @@ struct sd_value {
     uint8_t kind;
     uint8_t making; /* of an object */
     uint8_t role;   /* see checkpoint/roles.h */
-    bool old_names; /* a global of protocol 2 or less, whose Python 2 name the loader maps */
-    uint32_t id;    /* dense, for tables beside the graph */
+    union {
+        bool old_names; /* a global of protocol 2 or less, whose Python 2 name the loader maps */
+        bool is_number; /* a string that a format made of an integer key; see sd_key_number() */
+    };
+    uint32_t id; /* dense, for tables beside the graph */
     union {
         int64_t integer;
         double real;
@@ -215,6 +218,14 @@ sd_node *sd_entry_value(const sd_node *node, const char *key);
 
 /* An object's attribute, from the state that BUILD gave it; NULL if there is none. */
 sd_node *sd_attribute(const sd_node *node, const char *name);
+
+/* Whether a key is an integer, or the text of one that is pickled and compared as that integer. */
+static inline bool sd_key_number(const sd_node *key, int64_t *number)
+{
+    bool is_text = sd_is(key, SD_NODE_STRING) && key->is_number;
+    *number = is_text ? strtoll(key->text.data, NULL, 10) : key->integer;
+    return is_text || key->kind == SD_NODE_INT;
+}
 
 static inline bool sd_is_true(const sd_node *node)
 {

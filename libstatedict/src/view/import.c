@@ -35,12 +35,12 @@ static sd_node *copy_storage_use(sd_checkpoint *checkpoint, const sd_storage_use
 
 static sd_node *copy_leaf(sd_graph *graph, const sd_node *node)
 {
+    sd_node *copy;
     if (sd_has_text(node))
-        return sd_make_text(graph, node->kind, node->text);
-    bool global = node->kind == SD_NODE_GLOBAL;
-    sd_node *copy = global ? sd_make_global_text(graph, *node->module, *node->name)
-                           : sd_make(graph, node->kind);
-    if (copy && !global)
+        copy = sd_make_text(graph, node->kind, node->text);
+    else if (node->kind == SD_NODE_GLOBAL)
+        copy = sd_make_global_text(graph, *node->module, *node->name);
+    else if ((copy = sd_make(graph, node->kind)))
         memcpy(&copy->integer, &node->integer, sizeof node->integer);
     if (copy)
         copy->old_names = node->old_names;

@@ -25,6 +25,7 @@ bool sd_is_model_entry(const sd_container *state_dict, const sd_node *key, const
 static bool is_empty_parameter(const sd_tensor *tensor)
 {
     return tensor && tensor->rank == 1 && tensor->count == 0 &&
+           (!tensor->storage || tensor->storage->size == 0) &&
            sd_dtype_describe(tensor->dtype)->family == SD_FAMILY_FLOAT;
 }
 

@@ -54,9 +54,22 @@ bool sd_path_copy(sd_arena *arena, const sd_path *path, const sd_path **copy)
     return true;
 }
 
+bool sd_path_in_input(sd_checkpoint *checkpoint, const sd_path *path, const sd_path **copy)
+{
+    const sd_path *start = checkpoint->taken_from;
+    if (!sd_path_copy(&checkpoint->graph.arena, path, copy))
+        return false;
+    for (; *copy; copy = &((sd_path *)*copy)->parent) {
+        ((sd_path *)*copy)->length += sd_path_length(start);
+        ((sd_path *)*copy)->size += sd_path_size(start);
+    }
+    *copy = start;
+    return true;
+}
+
 bool sd_add_dropped(sd_checkpoint *checkpoint, sd_dropped dropped)
 {
-    return sd_path_copy(&checkpoint->graph.arena, dropped.omission.path, &dropped.omission.path) &&
+    return sd_path_in_input(checkpoint, dropped.omission.path, &dropped.omission.path) &&
            SD_PUSH(&checkpoint->dropped, dropped);
 }
 

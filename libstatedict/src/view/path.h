@@ -26,6 +26,9 @@ const sd_path *sd_path_to_member(sd_arena *arena, const sd_path *parent, const s
  * out. */
 bool sd_path_copy(sd_arena *arena, const sd_path *path, const sd_path **copy);
 
+/* The same in the checkpoint's own arena, and from the root that its input had. */
+bool sd_path_in_input(sd_checkpoint *checkpoint, const sd_path *path, const sd_path **copy);
+
 /* Adds to the checkpoint's dropped values, with a copy of the path. False if memory ran out. */
 bool sd_add_dropped(sd_checkpoint *checkpoint, sd_dropped dropped);
 

@@ -63,6 +63,9 @@ bool sd_is_optimizer_entry(const sd_node *key, const sd_node *value)
         return true;
     if (!sd_members(value) || value->role == SD_ROLE_MODULE || sd_value_subclass(value))
         return false;
+    /* DeepSpeed keeps these copies for its merge, as it does the optimizer's own. */
+    if (sd_is_text(key, "frozen_param_fragments"))
+        return true;
     /* A learned optimizer is a model, whose state dict has _metadata. */
     return sd_is_optimizer(value) ||
            (may_be_named && names_optimizer(key->text) && !sd_attribute(value, "_metadata"));

@@ -1,4 +1,4 @@
-"""Line ends that git or a transfer in text mode converted: named, and mended where CRCs prove it."""
+"""Line ends that git or a text transfer converted are named, and mended where CRCs prove it."""
 
 import json
 import random

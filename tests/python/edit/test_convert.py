@@ -67,7 +67,7 @@ def test_the_state_dict_is_found_under_any_name(key, tmp_path):
     around = {"args": argparse.Namespace(lr=1), "run": {key: model.state_dict(), "epoch": 3}}
     state, err = weights_only(save(around, tmp_path / "in.pt", "cuda:3"), tmp_path)
     assert snapshot(state) == snapshot(model.state_dict())
-    assert "left out: run/epoch, args" in err
+    assert "left out: args, run/epoch" in err
 
 
 def test_several_state_dicts_need_a_choice(tmp_path):

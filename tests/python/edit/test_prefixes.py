@@ -233,7 +233,7 @@ def test_in_place_keeps_the_legacy_format_and_what_follows_it(tmp_path):
     run("sd-strip-prefix", path, "-i")
     with path.open("rb") as file:
         assert [list(load_trusted(file)), load_trusted(file)] == [["w"], {"second": 2}]
-    assert "are left out" in run("sd-add-prefix", path, "-o", tmp_path / "out.pt").err
+    assert "is left out" in run("sd-add-prefix", path, "-o", tmp_path / "out.pt").err
 
 
 def test_a_dry_run_shows_every_key_and_writes_nothing(saved, out):

@@ -75,6 +75,8 @@ def test_read_only_format_becomes_a_checkpoint_that_loads_by_default(name, forma
     run("sd-load", FIXTURES / name, "--map-location", "cpu", "--format", format, "-o", output)
     loaded = torch.load(output, weights_only=format == "zip" or not IS_JUDGE)
     for tensor in expected(FIXTURES / name):
-        value = functools.reduce(operator.getitem, tensor["path"], loaded)
+        # An optimizer's state gets back the integer keys that a distributed checkpoint spells out.
+        path = [int(s) if "dcp" in name and str(s).isdigit() else s for s in tensor["path"]]
+        value = functools.reduce(operator.getitem, path, loaded)
         assert hashlib.sha256(bits(value)).hexdigest() == tensor["sha256"]
         assert list(value.shape) == tensor["shape"]

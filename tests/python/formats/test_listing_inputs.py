@@ -42,7 +42,7 @@ def test_a_listing_stands_for_its_checkpoint(name, tmp_path):
     assert again["state_dicts"] == original["state_dicts"]
     for pair in ((source, listed), (listed, source), (listed, listed)):
         report = run("sd-diff", *pair, "--json").json
-        assert report["tensors_compared"] == len(original["tensors"])
+        assert report["tensors_compared"] == len(original["tensors"] + original["other_tensors"])
 
 
 @pytest.mark.parametrize("name", [n for n in CHECKPOINTS if "sparse" not in n and "nest" not in n])

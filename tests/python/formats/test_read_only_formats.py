@@ -78,7 +78,8 @@ def test_torchscript_gives_its_state_dict(kind, tmp_path):
     path, state_path = write_torchscript(kind, tmp_path)
     state = torch.load(state_path)
     assert hashed(path) == described(state)
-    assert run("sd-convert", path, "-o", tmp_path / "out.pt").err == ""
+    report = run("sd-convert", path, "-o", tmp_path / "out.pt", "--json").json
+    assert [part["file"] for part in report["left_out"]] == ["code/"]
     loaded = torch.load(tmp_path / "out.pt")
     assert described(loaded) == described(state)
     assert not any(tensor.requires_grad for tensor in loaded.values())
@@ -89,11 +90,20 @@ def test_torchscript_from_pytorch_1_10(tmp_path):
     run("sd-diff", *write_torchscript("scripted", tmp_path, old_python("1.10")))
 
 
-def test_weights_outside_a_torchscript_state_dict_are_not_passed_over_in_silence(tmp_path):
+def test_a_plain_attribute_of_torchscript_is_listed_and_named_when_left_out(tmp_path):
     plain, _ = write_torchscript("plain", tmp_path)
-    assert "lacks 1 of its tensors" in run("sd-load", plain, "-q").err
-    frozen, _ = write_torchscript("frozen", tmp_path)
-    assert "lacks 2 of its tensors" in run("sd-diff", frozen, frozen).err
+    assert [t["path"] for t in run("sd-load", plain, "--json").json["other_tensors"]] == [["plain"]]
+    report = run("sd-convert", plain, "-o", tmp_path / "out.pt", "--json").json
+    assert ["plain"] in [part.get("path") for part in report["left_out"]]
+
+
+def test_frozen_torchscript_weights_are_seen_and_never_dropped(tmp_path):
+    (tmp_path / "other").mkdir()
+    frozen, other = (write_torchscript("frozen", at)[0] for at in (tmp_path, tmp_path / "other"))
+    assert len(run("sd-load", frozen, "--json").json["other_tensors"]) == 2
+    assert run("sd-diff", frozen, frozen, "--json").json["tensors_compared"] == 2
+    assert len(run("sd-diff", frozen, other, "--json", status=1).json["differences"]) == 2
+    assert "would lack weights" in run("sd-convert", frozen, "-o", tmp_path / "o.pt", status=2).err
 
 
 @pytest.mark.parametrize("format", ["tar", "pickle", "torchscript"])

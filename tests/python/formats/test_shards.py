@@ -79,7 +79,7 @@ def test_prefix_tools_keep_shards_and_index_in_step(folder, tmp_path):
 
     run("sd-strip-prefix", folder, "-o", f"{tmp_path}/out/")
     assert list(load(tmp_path / "out").items()) == list(stripped(before).items())
-    assert set(contents(tmp_path / "out")) == names - {"config.json"}
+    assert set(contents(tmp_path / "out")) == names
     assert json.loads(index_in(tmp_path / "out").read_text()) == {
         "metadata": {"total_size": 308, "total_parameters": 75, "tied": "fc.weight"},
         "weight_map": stripped(index["weight_map"]),
@@ -178,7 +178,7 @@ def test_nothing_is_replaced_unasked(folder, tmp_path):
 
 def test_a_folder_with_two_checkpoints_asks_which(folder):
     other = "safetensors" if folder.name == "bin" else "zip"
-    run("sd-convert", folder, "--format", other, "-o", f"{folder}/")
+    run("sd-convert", folder, "--format", other, "-fo", f"{folder}/")
     err = run("sd-load", folder, status=2).err
     assert all(name in err for name in INDEXES.values())
     run("sd-diff", *(folder / name for name in INDEXES.values()))
@@ -331,7 +331,7 @@ def test_a_copy_tells_of_what_its_shards_cannot_keep(tmp_path):
 @pytest.mark.parametrize("name", ["a.pt", "a.safetensors", "a.safetensors.index.json"])
 def test_other_outputs_tell_once_of_a_shards_record(tmp_path, name):
     err = run("sd-convert", with_extras(tmp_path), "-o", tmp_path / name).err
-    assert err.count("'notes.txt', which the pickle does not use, is left out") == 1
+    assert err.count("'notes.txt' is left out") == 1
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ the right one or an error, and a file is wholly old or wholly new."""
 import itertools
 import os
 import random
-import shutil
 import subprocess
 import time
 
@@ -159,7 +158,10 @@ def test_the_input_changes_before_each_read(line, change, folder):
         changed = visible(folder)
         status, errors = resumed(tool)
         # Three inputs are read one after another, so each reading may be whole and yet differ.
-        if line.count(".pt") < 3 or status == 2:
+        # sd-verify looks for members first, and its verdict is then on what it finds afterwards.
+        if line.startswith("sd-verify") and status != 2:
+            assert status == (change == "truncated")
+        elif line.count(".pt") < 3 or status == 2:
             assert status == 2 and victim.name in errors, (step, errors)
             noticed += "changed while" in errors
         assert status >= 0 and contents(folder) == changed

@@ -196,12 +196,11 @@ def test_rewrites_keep_layouts_and_move_devices(tmp_path):
 @pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
 def test_conversion_never_flattens_a_nested_tensor(layout, tmp_path):
     path = save({"w.weight": torch.ones(2), **nested(2, 4, layout=layout)}, tmp_path / "a.pt")
-    status = 2 if layout == torch.strided else 0  # a jagged one is left out with a warning
-    assert "'n'" in run("sd-convert", path, "-o", tmp_path / "b.safetensors", status=status).err
+    assert "'n'" in run("sd-convert", path, "-o", tmp_path / "b.safetensors", status=2).err
     for option in ["--weights-only"], ["--dtype", "float16"]:
-        result = run("sd-convert", path, *option, "-f", "-o", tmp_path / "b.pt")
-        loaded = load_trusted(tmp_path / "b.pt")
-        assert loaded["n"].is_nested if "n" in loaded else "left out" in result.err
+        refused = layout == torch.jagged and option == ["--weights-only"]
+        run("sd-convert", path, *option, "-f", "-o", tmp_path / "b.pt", status=2 * refused)
+        assert refused or load_trusted(tmp_path / "b.pt")["n"].is_nested
 
 
 def test_xla_weights_convert_to_files_that_load_by_default(tmp_path):

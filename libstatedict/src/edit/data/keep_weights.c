@@ -294,8 +294,9 @@ static sd_status copy_model(keeper *k, sd_error *err)
     return status;
 }
 
-static void leave_container(sd_checkpoint *checkpoint)
+static void leave_container(sd_checkpoint *checkpoint, const sd_path *place)
 {
+    checkpoint->taken_from = place;
     checkpoint->protocol = 2;
     checkpoint->graph.unwritable = false;
     for (size_t i = 0; i < checkpoint->attachments.count; i++)
@@ -319,8 +320,11 @@ sd_status sd_checkpoint_keep_weights(sd_checkpoint *checkpoint, const sd_edit_op
         status = omit_attributes(&k, err);
     if (status == SD_OK)
         status = log_envelope(&k, err);
+    const sd_path *place = NULL;
+    if (status == SD_OK && !sd_path_in_input(checkpoint, k.model.container->path, &place))
+        status = sd_fail_memory(err);
     status = sd_edit_finish(&k.edit, status, err);
     if (status == SD_OK)
-        leave_container(checkpoint);
+        leave_container(checkpoint, place);
     return status;
 }

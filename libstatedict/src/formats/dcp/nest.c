@@ -71,25 +71,19 @@ static sd_status insert(nester *n, sd_node *const entry[2], const sd_node *path,
 
 /* Flattening turns every key into text. An optimizer whose groups number their parameters finds its
  * state only under those numbers, and load_state_dict() says nothing if it does not. */
-static bool number_optimizer_state(sd_graph *graph, const sd_node *dict)
+static void number_optimizer_state(const nester *n, const sd_node *dict)
 {
     const sd_node *first_group = sd_item(sd_entry_value(dict, "param_groups"), 0);
-    sd_node *state = sd_entry_value(dict, "state");
-    if (!sd_is(state, SD_NODE_DICT) ||
+    const sd_node *state = sd_entry_value(dict, "state");
+    if (!sd_is(state, SD_NODE_DICT) || state->id < n->first_id ||
         !sd_is(sd_item(sd_entry_value(first_group, "params"), 0), SD_NODE_INT))
-        return true;
+        return;
     for (size_t i = 0; i < state->count; i += 2) {
-        sd_text key = sd_is_string(state->items[i]) ? state->items[i]->text : sd_text_of("");
+        sd_text key = state->items[i]->text;
         uint64_t number;
-        if (!sd_text_to_number(key, &number) || number > INT64_MAX ||
-            (key.data[0] == '0' && key.size > 1))
-            continue;
-        sd_node *numbered = sd_make_int(graph, (int64_t)number);
-        if (!numbered)
-            return false;
-        state->items[i] = numbered;
+        state->items[i]->is_number = sd_text_to_number(key, &number) && number <= INT64_MAX &&
+                                     (key.data[0] != '0' || key.size == 1);
     }
-    return true;
 }
 
 sd_status sd_dcp_nest(sd_node **root, sd_checkpoint *checkpoint, const sd_node *flat,
@@ -117,7 +111,7 @@ sd_status sd_dcp_nest(sd_node **root, sd_checkpoint *checkpoint, const sd_node *
             status = insert(&n, flat->items + i, NULL, file, err);
     }
     for (size_t i = 0; i < n.dicts.count && status == SD_OK; i++)
-        status = number_optimizer_state(n.graph, n.dicts.items[i]) ? SD_OK : sd_fail_memory(err);
+        number_optimizer_state(&n, n.dicts.items[i]);
     free(n.dicts.items);
     sd_map_free(&waiting);
     sd_map_free(&n.places);

@@ -22,6 +22,7 @@ static bool fits_json(sd_text text)
 bool sd_listed_value(sd_node *out, sd_arena *arena, const sd_node *value)
 {
     *out = *sd_plain(value);
+    out->is_number = false;
     if (out->kind < SD_NODE_FLOAT || (out->kind == SD_NODE_FLOAT && isfinite(out->real)))
         return true;
     bool is_string = sd_is_string(out);

@@ -120,7 +120,7 @@ static sd_unread_kind unread_kind(const sd_parts *parts, const sd_part *part, bo
 {
     if (parts->container == SD_IN_FOLDER)
         return SD_UNREAD_BESIDE;
-    if (part->kind == SD_PART_OTHER)
+    if (part->kind == SD_PART_OTHER || part->only_values)
         return SD_UNREAD_OTHER;
     return kept ? SD_UNREAD_FOLLOWING : SD_UNREAD_CHECKPOINT;
 }
@@ -133,7 +133,8 @@ sd_status sd_add_unread_parts(sd_checkpoint *checkpoint, const sd_parts *parts, 
     for (size_t i = 0; i < parts->list.count && status == SD_OK; i++) {
         const sd_part *part = &parts->list.items[i];
         is_within = part == read || (is_within && part->is_nested);
-        if (part == read || (part->kind == SD_PART_OTHER ? kept : chosen))
+        if (part == read || (part->kind == SD_PART_OTHER ? kept : chosen) ||
+            (kept && part->only_values))
             continue;
         const char *name = sd_arena_join(&checkpoint->graph.arena, prefix, sd_text_of(part->name));
         status = name ? sd_add_unread(checkpoint, unread_kind(parts, part, kept || is_within),

@@ -24,6 +24,7 @@ typedef struct sd_part {
     const char *what; /* a constant, for messages */
     sd_bytes *bytes;  /* NULL in a folder, and for a checkpoint that lies unpacked in a zip */
     bool is_final;    /* it is one save, to be read without looking for parts in it */
+    bool only_values; /* it is a save without tensors or other objects */
     bool is_nested;   /* it is a value in the pickle of the save before it */
 } sd_part;
 

@@ -24,12 +24,13 @@ typedef struct stretch {
     uint64_t size;
     const char *other; /* what it is, unless it is a checkpoint */
     bool only_arrays;
+    bool only_values;
     bool is_final;
     sd_checkpoint *scratch; /* what parsing it gave */
     sd_source *pickle;      /* the source of scratch's packed values, if that is not its own */
 } stretch;
 
-static const char PICKLE_WITHOUT_TENSORS[] = "a pickle without tensors";
+static const char PICKLE_WITHOUT_TENSORS[] = "a pickle of plain values, such as a header";
 static const char UNKNOWN_BYTES[] = "bytes that belong to no save";
 
 static bool has_nested(const sd_graph *graph)
@@ -71,9 +72,11 @@ static sd_status measure_legacy(stretch *s, const lister *l, sd_source *rest)
     sd_status status = sd_checkpoint_like(&s->scratch, l->input, rest, l->err);
     if (status == SD_OK)
         status = sd_legacy_format.read(&s->scratch->root, s->scratch, rest, l->err);
-    if (status == SD_OK)
-        s->size = sd_rest_offset(s->scratch);
-    return status;
+    if (status != SD_OK)
+        return status;
+    s->size = sd_rest_offset(s->scratch);
+    s->only_values = s->scratch->graph.pending.count == 0 && !has_nested(&s->scratch->graph);
+    return SD_OK;
 }
 
 static sd_status measure_pickle(stretch *s, const lister *l, sd_source *rest)
@@ -225,7 +228,8 @@ static sd_status add_stretch(lister *l, const stretch *s, uint64_t offset)
 {
     sd_part part = {.what = "another save in the file",
                     .bytes = sd_bytes_range(l->source, offset, s->size),
-                    .is_final = s->is_final};
+                    .is_final = s->is_final,
+                    .only_values = s->only_values};
     if (!part.bytes)
         return sd_fail_memory(l->err);
     sd_status status = s->other ? add_other(l, s, part.bytes) : add_save(l, part, s->only_arrays);

@@ -66,9 +66,7 @@ static sd_status choose_members(writer *w, const sd_containers *containers, sd_e
         sd_value_describe(key, name, sizeof name);
         if (w->saving->options.skip_unsupported || !sd_holds_tensors(containers, value)) {
             snprintf(name, sizeof name, "safetensors cannot hold it (%s)", reason);
-            sd_omission omission = {&(sd_path){.key = key, .length = 1}, .reason = name,
-                                    .has_weights = sd_holds_tensors(containers, value)};
-            sd_saving_omit(w->saving, &omission);
+            sd_saving_omit_entry(w->saving, key, name, sd_holds_tensors(containers, value));
             continue;
         }
         sd_line_add(&unfit, sd_text_of(unfit.length ? ", " : ""));
@@ -79,9 +77,8 @@ static sd_status choose_members(writer *w, const sd_containers *containers, sd_e
     for (size_t i = entries->count / 2; i < sd_value_count(all); i++) {
         if (containers->list.items[0].hidden_kind == SD_HIDDEN_IN_SCRIPT)
             break;
-        sd_omission omission = {&(sd_path){.key = sd_value_key(all, i), .length = 1},
-                                .reason = "safetensors keeps no attributes of a tensor"};
-        sd_saving_omit(w->saving, &omission);
+        sd_saving_omit_entry(w->saving, sd_value_key(all, i),
+                             "safetensors keeps no attributes of a tensor", false);
     }
     return unfit.length ? fail_unfit(containers->checkpoint, sd_line_finish(&unfit), err) : SD_OK;
 }

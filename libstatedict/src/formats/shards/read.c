@@ -358,7 +358,7 @@ static sd_status read_index(sd_node **root, sd_checkpoint *checkpoint, sd_source
     reader r = {checkpoint, source, .weight_map = json_object_get(index, "weight_map")};
     if (status == SD_OK && !json_is_object(r.weight_map))
         status = sd_fail_damaged(err, source->name, "is JSON, but no shard index: no weight_map");
-    if (status == SD_OK && (source->fd < 0 || source->piped || checkpoint->wrapping))
+    if (status == SD_OK && (!sd_source_is_file(source) || source->piped || checkpoint->wrapping))
         status =
             sd_fail(err, SD_ERR_UNSUPPORTED,
                     "%s: is a shard index, which must be opened by its path, beside its shards",

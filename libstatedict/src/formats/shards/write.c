@@ -35,9 +35,8 @@ static sd_status review_attributes(const writer *w, sd_error *err)
             sd_advise(err, "Write the shards into another folder.");
             return SD_ERR_UNSUPPORTED;
         }
-        sd_saving_omit(w->saving,
-                       &(sd_omission){&(sd_path){.key = sd_value_key(root, i), .length = 1},
-                                      .reason = "it is an attribute of the dict, not a key"});
+        sd_saving_omit_entry(w->saving, sd_value_key(root, i),
+                             "it is an attribute of the dict, not a key", false);
     }
     return SD_OK;
 }

@@ -29,6 +29,14 @@ void sd_saving_omit(const sd_saving *saving, const sd_omission *omission)
                          omission->reason);
 }
 
+void sd_saving_omit_entry(const sd_saving *saving, const sd_node *key, const char *reason,
+                          bool has_weights)
+{
+    const sd_path *root = saving->checkpoint->taken_from;
+    sd_path path = {root, key, .length = sd_path_length(root) + 1};
+    sd_saving_omit(saving, &(sd_omission){&path, .reason = reason, .has_weights = has_weights});
+}
+
 void sd_saving_leave_out(const sd_saving *saving, const sd_attachment *attachment)
 {
     char name[SD_NAME_SIZE];

@@ -2,6 +2,14 @@
 
 include(cmake/manual.cmake)
 
+# The library finds these from its own place, in the build tree too.
+file(GLOB recipes CONFIGURE_DEPENDS recipes/*.json)
+foreach(recipe ${recipes})
+  get_filename_component(name ${recipe} NAME)
+  configure_file(${recipe} share/statedict/recipes/${name} COPYONLY)
+endforeach()
+install(FILES ${recipes} DESTINATION ${CMAKE_INSTALL_DATADIR}/statedict/recipes)
+
 if(SKBUILD)
   # A wheel cannot hold symbolic links, so the library has just the one name.
   set_target_properties(statedict PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})

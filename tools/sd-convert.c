@@ -1,6 +1,7 @@
 #include "common/json.h"
 #include "common/messages.h"
 #include "common/rewrite.h"
+#include "common/tensor_edits.h"
 #include "common/text.h"
 #include "reports/listing.h"
 
@@ -34,10 +35,12 @@ static const cli_tool tool = {
         "Writes any checkpoint as a PyTorch file, as safetensors, or as shards of either, in "
         "one pass and in little memory. OUT's name chooses the format; one that ends in / "
         "is a folder.",
-    .options = {options, rewrite_options, input_options},
+    .options = {options, tensor_edit_options, rewrite_options, input_options},
     .examples = "  sd-convert epoch9.ckpt --weights-only -o weights.pt\n"
                 "  sd-convert ddp.pt --strip-prefix --dtype bfloat16 -o model.safetensors\n"
                 "  sd-convert shards/ -o merged.pt\n"
+                "  sd-convert base/ --merge-lora adapter/ -o tuned/\n"
+                "  sd-convert gpt2/ --recipe gpt2-to-linear -o linear.pt\n"
                 "  sd-convert big.pt --format safetensors --max-shard-size 5GB -o shards/\n",
     .fewest_inputs = 1,
     .most_inputs = 1,
@@ -50,6 +53,8 @@ static sd_status edit(rewrite *job, sd_error *err)
     job->loss_wanted = !extraction_implied;
     sd_status status =
         strips ? sd_checkpoint_strip_prefix(job->checkpoint, prefix, &job->edit, err) : SD_OK;
+    if (status == SD_OK)
+        status = edit_tensors(job, dtype, err);
     if (status == SD_OK && dtype)
         status = sd_checkpoint_cast(job->checkpoint, dtype, &job->edit, err);
     return status;
@@ -147,9 +152,11 @@ int main(int argc, char **argv)
     if (dtype_name && dtype != SD_FLOAT16 && dtype != SD_BFLOAT16 && dtype != SD_FLOAT32)
         cli_usage_error("--dtype takes float16, bfloat16 or float32, not '%s'", dtype_name);
     strips |= prefix != NULL;
+    bool changes_tensors = check_tensor_edits();
     /* With no edit to narrow, a selection can only say what to write. */
     extraction_implied = cli.selection && cli.selection[0] && !rewriting.weights_only && !strips &&
-                         !dtype && !rewriting.map_location;
+                         !dtype && !rewriting.map_location && !changes_tensors;
     rewriting.weights_only |= extraction_implied;
-    return cli_finish(rewrite_run(&(rewrite_steps){.edit = edit, .remark = remark}));
+    return cli_finish(
+        rewrite_run(&(rewrite_steps){.trim = remove_parts, .edit = edit, .remark = remark}));
 }

@@ -48,6 +48,13 @@ const char *advice_for(const sd_error *err)
             "Name its folder to change all shards and the index together, or give --force.",
         [SD_CAUSE_OUTPUT_IS_INPUT] = "Give -i to change the file in place, or choose another name.",
         [SD_CAUSE_SHADOWED] = " Or give --force to write all the same.",
+        [SD_CAUSE_NO_CONFIG] = "Name the model's configuration with --config FILE.",
+        [SD_CAUSE_NO_LORA_CONFIG] = "Give --lora-alpha A, or --lora-config adapter_config.json.",
+        [SD_CAUSE_NO_BLOCK_SIZE] = "Give it with --block-size, such as --block-size 128x128.",
+        [SD_CAUSE_NO_SPECTRAL_DIM] =
+            "Give --spectral-dim 1 for a transposed convolution, and else --spectral-dim 0.",
+        [SD_CAUSE_LONE_ADAPTER] = "Merge it into its model: sd-convert BASE --merge-lora ADAPTER",
+        [SD_CAUSE_SCALED_WEIGHT] = " sd-convert --fold makes those from float8 with scales.",
     };
     sd_cause cause = sd_error_cause(err);
     if (cause == SD_CAUSE_SEVERAL_STATE_DICTS)

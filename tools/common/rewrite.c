@@ -321,6 +321,8 @@ static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err
         status = choose_format(job, err);
     if (status == SD_OK)
         status = sd_changes_new(&job->edit.changes, err);
+    if (status == SD_OK && steps->trim)
+        status = steps->trim(job, err);
     if (status == SD_OK)
         status = keep_weights(job, err);
     if (status == SD_OK && steps->edit)

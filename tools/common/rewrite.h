@@ -44,6 +44,8 @@ typedef struct rewrite_steps {
     void (*remark)(const rewrite *job, const sd_listing *result);
     /* Sets job->checkpoint, in place of cli_open(). */
     sd_status (*open)(rewrite *job, sd_error *err);
+    /* An edit of the whole input, before its state dict is taken out. */
+    sd_status (*trim)(rewrite *job, sd_error *err);
 } rewrite_steps;
 
 /* Whether -o, -i or -n was given. */

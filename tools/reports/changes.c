@@ -5,6 +5,8 @@
 #include "common/terminal.h"
 #include "common/text.h"
 
+#include <string.h>
+
 enum { MOST_MERGE_NOTES = 10 };
 
 static const char *const kind_names[] = {
@@ -25,6 +27,11 @@ static const char *const kind_names[] = {
     [SD_CHANGE_MADE_PLAIN] = "made_plain",
     [SD_CHANGE_CAST] = "cast",
     [SD_CHANGE_QUANTIZED_KEPT] = "quantized_kept",
+    [SD_CHANGE_REARRANGED] = "rearranged",
+    [SD_CHANGE_COMPUTED] = "computed",
+    [SD_CHANGE_GUESSED] = "guessed",
+    [SD_CHANGE_ROUNDED_AWAY] = "rounded_away",
+    [SD_CHANGE_OUTDATED] = "outdated",
 };
 
 /* The changes from first on that are about the keys of one dict. */
@@ -84,6 +91,32 @@ static void print_dict(const sd_changes *changes, size_t first, size_t end, bool
         printf("Renamed the module paths in _metadata%s\n", in_path(last->path));
 }
 
+static bool makes_tensor(const sd_change *change)
+{
+    return change && (change->kind == SD_CHANGE_REARRANGED || change->kind == SD_CHANGE_COMPUTED);
+}
+
+/* Prints the tensors from first on that were made in the same way, unless one before it was. */
+static void print_made(const sd_changes *changes, size_t first, bool in_full)
+{
+    const sd_change *own = sd_changes_at(changes, first);
+    const sd_change *c;
+    for (size_t i = first; i > 0 && makes_tensor(c = sd_changes_at(changes, i - 1)); i--) {
+        if (c->path == own->path && strcmp(c->to, own->to) == 0)
+            return;
+    }
+    size_t count = 0;
+    for (size_t i = first; makes_tensor(c = sd_changes_at(changes, i)); i++)
+        count += c->path == own->path && strcmp(c->to, own->to) == 0;
+    printf("Made %s%s by %s%s\n", counted(count, "tensor"), in_path(own->path), own->to,
+           in_full || count == 1 ? ":" : ", such as:");
+    for (size_t i = first; makes_tensor(c = sd_changes_at(changes, i)) && (in_full || i == first);
+         i++) {
+        if (c->path == own->path && strcmp(c->to, own->to) == 0)
+            printf("  %s\n", c->from);
+    }
+}
+
 void print_changes(const sd_changes *changes, bool in_full)
 {
     for (size_t i = 0; i < sd_changes_count(changes); i++) {
@@ -92,6 +125,8 @@ void print_changes(const sd_changes *changes, bool in_full)
         if (end > i) {
             print_dict(changes, i, end, in_full);
             i = end - 1;
+        } else if (makes_tensor(change)) {
+            print_made(changes, i, in_full);
         } else if (change->kind == SD_CHANGE_UNWRAPPED) {
             printf("Took the model out of its %s%s\n", change->from, in_path(change->path));
         } else if (change->kind == SD_CHANGE_WRAPPED) {
@@ -129,6 +164,15 @@ void warn_of_changes(const sd_changes *changes, const char *file)
             warning(file,
                     "%s not cast, since quantized weights and their scales are no plain numbers",
                     formatted("%s %s", counted(c->count, "tensor"), c->count == 1 ? "is" : "are"));
+        else if (c->kind == SD_CHANGE_GUESSED)
+            warning(file, "step %s of the recipe is a guess: %s", count_text(c->count), c->from);
+        else if (c->kind == SD_CHANGE_ROUNDED_AWAY)
+            warning(file,
+                    "%s rounds the adapter's update away in %.0f%% of a sample of the values; "
+                    "--dtype float32 keeps it",
+                    c->to, 100.0 * (double)c->count / (double)c->total);
+        else if (c->kind == SD_CHANGE_OUTDATED)
+            warning(file, "%s does not match the new weights: %s", c->from, c->to);
         else if (c->kind == SD_CHANGE_UNUSED_RULE)
             warning(file, "the rule '%s' matches no key", c->from);
         else if (c->kind == SD_CHANGE_UNUSED_MAPPING)

@@ -107,7 +107,13 @@ typedef enum sd_cause {
     SD_CAUSE_LOSES_WEIGHTS = 31,       /* CONFLICT: the output would lack weights of the input */
     SD_CAUSE_NO_SUCH_MEMBER = 32,      /* NOT_FOUND; candidates: the members that exist */
     SD_CAUSE_SHADOWED = 33,            /* EXISTS: loaders would prefer a file beside the output */
-    SD_CAUSE_PART_OF_MODEL = 34        /* CONFLICT: one rank's slices, which are not the model */
+    SD_CAUSE_PART_OF_MODEL = 34,       /* CONFLICT: one rank's slices, which are not the model */
+    SD_CAUSE_NO_CONFIG = 35,           /* NOT_FOUND: a recipe needs the model's configuration */
+    SD_CAUSE_NO_LORA_CONFIG = 36,      /* NOT_FOUND: LoRA factors, without their scale */
+    SD_CAUSE_NO_BLOCK_SIZE = 37,       /* NOT_FOUND: float8 scales, without their blocks' size */
+    SD_CAUSE_NO_SPECTRAL_DIM = 38,     /* NOT_FOUND: spectral norm, without its dimension */
+    SD_CAUSE_LONE_ADAPTER = 39,        /* NOT_FOUND: LoRA factors, without their base's weights */
+    SD_CAUSE_SCALED_WEIGHT = 40        /* CONFLICT: the edit needs weights without a scale */
 } sd_cause;
 
 /* This and the next two need an error as the library filled it, or a copy of the whole struct. */

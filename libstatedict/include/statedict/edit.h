@@ -9,23 +9,28 @@ SD_BEGIN_DECLS
 
 /* What an edit did. "from", "to", "count" and "total" are the fields of its sd_change. */
 typedef enum sd_change_kind {
-    SD_CHANGE_RENAMED = 1,        /* the key "from" became "to" */
-    SD_CHANGE_RENAMED_NAME = 2,   /* the same, for a name in an optimizer or of a tied weight */
-    SD_CHANGE_MERGED = 3,         /* "from" was dropped: the earlier key "to" has the same bits */
-    SD_CHANGE_UNWRAPPED = 4,      /* an object of class "from" became the model that it wraps */
-    SD_CHANGE_WRAPPED = 5,        /* a whole model was wrapped in the class "to" */
-    SD_CHANGE_MOVED = 6,          /* "count" storages went from one device tag to another */
-    SD_CHANGE_PARTIAL = 7,        /* warning: only "count" of "total" tensors had the prefix */
-    SD_CHANGE_MODEL_KEPT = 8,     /* warning: a whole model keeps "from", which is a real child */
-    SD_CHANGE_UNUSED_MAPPING = 9, /* warning: nothing is on the device "from" */
-    SD_CHANGE_DROPPED = 10,       /* the key "from" was removed, with its value */
-    SD_CHANGE_METADATA = 11,      /* module paths in the dict's _metadata were renamed */
-    SD_CHANGE_UNUSED_RULE = 12,   /* warning: the pattern or glob "from" matched no key */
-    SD_CHANGE_EXTRACTED = 13,     /* "count" entries became the root; "from": the model's class */
-    SD_CHANGE_LEFT_OUT = 14,      /* the key "from" is gone; "to": why, if it was the model's */
-    SD_CHANGE_MADE_PLAIN = 15,    /* the tensor "from" lost its class or attributes */
-    SD_CHANGE_CAST = 16,          /* "count" tensors went from one dtype to another */
-    SD_CHANGE_QUANTIZED_KEPT = 17 /* warning: "count" quantized weights and scales were not cast */
+    SD_CHANGE_RENAMED = 1,         /* the key "from" became "to" */
+    SD_CHANGE_RENAMED_NAME = 2,    /* the same, for a name in an optimizer or of a tied weight */
+    SD_CHANGE_MERGED = 3,          /* "from" was dropped: the earlier key "to" has the same bits */
+    SD_CHANGE_UNWRAPPED = 4,       /* an object of class "from" became the model that it wraps */
+    SD_CHANGE_WRAPPED = 5,         /* a whole model was wrapped in the class "to" */
+    SD_CHANGE_MOVED = 6,           /* "count" storages went from one device tag to another */
+    SD_CHANGE_PARTIAL = 7,         /* warning: only "count" of "total" tensors had the prefix */
+    SD_CHANGE_MODEL_KEPT = 8,      /* warning: a whole model keeps "from", which is a real child */
+    SD_CHANGE_UNUSED_MAPPING = 9,  /* warning: nothing is on the device "from" */
+    SD_CHANGE_DROPPED = 10,        /* the key "from" was removed, with its value */
+    SD_CHANGE_METADATA = 11,       /* module paths in the dict's _metadata were renamed */
+    SD_CHANGE_UNUSED_RULE = 12,    /* warning: the pattern or glob "from" matched no key */
+    SD_CHANGE_EXTRACTED = 13,      /* "count" entries became the root; "from": the model's class */
+    SD_CHANGE_LEFT_OUT = 14,       /* the key "from" is gone; "to": why, if it was the model's */
+    SD_CHANGE_MADE_PLAIN = 15,     /* the tensor "from" lost its class or attributes */
+    SD_CHANGE_CAST = 16,           /* "count" tensors went from one dtype to another */
+    SD_CHANGE_QUANTIZED_KEPT = 17, /* warning: "count" quantized weights and scales were not cast */
+    SD_CHANGE_REARRANGED = 18, /* the tensor "from" has others' elements, moved by the step "to" */
+    SD_CHANGE_COMPUTED = 19,   /* the tensor "from" has new values; "to" says how, such as "LoRA" */
+    SD_CHANGE_GUESSED = 20,    /* warning: a recipe's step "count" is a guess; "from": its text */
+    SD_CHANGE_ROUNDED_AWAY = 21, /* warning: the dtype "to" hides "count" of "total" updates */
+    SD_CHANGE_OUTDATED = 22      /* warning: "from" does not match the new weights; "to": why */
 } sd_change_kind;
 
 typedef struct sd_change {

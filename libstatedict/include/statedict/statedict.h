@@ -17,9 +17,11 @@
 #include <statedict/fit.h>
 #include <statedict/listing.h>
 #include <statedict/omission.h>
+#include <statedict/recipe.h>
 #include <statedict/rename.h>
 #include <statedict/replica.h>
 #include <statedict/tensor.h>
 #include <statedict/value.h>
+#include <statedict/weights.h>
 
 #endif

@@ -68,6 +68,15 @@ static const struct {
     [SD_CAUSE_NO_SUCH_MEMBER] = {SD_ERR_NOT_FOUND, "Choose one of the members that it has."},
     [SD_CAUSE_SHADOWED] = {SD_ERR_EXISTS, "Remove that file, or write to another folder."},
     [SD_CAUSE_PART_OF_MODEL] = {SD_ERR_CONFLICT, ""},
+    [SD_CAUSE_NO_CONFIG] = {SD_ERR_NOT_FOUND,
+                            "Name the model's configuration, or write the number in the recipe."},
+    [SD_CAUSE_NO_LORA_CONFIG] = {SD_ERR_NOT_FOUND,
+                                 "Give the adapter's configuration, or its alpha."},
+    [SD_CAUSE_NO_BLOCK_SIZE] = {SD_ERR_NOT_FOUND, "Give the size of the blocks."},
+    [SD_CAUSE_NO_SPECTRAL_DIM] = {SD_ERR_NOT_FOUND,
+                                  "Give it: 1 for a transposed convolution, and else 0."},
+    [SD_CAUSE_LONE_ADAPTER] = {SD_ERR_NOT_FOUND, "Merge the adapter into its base model."},
+    [SD_CAUSE_SCALED_WEIGHT] = {SD_ERR_CONFLICT, "Use weights that are not quantized."},
 };
 
 static details details_of(const sd_error *err)

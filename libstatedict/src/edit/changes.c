@@ -60,7 +60,8 @@ bool sd_changes_alter(const sd_changes *changes)
         sd_change_kind kind = changes->list.items[i].kind;
         if (kind != SD_CHANGE_PARTIAL && kind != SD_CHANGE_MODEL_KEPT &&
             kind != SD_CHANGE_UNUSED_MAPPING && kind != SD_CHANGE_UNUSED_RULE &&
-            kind != SD_CHANGE_QUANTIZED_KEPT)
+            kind != SD_CHANGE_QUANTIZED_KEPT && kind != SD_CHANGE_GUESSED &&
+            kind != SD_CHANGE_ROUNDED_AWAY && kind != SD_CHANGE_OUTDATED)
             return true;
     }
     return false;
@@ -75,7 +76,8 @@ static bool loses(const sd_change *change)
     if (change->kind == SD_CHANGE_EXTRACTED)
         return change->from[0] != '\0';
     return change->kind == SD_CHANGE_PARTIAL || change->kind == SD_CHANGE_DROPPED ||
-           change->kind == SD_CHANGE_LEFT_OUT || change->kind == SD_CHANGE_MADE_PLAIN;
+           change->kind == SD_CHANGE_LEFT_OUT || change->kind == SD_CHANGE_MADE_PLAIN ||
+           change->kind == SD_CHANGE_COMPUTED;
 }
 
 bool sd_changes_lose_data(const sd_changes *changes)
@@ -94,7 +96,8 @@ sd_status sd_checkpoint_guard_index(const sd_checkpoint *checkpoint, const sd_ch
                     sd_is_shard_name(sd_base_name(checkpoint->source->name));
     for (size_t i = 0; is_shard && i < sd_changes_count(changes); i++) {
         sd_change_kind kind = changes->list.items[i].kind;
-        if (kind == SD_CHANGE_RENAMED || kind == SD_CHANGE_DROPPED || kind == SD_CHANGE_MERGED)
+        if (kind == SD_CHANGE_RENAMED || kind == SD_CHANGE_DROPPED || kind == SD_CHANGE_MERGED ||
+            kind == SD_CHANGE_REARRANGED || kind == SD_CHANGE_COMPUTED)
             return sd_fail_with(
                 err, SD_CAUSE_LONE_SHARD,
                 "%s: left unchanged, since it is one shard, and its index would no longer match",

@@ -1,5 +1,7 @@
 #include "tensor/gather.h"
 
+#include "numeric/transpose.h"
+
 /* Reading across a gap this small is cheaper than another system call. */
 enum { SMALL_GAP = 2048 };
 
@@ -57,6 +59,16 @@ static void copy_line(const dimension *dim, const uint8_t *from, uint8_t *to, si
         copy_each(dim, from, to, width);
 }
 
+/* A dimension before the inner one, along which the input's elements are neighbours; or inner. */
+static size_t find_transposed(const gatherer *g, size_t inner)
+{
+    for (size_t d = 0; d < inner && g->dims[inner].to_stride == g->width; d++) {
+        if (g->dims[d].from_stride == g->width && g->dims[d].extent > 1)
+            return d;
+    }
+    return inner;
+}
+
 static void copy_box(const gatherer *g, const uint8_t *from, uint8_t *to)
 {
     size_t inner = g->rank - 1;
@@ -64,10 +76,16 @@ static void copy_box(const gatherer *g, const uint8_t *from, uint8_t *to)
         inner--;
     uint64_t index[SD_MAX_RANK];
     memset(index, 0, inner * sizeof *index);
+    size_t across = find_transposed(g, inner);
+    sd_transposition plane = {g->dims[inner].extent, g->dims[across].extent, g->width,
+                              g->dims[inner].from_stride, g->dims[across].to_stride};
     for (;;) {
-        copy_line(&g->dims[inner], from, to, g->width);
+        if (across < inner)
+            sd_transpose(&plane, from, to);
+        else
+            copy_line(&g->dims[inner], from, to, g->width);
         size_t d = inner;
-        for (; d > 0 && ++index[d - 1] == g->dims[d - 1].extent; d--) {
+        for (; d > 0 && (++index[d - 1] == g->dims[d - 1].extent || d - 1 == across); d--) {
             from -= (index[d - 1] - 1) * g->dims[d - 1].from_stride;
             to -= (index[d - 1] - 1) * g->dims[d - 1].to_stride;
             index[d - 1] = 0;
@@ -79,6 +97,26 @@ static void copy_box(const gatherer *g, const uint8_t *from, uint8_t *to)
     }
 }
 
+/* Reads slices that lie far apart next to each other into the window, and copies them together. */
+static sd_status read_slices(gatherer *g, dimension *widest, uint64_t slice, uint64_t from,
+                             uint8_t *to, sd_error *err)
+{
+    dimension all = *widest;
+    uint64_t group = SD_BLOCK_SIZE / slice;
+    sd_status status = SD_OK;
+    widest->from_stride = slice;
+    for (uint64_t i = 0; i < all.extent && status == SD_OK; i += group) {
+        widest->extent = sd_min(group, all.extent - i);
+        for (uint64_t j = 0; j < widest->extent && status == SD_OK; j++)
+            status = sd_cursor_read(g->cursor, from + (i + j) * all.from_stride,
+                                    g->window + j * slice, slice, err);
+        if (status == SD_OK)
+            copy_box(g, g->window, to + i * all.to_stride);
+    }
+    *widest = all;
+    return status;
+}
+
 /* Reads the box at once if it is small and dense; otherwise slices it across its widest stride.
  * Each level of recursion uses up a dimension. */
 // NOLINTNEXTLINE(misc-no-recursion)
@@ -86,11 +124,17 @@ static sd_status read_box(gatherer *g, uint64_t from, uint8_t *to, sd_error *err
 {
     dimension *widest = NULL;
     uint64_t span = g->width;
+    uint64_t size = g->width;
+    bool as_stored = true;
     for (dimension *dim = g->dims; dim < g->dims + g->rank; dim++) {
         span += (dim->extent - 1) * dim->from_stride;
+        size *= dim->extent;
+        as_stored &= dim->extent == 1 || dim->from_stride == dim->to_stride;
         if (dim->extent > 1 && dim->from_stride > (widest ? widest->from_stride : 0))
             widest = dim;
     }
+    if (as_stored && span == size)
+        return sd_cursor_read(g->cursor, from, to, size, err);
     uint64_t slice = widest ? span - (widest->extent - 1) * widest->from_stride : span;
     bool dense = !widest || widest->from_stride <= slice + SMALL_GAP;
     if (!widest || (dense && span <= SD_BLOCK_SIZE)) {
@@ -99,6 +143,8 @@ static sd_status read_box(gatherer *g, uint64_t from, uint8_t *to, sd_error *err
             copy_box(g, g->window, to);
         return status;
     }
+    if (!dense && slice == size / widest->extent && slice <= SD_BLOCK_SIZE)
+        return read_slices(g, widest, slice, from, to, err);
     uint64_t extent = widest->extent;
     uint64_t group =
         dense && slice < SD_BLOCK_SIZE ? (SD_BLOCK_SIZE - slice) / widest->from_stride + 1 : 1;

@@ -96,8 +96,8 @@ static sd_status find_names(sd_rekeying *r, sd_error *err)
     return status;
 }
 
-sd_status sd_rekey(sd_edit *edit, sd_node *dict, const sd_path *path, const sd_renamer *renamer,
-                   sd_error *err)
+static sd_status rekey(sd_edit *edit, sd_node *dict, const sd_path *path, const sd_renamer *renamer,
+                       bool with_entries, sd_error *err)
 {
     bool is_model = dict->role == SD_ROLE_MODULE;
     sd_rekeying r = {edit, !is_model && sd_entries(dict) ? dict : sd_view(dict), path, renamer,
@@ -109,7 +109,7 @@ sd_status sd_rekey(sd_edit *edit, sd_node *dict, const sd_path *path, const sd_r
         status = sd_fail_with(err, SD_CAUSE_WHOLE_MODEL,
                               "%s: %s is a whole model, whose class fixes its keys",
                               edit->checkpoint->name, sd_label(path).text);
-    if (status == SD_OK && r.changes)
+    if (status == SD_OK && r.changes && with_entries)
         status = rename_entries(&r, err);
     if (status == SD_OK)
         status = sd_rekey_tied_names(&r, err);
@@ -117,6 +117,18 @@ sd_status sd_rekey(sd_edit *edit, sd_node *dict, const sd_path *path, const sd_r
         status = sd_rekey_metadata(&r, err);
     free(r.names);
     return status;
+}
+
+sd_status sd_rekey(sd_edit *edit, sd_node *dict, const sd_path *path, const sd_renamer *renamer,
+                   sd_error *err)
+{
+    return rekey(edit, dict, path, renamer, true, err);
+}
+
+sd_status sd_rekey_around(sd_edit *edit, sd_node *dict, const sd_path *path,
+                          const sd_renamer *renamer, sd_error *err)
+{
+    return rekey(edit, dict, path, renamer, false, err);
 }
 
 /* Sets *names to a new list if any name in it changes. */

@@ -30,6 +30,11 @@ typedef struct sd_renamer {
 sd_status sd_rekey(sd_edit *edit, sd_node *dict, const sd_path *path, const sd_renamer *renamer,
                    sd_error *err);
 
+/* The same for only _metadata and the names of tied weights, where the caller drafts the entries.
+ */
+sd_status sd_rekey_around(sd_edit *edit, sd_node *dict, const sd_path *path,
+                          const sd_renamer *renamer, sd_error *err);
+
 /* Renames the parameter names in dict, if it is one of an optimizer's groups. */
 sd_status sd_rekey_parameter_names(sd_edit *edit, sd_node *dict, const sd_path *path,
                                    const sd_renamer *renamer, sd_error *err);

@@ -1,9 +1,9 @@
 /* From a listing's bytes to its JSON. Listings pass through shells, editors and mail. */
 #include "formats/listing/listing.h"
+#include "formats/shared/text_file.h"
 
 #include <ctype.h>
 #include <errno.h>
-#include <iconv.h>
 
 static bool has(sd_text text, const char *word)
 {
@@ -35,45 +35,6 @@ bool sd_listing_probe(sd_text head, uint64_t size)
     return has(text, "\"tensors\":[");
 }
 
-static const char *wide_encoding(sd_text text)
-{
-    if (sd_text_starts(text, (sd_text){"\xff\xfe\0\0", 4}))
-        return "UTF-32LE";
-    if (sd_text_starts(text, (sd_text){"\0\0", 2}))
-        return "UTF-32BE";
-    if (sd_text_starts(text, sd_text_of("\xff\xfe")) || (text.size > 1 && text.data[1] == 0))
-        return "UTF-16LE";
-    return sd_text_starts(text, sd_text_of("\xfe\xff")) || text.data[0] == 0 ? "UTF-16BE" : NULL;
-}
-
-/* Replaces *data by its UTF-8. */
-static sd_status decode(char **data, size_t *size, const char *name, sd_error *err)
-{
-    const char *encoding = wide_encoding((sd_text){*data, *size});
-    if (!encoding)
-        return SD_OK;
-    size_t room = 2 * *size;
-    char *utf8 = malloc(room);
-    if (!utf8)
-        return sd_fail_memory(err);
-    char *in = *data;
-    char *out = utf8;
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    bool opened = (intptr_t)converter != -1;
-    bool decoded = opened && iconv(converter, &in, size, &out, &room) != (size_t)-1;
-    if (opened)
-        iconv_close(converter);
-    free(*data);
-    *data = utf8;
-    *size = (size_t)(out - utf8);
-    if (decoded)
-        return SD_OK;
-    sd_error_fill(err, SD_ERR_FORMAT, "%s: the listing starts as %s, but cannot be decoded as that",
-                  name, encoding);
-    sd_advise(err, "Save it as UTF-8, or copy it again in binary mode.");
-    return SD_ERR_FORMAT;
-}
-
 static sd_status fail_syntax(const json_error_t *error, sd_text text, const char *name,
                              sd_error *err)
 {
@@ -95,9 +56,6 @@ static sd_status fail_syntax(const json_error_t *error, sd_text text, const char
 
 static sd_status parse_text(json_t **document, sd_text text, const char *name, sd_error *err)
 {
-    sd_text mark = sd_text_of("\xef\xbb\xbf");
-    while (sd_text_starts(text, mark))
-        text = sd_text_from(text, mark.size);
     json_error_t error;
     errno = 0;
     *document = json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
@@ -126,13 +84,11 @@ sd_status sd_listing_parse(json_t **document, const sd_checkpoint *checkpoint,
     if (source->size > checkpoint->options.max_pickle_size)
         return sd_fail_limit(err, checkpoint, SD_CAUSE_MAX_PICKLE_SIZE,
                              checkpoint->options.max_pickle_size, "bytes of JSON");
-    size_t size = source->size;
-    char *data = malloc(size);
-    sd_status status = data ? sd_source_read(source, 0, data, size, err) : sd_fail_memory(err);
+    char *data;
+    sd_text text;
+    sd_status status = sd_read_text(&data, &text, source, "the listing", err);
     if (status == SD_OK)
-        status = decode(&data, &size, source->name, err);
-    if (status == SD_OK)
-        status = parse_text(document, (sd_text){data, size}, source->name, err);
+        status = parse_text(document, text, source->name, err);
     free(data);
     return status;
 }

@@ -54,6 +54,9 @@ static void close_computed(sd_cursor *cursor)
 {
     tile *t = cursor->state;
     sd_elements_close(&t->reader.elements);
+    for (size_t i = 0; t->reader.each && i < t->reader.of->input_count; i++)
+        sd_elements_close(&t->reader.each[i]);
+    free(t->reader.each);
     free(t->data);
     free(t);
 }
@@ -114,4 +117,39 @@ sd_status sd_computed_verify(const sd_computed_reader *reader, size_t input, sd_
     return status != SD_OK || own->has_crc || reader->origin_sum
                ? status
                : sd_bytes_verify(bytes, NULL, err);
+}
+
+sd_status sd_computed_read(sd_computed_reader *reader, size_t input, uint64_t first, uint64_t count,
+                           void *output, sd_error *err)
+{
+    const sd_tensor *tensor = reader->of->inputs[input];
+    if (!reader->each)
+        reader->each = calloc(reader->of->input_count, sizeof *reader->each);
+    if (!reader->each)
+        return sd_fail_memory(err);
+    sd_elements *elements = &reader->each[input];
+    if (!elements->tensor)
+        *elements = sd_elements_open(tensor, 0, sd_tensor_size(tensor));
+    sd_computed_reader checker = *reader;
+    checker.origin_sum = elements->cursor.sum = input == 0 ? reader->origin_sum : NULL;
+    size_t width = sd_dtype_size(tensor->dtype);
+    sd_elements_seek(elements, first * width);
+    sd_status status = sd_elements_next(elements, output, count * width, err);
+    /* Afterwards, so that a change of the file during its last read is noticed too. */
+    return status == SD_OK ? sd_computed_verify(&checker, input, err) : status;
+}
+
+void sd_computed_plan_reads(sd_computed *self, size_t block_size, bool in_order)
+{
+    self->block_size = self->bytes.read_memory = block_size;
+    for (size_t i = 0; i < self->input_count; i++)
+        self->bytes.read_memory += sd_elements_memory(self->inputs[i]);
+    const sd_tensor *first = self->inputs[0];
+    sd_bytes *stored = first->storage->bytes;
+    self->bytes.sequential = stored->sequential;
+    if (in_order && stored->has_crc && first->count > 0 && sd_tensor_is_contiguous(first) &&
+        sd_tensor_size(first) == stored->size) {
+        self->bytes.origin = sd_bytes_retain(stored);
+        self->bytes.mirrors_origin = true;
+    }
 }

@@ -16,6 +16,7 @@ typedef struct sd_computed_reader {
     sd_computed *of;
     sd_sum *origin_sum;   /* the cursor's */
     sd_elements elements; /* for a kind that goes through one input in order; closed for it */
+    sd_elements *each;    /* of sd_computed_read(), by input; NULL before its first call */
     uint8_t *block;       /* scratch memory of the kind's block_size */
 } sd_computed_reader;
 
@@ -43,5 +44,14 @@ sd_computed *sd_computed_of(sd_bytes *bytes);
 /* To be called before an input is read. Unless the result has a CRC that would show damage later,
  * or the reader sums the input on the way, the input's own is checked here, once. */
 sd_status sd_computed_verify(const sd_computed_reader *reader, size_t input, sd_error *err);
+
+/* Verifies an input and reads count of its elements. It stays open until the reader is closed. */
+sd_status sd_computed_read(sd_computed_reader *reader, size_t input, uint64_t first, uint64_t count,
+                           void *output, sd_error *err);
+
+/* For a kind that reads in that way: sets block_size, and what follows from the inputs. With
+ * in_order, it promises that fill() reads just the same range of the first input, once. A save then
+ * checks that input's CRC on the way. */
+void sd_computed_plan_reads(sd_computed *self, size_t block_size, bool in_order);
 
 #endif

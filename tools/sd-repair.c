@@ -2,6 +2,7 @@
 #include "common/progress.h"
 #include "common/rewrite.h"
 #include "common/text.h"
+#include "os/os.h"
 #include "reports/diagnosis.h"
 #include "reports/listing.h"
 
@@ -47,9 +48,23 @@ static sd_status refuse_loss_in_place(const rewrite *job, sd_error *err)
                   "See what with -n. Then give --force, or write a new file with -o OUT.");
 }
 
+/* The older checkpoint is an input even if nothing is taken from it. */
+static sd_status guard_older(sd_error *err)
+{
+    sd_checkpoint *older = NULL;
+    sd_status status = SD_OK;
+    if (repairing.fill_from && rewriting.output && can_be_reread(repairing.fill_from) &&
+        is_ok(sd_checkpoint_open(&older, repairing.fill_from, NULL, NULL)))
+        status = sd_checkpoint_guard_input(older, rewriting.output, NULL, err);
+    sd_checkpoint_free(older);
+    return status;
+}
+
 static sd_status open_damaged(rewrite *job, sd_error *err)
 {
-    sd_status status = diagnose(&diagnosis, job->input, false, err);
+    sd_status status = guard_older(err);
+    if (status == SD_OK)
+        status = diagnose(&diagnosis, job->input, false, err);
     if (status != SD_OK)
         return status;
     for (size_t i = 0; i < sd_diagnosis_count(diagnosis); i++) {

@@ -2,6 +2,7 @@
 #include "reports/remedy.h"
 
 #include "common/command.h"
+#include "common/members.h"
 #include "common/text.h"
 #include "os/os.h"
 #include "reports/diagnosis.h"
@@ -217,6 +218,33 @@ static remedy make_loadable(const sd_diagnosis *diagnosis, const char *file)
     return fix;
 }
 
+/* It concerns the whole file, whatever part of it was verified. A repair writes one checkpoint, so
+ * a file of several needs one for each. */
+static remedy repair(const char *file)
+{
+    remedy fix = {0};
+    sd_contents *contents = NULL;
+    if (!is_folder(file))
+        is_ok(list_members(&contents, file, NULL));
+    bool several = contents && count_checkpoints(contents) > 1;
+    set_purpose(&fix,
+                !several ? "save what is intact:"
+                : count_checkpoints(contents) <= MOST_COMMANDS
+                    ? "save what is intact of each checkpoint in it:"
+                    : "save what is intact of each checkpoint in it, as these do for the first:");
+    for (size_t i = 0;
+         several && i < sd_contents_count(contents) && fix.commands.count < MOST_COMMANDS; i++) {
+        const sd_member *member = sd_contents_at(contents, i);
+        if (!member->what)
+            add_command(&fix, "sd-repair", file, formatted("--member %s", shell_word(member->name)),
+                        formatted("repaired-%zu", fix.commands.count + 1));
+    }
+    if (!several)
+        add_command(&fix, "sd-repair", file, NULL, "repaired");
+    sd_contents_free(contents);
+    return fix;
+}
+
 remedy find_remedy(const sd_diagnosis *diagnosis, const char *file)
 {
     const sd_diagnosis_summary *summary = sd_diagnosis_summarize(diagnosis);
@@ -232,9 +260,7 @@ remedy find_remedy(const sd_diagnosis *diagnosis, const char *file)
     } else if (!can_be_reread(file)) {
         set_purpose(&fix, "save it to a file, and run sd-verify on that for a command.");
     } else if (damaged) {
-        /* It concerns the whole file, whatever part of it was verified. */
-        set_purpose(&fix, "save what is intact:");
-        add_command(&fix, "sd-repair", file, NULL, "repaired");
+        fix = repair(file);
     } else {
         fix = make_loadable(diagnosis, file);
     }

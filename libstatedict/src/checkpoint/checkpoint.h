@@ -18,6 +18,7 @@ typedef struct sd_attachment {
     sd_bytes *bytes;
     bool outside;           /* of the checkpoint's folder, where torch.load allows nothing */
     bool is_comment;        /* a zip archive's, under a name that is only for messages */
+    bool has_weights;       /* as its name suggests */
     const sd_source *shard; /* in which it lay, and alone belongs; NULL unless there are shards */
 } sd_attachment;
 

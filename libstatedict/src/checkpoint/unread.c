@@ -26,5 +26,6 @@ sd_omission sd_attachment_omission(const sd_attachment *attachment, char *room, 
                          .reason = attachment->is_comment ? "the zip archive's comment"
                                    : attachment->name.size
                                        ? "a record that the pickle does not use"
-                                       : "bytes that follow the checkpoint in its file"};
+                                       : "bytes that follow the checkpoint in its file",
+                         .has_weights = attachment->has_weights};
 }

@@ -98,7 +98,7 @@ static sd_status search(sd_diagnosis *d, searcher *s, const sd_listing *listing,
     sd_budget budget = sd_budget_start(d->checkpoint);
     for (size_t i = 0; i < listing->entries.count; i++) {
         const sd_entry *entry = &listing->entries.items[i];
-        if (!sd_note_quantized(&s->layers, sd_path_key(entry->path), entry->value))
+        if (entry->is_state_dict && !sd_note_quantized(&s->layers, entry->value))
             return sd_fail_memory(err);
     }
     for (size_t i = 0; sd_any_entry(listing, i); i++) {

@@ -23,7 +23,8 @@ sd_status sd_edit_omits(sd_edit *edit, const sd_node *value, sd_dropped omission
 typedef struct contents {
     bool has_kept;
     bool has_weights; /* that are gone */
-    bool is_packed;   /* within the packed weights of a quantized layer */
+    bool is_packed;   /* within the packed weights or the scales of a quantized layer */
+    bool is_copy;     /* within an average of the weights, or an adapter's */
     bool is_selected;
 } contents;
 
@@ -32,6 +33,7 @@ typedef struct account {
     bool *kept; /* by node id: the result holds it, or it was released */
     sd_containers before;
     contents *contents; /* by container */
+    bool has_narrow_weight;
     sd_map kept_views;
     sd_arena scratch;
 } account;
@@ -107,10 +109,12 @@ static bool looks_like_weight(const account *a, size_t index, size_t member)
     if (sd_is_parameter_call(sd_call_of(value)) || a->contents[index].is_packed ||
         (tensor && tensor->quantizer))
         return true;
+    if (a->contents[index].is_copy && tensor && tensor->rank > 0)
+        return true;
     if (shown)
         return container->is_state_dict && !is_kept(a, container->node);
-    /* The scales that bitsandbytes keeps as attributes of a Parameter. */
-    return key->id == SD_LOOSE_ID && sd_names_scale(key->text);
+    /* Scales are kept as attributes of a layer, and by bitsandbytes as those of a Parameter. */
+    return (key->id == SD_LOOSE_ID || a->has_narrow_weight) && sd_names_scale(key->text);
 }
 
 static sd_status is_lost_weight(bool *lost, account *a, size_t index, size_t member, sd_error *err)
@@ -140,7 +144,11 @@ static sd_status survey(account *a, sd_error *err)
     const sd_container *all = a->before.list.items;
     for (size_t c = 0; c < a->before.list.count; c++) {
         contents above = c ? a->contents[all[c].parent] : (contents){0};
-        a->contents[c].is_packed = above.is_packed || sd_holds_packed_weights(all[c].node);
+        const sd_node *key = c ? all[c].path->key : NULL;
+        a->contents[c].is_packed = above.is_packed || sd_holds_packed_weights(all[c].node) ||
+                                   sd_is_quant_state(key, all[c].node) ||
+                                   (a->has_narrow_weight && sd_is_table_of_scales(key));
+        a->contents[c].is_copy = above.is_copy || sd_names_other_weights(key);
         a->contents[c].is_selected =
             above.is_selected || all[c].node == a->edit->containers.start.node;
     }
@@ -201,8 +209,11 @@ static sd_status omit_members(account *a, size_t index, sd_error *err)
         omission.has_weights |= within.has_weights;
         omission.reason = reason_for(container, i, omission.has_weights);
         omission.is_beside_model = shown && !container->is_hidden && !omission.has_weights;
+        const char *advice = shown && !container->is_hidden && !a->has_narrow_weight
+                                 ? "Select the state dict that you mean."
+                                 : NULL;
         if (status == SD_OK)
-            status = sd_edit_omits(a->edit, NULL, (sd_dropped){.omission = omission}, err);
+            status = sd_edit_omits(a->edit, NULL, (sd_dropped){omission, .advice = advice}, err);
     }
     return status;
 }
@@ -211,7 +222,8 @@ static sd_status omit_all(account *a, sd_error *err)
 {
     sd_containers *before = &a->before;
     a->contents = calloc(before->list.count + 1, sizeof *a->contents);
-    if (!a->contents || sd_find_state_dicts(before) == SD_ABSENT)
+    if (!a->contents || sd_find_state_dicts(before) == SD_ABSENT ||
+        !sd_find_narrow_weight(&a->has_narrow_weight, before))
         return sd_fail_memory(err);
     sd_status status = survey(a, err);
     for (size_t c = 0; c < before->list.count && status == SD_OK; c++) {

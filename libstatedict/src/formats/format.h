@@ -68,6 +68,9 @@ sd_status sd_probe(const sd_format_ops **format, const sd_source *source, sd_err
 sd_status sd_probe_folder(char entry[SD_NAME_SIZE], const char *folder, const sd_folder_list *files,
                           sd_error *err);
 
+/* Whether a file's name says that it is a checkpoint. */
+bool sd_is_checkpoint_name(sd_text name);
+
 /* Opens the file that folder, which may be empty, and name spell together. */
 sd_status sd_open_within(sd_source **out, const sd_checkpoint *checkpoint, sd_text folder,
                          sd_text name, sd_error *err);

@@ -130,6 +130,26 @@ static sd_status add_attributes(reader *r, sd_text prefix, const sd_node *dict,
     return status;
 }
 
+/* A Sequential runs its layers in the order in which it holds them, whatever their names. */
+static sd_status add_order(reader *r, const sd_node *module, sd_text prefix, sd_error *err)
+{
+    sd_node *names = sd_make(r->graph, SD_NODE_TUPLE);
+    sd_status status = names ? SD_OK : sd_fail_memory(err);
+    bool is_numbered = true;
+    sd_text name;
+    sd_node *child;
+    for (size_t i = 0; status == SD_OK && sd_module_child(module, i, &name, &child); i++) {
+        uint64_t number;
+        sd_node *text = sd_make_text(r->graph, SD_NODE_STRING, name);
+        is_numbered &= sd_text_to_number(name, &number) && number == i;
+        status =
+            sd_append(r->graph, names, &text, 1) ? spend(r, name.size, err) : sd_fail_memory(err);
+    }
+    return status != SD_OK || is_numbered
+               ? status
+               : add(r, r->attributes, prefix, sd_text_of("__order__"), names, err);
+}
+
 /* A wrapper such as DataParallel has no settings but its devices, which never count. */
 static sd_status add_settings(reader *r, const sd_node *module, sd_text prefix, sd_error *err)
 {
@@ -139,6 +159,8 @@ static sd_status add_settings(reader *r, const sd_node *module, sd_text prefix, 
         return SD_OK;
     sd_status status =
         class ? add(r, r->attributes, prefix, sd_text_of("__class__"), class, err) : SD_OK;
+    if (status == SD_OK && sd_is_global(class, "torch.nn.modules.container", "Sequential"))
+        status = add_order(r, module, prefix, err);
     if (status == SD_OK)
         status = add_attributes(r, prefix, attributes, NULL, err);
     const sd_node *argument = sd_entries(sd_argument(module, 0));

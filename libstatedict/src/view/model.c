@@ -67,6 +67,18 @@ size_t sd_count_hidden_weights(const sd_containers *containers, const sd_model *
     return count;
 }
 
+bool sd_find_narrow_weight(bool *found, const sd_containers *containers)
+{
+    sd_quantized_layers layers = {0};
+    bool ok = true;
+    for (size_t i = 0; i < containers->list.count && ok; i++)
+        ok = !containers->list.items[i].is_state_dict ||
+             sd_note_quantized(&layers, containers->list.items[i].node);
+    *found = layers.has_narrow_weight;
+    sd_map_free(&layers.marks);
+    return ok;
+}
+
 sd_status sd_fail_no_state_dict(sd_error *err, const sd_containers *containers)
 {
     return sd_fail_with(err, SD_CAUSE_NO_STATE_DICT, "%s: there is no model's state dict in %s",

@@ -31,6 +31,9 @@ bool sd_has_placeholders(const sd_containers *containers, const sd_model *model)
 /* How many packed or frozen weights the model has outside its entries. */
 size_t sd_count_hidden_weights(const sd_containers *containers, const sd_model *model);
 
+/* Whether any state dict has a quantized or float8 weight. False if memory ran out. */
+bool sd_find_narrow_weight(bool *found, const sd_containers *containers);
+
 #define SD_PLACEHOLDER_REASON "an empty placeholder, as ZeRO-3 saves; the values are in other files"
 
 /* "NAME: no state dict in it", with advice. */

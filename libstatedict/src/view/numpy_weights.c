@@ -13,6 +13,14 @@ static bool names_weights(const sd_node *key)
     return false;
 }
 
+bool sd_is_array_weight(const sd_node *key, const sd_node *value)
+{
+    return value->role == SD_ROLE_ARRAY && sd_is_string(key) &&
+           (memchr(key->text.data, '.', key->text.size) || sd_is_text(key, "weight") ||
+            sd_is_text(key, "bias") || sd_text_ends(key->text, "_w") ||
+            sd_text_ends(key->text, "_b"));
+}
+
 /* Arrays are also data and results, so the names must be a model's. */
 static bool is_model(const sd_node *dict, bool named_so)
 {

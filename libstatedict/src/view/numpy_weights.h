@@ -8,4 +8,7 @@
  * spells them as arrays. The views must be there. */
 sd_status sd_adopt_numpy_weights(sd_checkpoint *checkpoint, sd_error *err);
 
+/* Whether an entry is an array with a weight's name that did not become a tensor. */
+bool sd_is_array_weight(const sd_node *key, const sd_node *value);
+
 #endif

@@ -16,17 +16,25 @@ typedef enum sd_quantized_part {
 /* What the keys of one state dict say of each layer. A zeroed one is empty. */
 typedef struct sd_quantized_layers {
     sd_map marks;
+    bool has_narrow_weight;
+    bool has_table_of_scales; /* beside the state dict; the caller sets this */
 } sd_quantized_layers;
 
-/* Call it for every entry before the next function. The key must outlive the layers. False if
- * memory ran out. */
-bool sd_note_quantized(sd_quantized_layers *layers, const sd_node *key, const sd_node *value);
+/* Notes a container's members, hidden ones too, for the next function. Their keys must outlive the
+ * layers. False if memory ran out. */
+bool sd_note_quantized(sd_quantized_layers *layers, const sd_node *container);
 
 sd_quantized_part sd_quantized_part_of(const sd_quantized_layers *layers, const sd_node *key,
                                        const sd_node *value);
 
 /* Whether a name, or its last dotted component, is that of a scale or a zero point. */
 bool sd_names_scale(sd_text name);
+
+/* Whether a container under this key, beside a model with narrow weights, holds their scales. */
+bool sd_is_table_of_scales(const sd_node *key);
+
+/* Whether a whole model's attribute is the object in which bitsandbytes keeps a layer's scales. */
+bool sd_is_quant_state(const sd_node *key, const sd_node *value);
 
 /* Whether the value is an object in which one of PyTorch's quantized layers keeps its weights. */
 bool sd_holds_packed_weights(const sd_node *value);

@@ -82,6 +82,19 @@ bool sd_names_auxiliary_state(const sd_node *key)
     return false;
 }
 
+bool sd_names_other_weights(const sd_node *key)
+{
+    sd_text name = sd_is_string(key) ? key->text : sd_text_of("");
+    bool found = false;
+    while (name.size > 0) {
+        sd_text word = next_word(&name, '_');
+        if (IS_ONE_OF(word, "loss", "losses", "history", "config"))
+            return false;
+        found |= IS_ONE_OF(word, "ema", "shadow", "swa", "lora", "loras", "adapter", "adapters");
+    }
+    return found;
+}
+
 bool sd_is_rng_state(const sd_node *key, const sd_tensor *tensor)
 {
     enum { CPU_GENERATOR_SIZE = 5056 };

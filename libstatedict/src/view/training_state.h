@@ -14,6 +14,10 @@ bool sd_is_optimizer_entry(const sd_node *key, const sd_node *value);
 /* Whether the key is that of a callback, scheduler, data loader or RNG. */
 bool sd_names_auxiliary_state(const sd_node *key);
 
+/* Whether the key is that of an average of the weights, or of an adapter. Their tensors may lie in
+ * a list, and then make no state dict. */
+bool sd_names_other_weights(const sd_node *key);
+
 bool sd_is_rng_state(const sd_node *key, const sd_tensor *tensor);
 
 /* Whether the container is a graph, or a data set of graphs, as PyTorch Geometric saves them. */

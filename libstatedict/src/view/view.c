@@ -318,7 +318,6 @@ sd_status sd_make_views(sd_checkpoint *checkpoint, sd_node *node, uint32_t first
     }
     free(v.seen.items);
     free(v.stack.items);
-    bool may_be_numpy_model =
-        v.has_arrays && node == checkpoint->root && checkpoint->storages.count == 0;
+    bool may_be_numpy_model = v.has_arrays && node == checkpoint->root;
     return status == SD_OK && may_be_numpy_model ? sd_adopt_numpy_weights(checkpoint, err) : status;
 }

@@ -20,8 +20,7 @@ static sd_status fail_directory(const sd_zip *zip, const char *cause, sd_error *
     return sd_fail_damaged(err, zip->source->name, "damaged zip directory: %s", cause);
 }
 
-static sd_status read_end64(const sd_zip *zip, uint64_t offset, directory_place *place,
-                            sd_error *err)
+static sd_status read_end64(sd_zip *zip, uint64_t offset, directory_place *place, sd_error *err)
 {
     uint8_t end[SD_ZIP_END64_SIZE];
     if (!sd_source_has(zip->source, offset, sizeof end))
@@ -31,6 +30,7 @@ static sd_status read_end64(const sd_zip *zip, uint64_t offset, directory_place 
         return status;
     if (sd_load_le(end, 4) != SD_ZIP_END64_MAGIC)
         return fail_directory(zip, "its zip64 end record is missing", err);
+    zip->spans_disks |= sd_load_le(end + 16, 8) != 0 || memcmp(end + 24, end + 32, 8) != 0;
     *place = (directory_place){.count = sd_load_le(end + 32, 8),
                                .size = sd_load_le(end + 40, 8),
                                .offset = sd_load_le(end + 48, 8)};
@@ -48,8 +48,11 @@ static sd_status parse_tail(sd_zip *zip, const uint8_t *tail, size_t size, direc
         zip->comment_offset = zip->source->size - (size - after);
         zip->comment_size = sd_min(sd_load_le(end + 20, 2), size - after);
         if (at >= SD_ZIP_LOCATOR_SIZE &&
-            sd_load_le(end - SD_ZIP_LOCATOR_SIZE, 4) == SD_ZIP_LOCATOR_MAGIC)
+            sd_load_le(end - SD_ZIP_LOCATOR_SIZE, 4) == SD_ZIP_LOCATOR_MAGIC) {
+            zip->spans_disks = sd_load_le(end - 4, 4) != 1;
             return read_end64(zip, sd_load_le(end - SD_ZIP_LOCATOR_SIZE + 8, 8), place, err);
+        }
+        zip->spans_disks = sd_load_le(end + 4, 4) != 0 || memcmp(end + 8, end + 10, 2) != 0;
         *place = (directory_place){.count = sd_load_le(end + 10, 2),
                                    .size = sd_load_le(end + 12, 4),
                                    .offset = sd_load_le(end + 16, 4)};
@@ -144,8 +147,10 @@ sd_status sd_zip_open(sd_zip *zip, sd_source *source, sd_error *err)
     uint64_t room = source->size;
     for (; status == SD_OK && zip->count < place.count; zip->count++) {
         sd_zip_record *record = &zip->records[zip->count];
+        const char *entry = rest.data;
         if (!sd_zip_parse_entry(&rest, record))
             return fail_directory(zip, "an entry is malformed", err);
+        zip->spans_disks |= sd_load_le(entry + 34, 2) > 1;
         /* Records that overlap could make a small file stand for any amount of data. */
         if (__builtin_sub_overflow(room, record->stored_size, &room))
             return fail_directory(zip, "its records claim more bytes than the file has", err);

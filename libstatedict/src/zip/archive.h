@@ -29,7 +29,8 @@ typedef struct sd_zip {
     uint64_t directory_size;
     uint64_t comment_offset;
     uint64_t comment_size;
-    char *directory; /* the records' names point into it */
+    bool spans_disks; /* as a damaged directory may claim; torch.load then refuses the file */
+    char *directory;  /* the records' names point into it */
     sd_zip_record *records;
     size_t count;
     struct sd_inflater *inflater;

@@ -72,6 +72,23 @@ static sd_status refuse_tolerance(const sd_checkpoint *listing, sd_error *err)
     return SD_ERR_UNSUPPORTED;
 }
 
+/* The bytes that follow a checkpoint are among its unread parts already. */
+static bool pass_over_attachments(sd_diff *diff, const sd_checkpoint *checkpoint,
+                                  const char *selection)
+{
+    enum { NAME_SIZE = 256 };
+    for (size_t i = 0; i < checkpoint->attachments.count && !(selection && selection[0]); i++) {
+        const sd_attachment *attachment = &checkpoint->attachments.items[i];
+        if (attachment->name.size == 0)
+            continue;
+        char *name = sd_arena_alloc(&diff->arena, NAME_SIZE);
+        if (!name ||
+            !SD_PUSH(&diff->not_checked, sd_attachment_omission(attachment, name, NAME_SIZE)))
+            return false;
+    }
+    return true;
+}
+
 static sd_status compare(sd_diff *diff, const sd_checkpoint *a, const sd_checkpoint *b,
                          sd_error *err)
 {
@@ -95,6 +112,9 @@ static sd_status compare(sd_diff *diff, const sd_checkpoint *a, const sd_checkpo
     }
     if (status == SD_OK)
         status = sd_diff_tensors(diff, err);
+    if (status == SD_OK && !(pass_over_attachments(diff, a, options->selection_a) &&
+                             pass_over_attachments(diff, b, options->selection_b)))
+        status = sd_fail_memory(err);
     status = sd_unless_changed(a, sd_unless_changed(b, status, err), err);
     return status == SD_OK && !sd_diff_judge(diff) ? sd_fail_memory(err) : status;
 }

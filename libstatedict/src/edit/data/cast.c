@@ -13,7 +13,9 @@ enum { DTYPE_LIMIT = 64 };
 typedef struct caster {
     sd_edit edit;
     sd_dtype dtype;
-    bool everything;  /* the selection has no state dict, so all its containers count */
+    bool everything; /* the selection has no state dict, so all its containers count */
+    bool has_narrow_weight;
+    bool has_table_of_scales;
     sd_nodes values;  /* to be replaced, each once */
     sd_nodes numbers; /* the strided tensor within each of them */
     sd_node **made;   /* by the id of one of numbers */
@@ -82,20 +84,18 @@ static sd_status refuse_subclass(const caster *c, const sd_container *container,
 
 static sd_status choose_members(caster *c, const sd_container *container, sd_error *err)
 {
-    sd_quantized_layers layers = {0};
+    bool holds_scales = c->has_narrow_weight && sd_is_table_of_scales(sd_path_key(container->path));
+    sd_quantized_layers layers = {.has_table_of_scales = c->has_table_of_scales};
     const sd_node *key;
-    sd_status status = SD_OK;
-    for (size_t i = 0; i < count_castable(container->node) && status == SD_OK; i++) {
-        const sd_node *value = castable_at(container->node, i, &key);
-        if (!sd_note_quantized(&layers, key, value))
-            status = sd_fail_memory(err);
-    }
+    sd_status status = sd_note_quantized(&layers, container->node) ? SD_OK : sd_fail_memory(err);
     for (size_t i = 0; i < count_castable(container->node) && status == SD_OK; i++) {
         sd_node *value = castable_at(container->node, i, &key);
         const sd_subclass *stated = sd_value_subclass(value);
         if (!c->everything && !sd_is_model_entry(container, key, value))
             continue;
-        if (stated && would_change(c, stated->dtype))
+        if (holds_scales)
+            c->quantized += sd_node_tensor(value) != NULL;
+        else if (stated && would_change(c, stated->dtype))
             status = refuse_subclass(c, container, i, err);
         else if (!choose(c, &layers, key, value))
             status = sd_fail_memory(err);
@@ -113,12 +113,24 @@ static bool has_optimizer(const sd_containers *containers)
     return false;
 }
 
+static bool has_table_of_scales(const sd_containers *containers)
+{
+    for (size_t i = 1; i < containers->list.count; i++) {
+        const sd_container *container = &containers->list.items[i];
+        if (!container->in_optimizer && !container->is_auxiliary && !container->in_state_dict &&
+            sd_is_table_of_scales(container->path->key) && sd_value_count(container->node) > 0)
+            return true;
+    }
+    return false;
+}
+
 static sd_status choose_all(caster *c, sd_error *err)
 {
     sd_containers *containers = &c->edit.containers;
     size_t found = sd_find_state_dicts(containers);
-    if (found == SD_ABSENT)
+    if (found == SD_ABSENT || !sd_find_narrow_weight(&c->has_narrow_weight, containers))
         return sd_fail_memory(err);
+    c->has_table_of_scales = has_table_of_scales(containers);
     c->everything = found == 0;
     if (c->everything && !containers->start.parent && has_optimizer(containers)) {
         sd_fail_no_state_dict(err, containers);

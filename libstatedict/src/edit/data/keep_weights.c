@@ -4,6 +4,7 @@
 #include "torch/recognize.h"
 #include "torch/synthesize.h"
 #include "torch/tensor_calls.h"
+#include "view/numpy_weights.h"
 #include "view/reach.h"
 #include "view/training_state.h"
 #include "view/view.h"
@@ -69,7 +70,7 @@ static sd_status log_siblings(keeper *k, sd_containers *whole, const sd_containe
     return status;
 }
 
-static sd_dropped explain_loss(const keeper *k, const sd_node *value)
+static sd_dropped explain_loss(const keeper *k, const sd_node *key, const sd_node *value)
 {
     static const char *const merge_first = "Merge the files of all ranks first.";
     const sd_subclass *subclass = sd_value_subclass(value);
@@ -81,6 +82,9 @@ static sd_dropped explain_loss(const keeper *k, const sd_node *value)
             .omission = {.reason = "one rank's slice of a tensor", .has_weights = true},
             merge_first,
             true};
+    if (sd_is_array_weight(key, value))
+        return (sd_dropped){.omission = {.reason = "a numpy array, which torch.load would refuse",
+                                         .has_weights = true}};
     return (sd_dropped){.omission = {.reason = subclass
                                                    ? "a tensor subclass, which has no plain form"
                                                    : "torch.load would refuse it",
@@ -129,7 +133,7 @@ static sd_status choose_entries(keeper *k, sd_error *err)
     for (size_t i = 0; i < sd_value_count(all) && status == SD_OK; i++) {
         sd_node *key = all->items[2 * i];
         sd_node *value = all->items[2 * i + 1];
-        sd_dropped why = explain_loss(k, value);
+        sd_dropped why = explain_loss(k, key, value);
         if (!sd_is_model_entry(k->model.container, key, value))
             why = (sd_dropped){.omission = {.reason = sd_is_optimizer_entry(key, value)
                                                           ? "optimizer state"
@@ -221,7 +225,7 @@ static sd_status copy_entries(sd_node **out, keeper *k, const sd_node *entries, 
             status =
                 omit(k, entries, i / 2,
                      entries == k->entries
-                         ? explain_loss(k, value)
+                         ? explain_loss(k, key, value)
                          : (sd_dropped){.omission =
                                             {.reason =
                                                  "torch.load would refuse its entry in _metadata"}},
@@ -274,7 +278,7 @@ static sd_status account_for_copies(keeper *k, sd_error *err)
             return sd_fail_memory(err);
         sd_omission omission =
             sd_attachment_omission(&checkpoint->attachments.items[i], name, NAME_SIZE);
-        omission.is_beside_model = true;
+        omission.is_beside_model = !omission.has_weights;
         status = sd_edit_omits(&k->edit, NULL, (sd_dropped){.omission = omission}, err);
     }
     return status;

@@ -132,7 +132,7 @@ sd_status sd_add_unread_parts(sd_checkpoint *checkpoint, const sd_parts *parts, 
     bool is_within = false; /* the part is nested in the one that is read */
     for (size_t i = 0; i < parts->list.count && status == SD_OK; i++) {
         const sd_part *part = &parts->list.items[i];
-        is_within = part == read || (is_within && part->is_nested);
+        is_within = part == read ? !part->is_nested : is_within && part->is_nested;
         if (part == read || (part->kind == SD_PART_OTHER ? kept : chosen) ||
             (kept && part->only_values))
             continue;

@@ -56,26 +56,6 @@ sd_status sd_checkpoint_like(sd_checkpoint **out, const sd_checkpoint *input, sd
     return status;
 }
 
-bool sd_is_checkpoint_name(sd_text name)
-{
-    static const char *const ends[] = {".pt",
-                                       ".pth",
-                                       ".ckpt",
-                                       ".safetensors",
-                                       ".pth.tar",
-                                       ".nemo",
-                                       "pytorch_model.bin",
-                                       "adapter_model.bin",
-                                       "optimizer.bin",
-                                       "scheduler.bin",
-                                       "training_args.bin"};
-    for (size_t i = 0; i < SD_COUNT_OF(ends); i++) {
-        if (sd_text_ends(name, ends[i]))
-            return true;
-    }
-    return false;
-}
-
 /* Settings are often pickles too. */
 static sd_status classify_pickle(sd_part *part, const sd_checkpoint *input, sd_bytes *bytes,
                                  sd_error *err)

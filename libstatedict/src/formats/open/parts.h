@@ -55,9 +55,6 @@ static inline bool sd_stops_search(sd_status status)
     return status == SD_ERR_MEMORY || status == SD_ERR_IO;
 }
 
-/* Whether a file's name says that it is a checkpoint. */
-bool sd_is_checkpoint_name(sd_text name);
-
 /* Sets the kind of a file in an archive or folder, and what it is, by its name and its bytes.
  * what is NULL for one that holds no weights. */
 sd_status sd_classify(sd_part *part, const sd_checkpoint *input, sd_text name, sd_bytes *bytes,

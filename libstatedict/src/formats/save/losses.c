@@ -11,6 +11,7 @@ typedef struct review {
     bool tells; /* or else looks for weights */
     size_t weights;
     sd_dropped first;
+    char name[SD_NAME_SIZE]; /* of first, if that is an attachment */
 } review;
 
 static void consider(review *r, sd_dropped dropped)
@@ -28,6 +29,13 @@ static void consider_all(review *r)
         r->saving->options.format == checkpoint->format && !checkpoint->attachments_dropped;
     for (size_t i = 0; i < checkpoint->dropped.count; i++)
         consider(r, checkpoint->dropped.items[i]);
+    /* A format tells of the attachments that it cannot keep, but cannot refuse. */
+    for (size_t i = 0; i < checkpoint->attachments.count && !keeps_rest && !r->tells; i++) {
+        if (checkpoint->attachments.items[i].has_weights && r->weights == 0)
+            consider(r,
+                     (sd_dropped){.omission = sd_attachment_omission(
+                                      &checkpoint->attachments.items[i], r->name, sizeof r->name)});
+    }
     for (size_t i = 0; i < checkpoint->unread.count; i++) {
         sd_unread part = checkpoint->unread.items[i];
         part.omission.has_weights &= part.kind != SD_UNREAD_BESIDE;

@@ -7,6 +7,7 @@
 
 #include <statedict/convert.h>
 
+#include <limits.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -126,6 +127,8 @@ static const char *promised_container(const char *path, const sd_checkpoint *che
     if (checkpoint->format == SD_FORMAT_TORCHSCRIPT &&
         HAS_ENDING(path, ".jit", ".ptl", ".torchscript", ".ts", ".jit.pt", ".torchscript.pt"))
         return "a TorchScript module";
+    if (checkpoint->format == SD_FORMAT_PICKLE && HAS_ENDING(path, ".pkl", ".pickle"))
+        return "a plain pickle";
     if (!archive)
         return NULL;
     bool is_member = strcmp(archive, "gzip") != 0 || checkpoint->source->whole;
@@ -223,6 +226,23 @@ static sd_status spare_lone_shards(const sd_target *target, const sd_checkpoint 
     return status;
 }
 
+/* Weights in a second format are the one thing in the input's folder that may be written anew. */
+static bool is_other_checkpoint_of_input(const sd_checkpoint *checkpoint, const char *path)
+{
+    sd_file_info output = sd_os_stat(path);
+    bool found = false;
+    if (output.error || sd_parse_loader_name(&(sd_loader_name){0}, sd_base_name(path)))
+        return false;
+    for (size_t i = 0; i < checkpoint->unread.count && !found; i++) {
+        char own[PATH_MAX];
+        snprintf(own, sizeof own, "%s/%s", checkpoint->name,
+                 checkpoint->unread.items[i].omission.file);
+        found = checkpoint->unread.items[i].kind == SD_UNREAD_BESIDE &&
+                sd_same_file(sd_os_stat(own), output);
+    }
+    return found;
+}
+
 static sd_status spare_inputs(const sd_target *target, const sd_checkpoint *checkpoint,
                               const char *path, sd_error *err)
 {
@@ -231,7 +251,8 @@ static sd_status spare_inputs(const sd_target *target, const sd_checkpoint *chec
                       sd_same_file(sd_os_stat(checkpoint->name), sd_os_stat(path));
     if (own_folder || sd_inputs_at(&target->inputs, target->path))
         return fail_is_input(path, err);
-    if (sd_is_companion(checkpoint, target->path))
+    if (sd_is_companion(checkpoint, target->path) ||
+        is_other_checkpoint_of_input(checkpoint, target->path))
         return sd_fail_with(err, SD_CAUSE_OUTPUT_IS_INPUT, "%s: is a file of the input's model",
                             path);
     return sd_format_is_sharded(target->format) ? spare_lone_shards(target, checkpoint, err)

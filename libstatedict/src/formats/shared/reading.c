@@ -111,3 +111,23 @@ sd_status sd_open_sibling(sd_source **out, const sd_checkpoint *checkpoint, cons
     sd_text folder = {index->name, (size_t)(sd_base_name(index->name) - index->name)};
     return sd_open_within(out, checkpoint, folder, name, err);
 }
+
+bool sd_is_checkpoint_name(sd_text name)
+{
+    static const char *const ends[] = {".pt",
+                                       ".pth",
+                                       ".ckpt",
+                                       ".safetensors",
+                                       ".pth.tar",
+                                       ".nemo",
+                                       "pytorch_model.bin",
+                                       "adapter_model.bin",
+                                       "optimizer.bin",
+                                       "scheduler.bin",
+                                       "training_args.bin"};
+    for (size_t i = 0; i < SD_COUNT_OF(ends); i++) {
+        if (sd_text_ends(name, ends[i]))
+            return true;
+    }
+    return false;
+}

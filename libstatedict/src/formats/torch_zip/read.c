@@ -185,7 +185,8 @@ static sd_status keep_attachment(reader *r, size_t index, sd_error *err)
     if (!r->checkpoint->wrapping)
         r->checkpoint->wrapping = r->checkpoint->archive;
     sd_attachment attachment = {{sd_arena_text(&r->checkpoint->graph.arena, name), name.size},
-                                .outside = outside};
+                                .outside = outside,
+                                .has_weights = sd_is_checkpoint_name(name)};
     sd_status status = sd_zip_bytes(&attachment.bytes, &r->records.zip, index, err);
     if (status != SD_OK ||
         (attachment.name.data && SD_PUSH(&r->checkpoint->attachments, attachment)))

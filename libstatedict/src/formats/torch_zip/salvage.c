@@ -11,6 +11,7 @@ enum { MOST_GAPS = 16 };
 
 typedef struct audit {
     size_t disagreeing;
+    bool misnamed;
     bool pickle_whole;
     bool pickle_listed;
     bool compressed;
@@ -46,6 +47,8 @@ static audit compare_with_records(sd_zip_scan *scan, const sd_zip *zip)
         if (agrees && sd_is_setting_name(listed->name))
             agrees = sd_local_is_whole(scan, &local);
         result.disagreeing += !agrees;
+        result.misnamed |=
+            local.record.name.data && !sd_text_equal(local.record.name, listed->name);
         if (agrees && gaps_to_search > 0 &&
             (i + 1 == zip->count || listed[1].header_offset != local.end)) {
             gaps_to_search--;
@@ -149,6 +152,12 @@ sd_status sd_records_salvage(sd_records *records, const sd_checkpoint *checkpoin
         (found.compressed || (found.disagreeing == 0 && found.pickle_whole == found.pickle_listed));
     if (found.compressed)
         mark_misplaced(&scan, &records->zip);
+    if (as_listed && found.misnamed)
+        sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
+                        "a record has another name than the zip directory gives it");
+    if (as_listed && records->zip.spans_disks)
+        sd_salvage_note(checkpoint, source, SD_DAMAGE_STRUCTURE,
+                        "its zip directory claims to span several disks");
     sd_arena_free(&names);
     if (!listed)
         records->zip.count = 0;

@@ -92,9 +92,14 @@ static sd_status read_module_once(sd_script_classes *classes, sd_text module, sd
     if (!declare(classes, module, none, none, SD_UNDECLARED))
         return sd_fail_memory(err);
     size_t index = find_code(classes, module);
+    sd_zip *zip = &classes->records->zip;
+    /* Only PyTorch's built-in classes come without code. Others would lose their parameters. */
+    if (index == SD_ABSENT && sd_text_starts(module, sd_text_of("__torch__")) &&
+        !sd_text_starts(module, sd_text_of("__torch__.torch.classes")))
+        return sd_fail_damaged(err, zip->source->name, "damaged: the code of '%s' is missing",
+                               module.data);
     if (index == SD_ABSENT)
         return SD_OK;
-    sd_zip *zip = &classes->records->zip;
     if (zip->records[index].size > classes->max_size)
         return sd_fail_pickle_size(err, zip->source->name, classes->max_size);
     classes->max_size -= zip->records[index].size;

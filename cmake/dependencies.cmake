@@ -3,7 +3,8 @@
 find_package(Threads REQUIRED)
 find_package(Iconv REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(STATEDICT_DEPS REQUIRED IMPORTED_TARGET libzip zlib jansson libcrypto libpcre2-8)
+pkg_check_modules(STATEDICT_DEPS REQUIRED IMPORTED_TARGET libzip zlib jansson libcrypto libpcre2-8
+  libzstd)
 
 # Older releases of libdeflate have no pkg-config file.
 find_path(STATEDICT_DEFLATE_INCLUDE libdeflate.h REQUIRED)

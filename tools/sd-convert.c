@@ -1,6 +1,6 @@
 #include "common/json.h"
 #include "common/messages.h"
-#include "common/rewrite.h"
+#include "common/pipeline.h"
 #include "common/text.h"
 #include "reports/listing.h"
 
@@ -151,5 +151,5 @@ int main(int argc, char **argv)
     extraction_implied = cli.selection && cli.selection[0] && !rewriting.weights_only && !strips &&
                          !dtype && !rewriting.map_location;
     rewriting.weights_only |= extraction_implied;
-    return cli_finish(rewrite_run(&(rewrite_steps){.edit = edit, .remark = remark}));
+    return cli_finish(pipeline_run(&(rewrite_steps){.edit = edit, .remark = remark}));
 }

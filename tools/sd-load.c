@@ -112,6 +112,7 @@ static void tell_of_loading(const loading *job)
 
 static sd_status report(const loading *job, sd_error *err)
 {
+    const sd_rank *rank = sd_checkpoint_rank(job->checkpoint);
     sd_status status = SD_OK;
     progress_clear();
     if (cli.json)
@@ -119,7 +120,10 @@ static sd_status report(const loading *job, sd_error *err)
     else if (!cli.quiet)
         print_listing(&(listing_report){job->file, sd_checkpoint_format(job->checkpoint),
                                         job->listing, job->saved_devices,
-                                        sd_checkpoint_wrapping(job->checkpoint)});
+                                        sd_checkpoint_wrapping(job->checkpoint), rank});
+    if (status == SD_OK && rank && rank->set && !cli.json)
+        suggest(job->file, "this is one rank's share. To list the whole of all ranks:",
+                formatted("sd-load %s", shell_word(rank->set)));
     if (status == SD_OK && rewriting.map_location)
         tell_of_loading(job);
     return status;

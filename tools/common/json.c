@@ -57,6 +57,27 @@ void json_item(json_t *value)
     dump(value);
 }
 
+static size_t outer_fields;
+static size_t outer_items;
+
+void json_open_item(void)
+{
+    fputs(items ? ",\n" : "\n", stdout);
+    outer_fields = fields;
+    outer_items = items + 1;
+    fields = 0;
+    in_list = false;
+}
+
+void json_close_item(void)
+{
+    end_list();
+    putchar('}');
+    fields = outer_fields;
+    items = outer_items;
+    in_list = true;
+}
+
 void json_finish(void)
 {
     json_list("warnings");

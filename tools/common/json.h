@@ -13,6 +13,10 @@ void json_field(const char *name, json_t *value);
 void json_list(const char *name);
 void json_item(json_t *value);
 
+/* Between these two, fields go into an object that is an item of the current list. */
+void json_open_item(void);
+void json_close_item(void);
+
 void json_finish(void);
 bool json_started(void);
 

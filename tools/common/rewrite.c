@@ -8,6 +8,7 @@
 #include "os/os.h"
 #include "reports/changes.h"
 #include "reports/listing.h"
+#include "reports/written.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,8 +24,8 @@ const cli_option rewrite_options[] = {
     {'n', "dry-run", NULL, "show the change and write nothing", .flag = &rewriting.dry_run},
     {'f', "force", NULL, "replace an existing OUT; let -i make a change that cannot be undone",
      .flag = &rewriting.force},
-    {0, "format", "FORMAT", "write zip, legacy or safetensors, whatever the name of OUT",
-     .choices = "zip legacy safetensors", .text = &rewriting.format},
+    {0, "format", "FORMAT", "write zip, legacy, safetensors or dcp, whatever the name of OUT",
+     .choices = "zip legacy safetensors dcp", .text = &rewriting.format},
     {0, "skip-unsupported", NULL, "leave out weights that the output cannot hold",
      .flag = &rewriting.skip_unsupported},
     {0, "map-location", "SPEC",
@@ -141,7 +142,8 @@ static sd_status keep_weights(rewrite *job, sd_error *err)
 {
     bool needed =
         holds_one_dict(job->save.format) && !holds_one_dict(sd_checkpoint_format(job->checkpoint));
-    if (!needed && !rewriting.weights_only && !unwraps_for_folder(job))
+    if (!needed && !rewriting.weights_only &&
+        (job->save.format == SD_FORMAT_DCP || !unwraps_for_folder(job)))
         return SD_OK;
     job->extracted = true;
     sd_status status = sd_checkpoint_keep_weights(job->checkpoint, &job->edit, err);
@@ -222,18 +224,23 @@ static void warn_of_misleading_name(const rewrite *job)
     }
 }
 
-static sd_status save(rewrite *job, sd_error *err)
+void rewrite_listen(rewrite *job)
 {
-    const char *target = target_of(job) ? target_of(job) : ANY_OUTPUT;
-    const char *remark = link_remark(target);
     job->save.replace = rewriting.in_place || rewriting.force || !rewriting.output;
     job->save.dry_run = rewriting.dry_run;
-    job->save.work = progress_start("Writing");
     job->save.notice = tell_notice;
     job->save.written = add_written;
     job->save.copied = add_copied;
     job->save.left_out = add_left_out;
     job->save.context = job;
+}
+
+sd_status rewrite_save(rewrite *job, sd_error *err)
+{
+    const char *target = target_of(job) ? target_of(job) : ANY_OUTPUT;
+    const char *remark = link_remark(target);
+    rewrite_listen(job);
+    job->save.work = progress_start("Writing");
     defer_signals();
     cli.is_saving = true;
     sd_status status = rewriting.in_place
@@ -251,32 +258,6 @@ static sd_status save(rewrite *job, sd_error *err)
     if (status == SD_OK && remark && !rewriting.dry_run)
         note(target, "%s", remark);
     return status;
-}
-
-static void print_written(const cli_list *files, sd_format format)
-{
-    uint64_t size = 0;
-    for (size_t i = 0; i < files->count; i++)
-        size += file_size(files->items[i]);
-    printf("Wrote %s (%s, %s%s)\n", escaped(files->items[files->count - 1]), sd_format_name(format),
-           size_text(size),
-           files->count > 1 ? formatted(" in %s", counted(files->count - 1, "shard")) : "");
-}
-
-static void print_copied(const cli_list *files)
-{
-    const char *text = "Copied beside it:";
-    for (size_t i = 0; i < files->count; i++)
-        text = formatted("%s%s %s", text, i ? "," : "", escaped(strrchr(files->items[i], '/') + 1));
-    if (files->count > 0)
-        print_paragraph(stdout, text, 0, 2);
-}
-
-static void json_names(const char *field, const cli_list *files)
-{
-    json_list(field);
-    for (size_t i = 0; i < files->count; i++)
-        json_item(json_text(files->items[i]));
 }
 
 static void report(const rewrite *job, bool saved)
@@ -298,12 +279,12 @@ static void report(const rewrite *job, bool saved)
         return;
     print_changes(job->edit.changes, rewriting.dry_run);
     if (job->written.count > 0)
-        print_written(&job->written, job->save.format);
+        print_written(&job->written, job->save.format, target);
     else if (rewriting.dry_run)
         printf("Dry run: nothing was written\n");
     else if (!written)
         printf("Nothing to change in %s\n", escaped(target));
-    print_copied(&job->copied);
+    print_copied(&job->copied, target);
 }
 
 static sd_status prepare(rewrite *job, const rewrite_steps *steps, sd_error *err)
@@ -368,14 +349,34 @@ static void remark(const rewrite *job, const rewrite_steps *steps)
     sd_listing_free(result);
 }
 
+sd_status rewrite_start(rewrite *job, const char *input, const rewrite_steps *steps, sd_error *err)
+{
+    *job = (rewrite){
+        .input = input, .edit = SD_OPTIONS(sd_edit_options), .save = SD_OPTIONS(sd_save_options)};
+    job->edit.selection = cli.selection;
+    return prepare(job, steps, err);
+}
+
+void rewrite_report(const rewrite *job, const rewrite_steps *steps, bool saved)
+{
+    report(job, saved);
+    remark(job, steps);
+}
+
+void rewrite_free(rewrite *job)
+{
+    free_names(&job->written);
+    free_names(&job->copied);
+    left_out_free(&job->left_out);
+    sd_changes_free(job->edit.changes);
+    sd_checkpoint_free(job->checkpoint);
+}
+
 int rewrite_run(const rewrite_steps *steps)
 {
-    rewrite job = {.input = cli.inputs[0],
-                   .edit = SD_OPTIONS(sd_edit_options),
-                   .save = SD_OPTIONS(sd_save_options)};
-    job.edit.selection = cli.selection;
+    rewrite job;
     sd_error err;
-    sd_status status = prepare(&job, steps, &err);
+    sd_status status = rewrite_start(&job, cli.inputs[0], steps, &err);
     bool alters = status == SD_OK &&
                   (job.altered || sd_changes_alter(job.edit.changes) || rewriting.max_shard_size);
     /* Even without a name, a dry run can tell what the output would lack. */
@@ -384,17 +385,11 @@ int rewrite_run(const rewrite_steps *steps)
     bool saves =
         status == SD_OK && (rewriting.output || tries_format || (rewriting.in_place && alters));
     if (saves)
-        status = save(&job, &err);
-    if (status == SD_OK) {
-        report(&job, saves);
-        remark(&job, steps);
-        if (cli.json)
-            json_finish();
-    }
-    free_names(&job.written);
-    free_names(&job.copied);
-    left_out_free(&job.left_out);
-    sd_changes_free(job.edit.changes);
-    sd_checkpoint_free(job.checkpoint);
+        status = rewrite_save(&job, &err);
+    if (status == SD_OK)
+        rewrite_report(&job, steps, saves);
+    if (status == SD_OK && cli.json)
+        json_finish();
+    rewrite_free(&job);
     return status == SD_OK ? job.exit_status : report_error(&err);
 }

@@ -1,4 +1,4 @@
-/* The one pipeline of every tool that writes a checkpoint: open, edit, map devices, save, report.
+/* The one sequence of every tool that writes a checkpoint: open, edit, map devices, save, report.
  */
 #ifndef SD_TOOLS_REWRITE_H
 #define SD_TOOLS_REWRITE_H
@@ -51,6 +51,15 @@ bool rewrite_requested(void);
 
 /* Rewrites the first input, and returns the exit status. */
 int rewrite_run(const rewrite_steps *steps);
+
+/* Its steps, for several inputs. Call rewrite_free() after rewrite_start(), whatever the result. */
+sd_status rewrite_start(rewrite *job, const char *input, const rewrite_steps *steps, sd_error *err);
+sd_status rewrite_save(rewrite *job, sd_error *err);
+void rewrite_report(const rewrite *job, const rewrite_steps *steps, bool saved);
+void rewrite_free(rewrite *job);
+
+/* Sets job->save to what the user asked for, and has it report to the job. */
+void rewrite_listen(rewrite *job);
 
 /* How many changes of a kind the log has. */
 size_t rewrite_count(const rewrite *job, sd_change_kind kind);

@@ -37,6 +37,11 @@ bool can_write_in(const char *folder)
     return access(folder, W_OK) == 0;
 }
 
+bool make_folder(const char *path)
+{
+    return mkdir(path, 0777) == 0;
+}
+
 uint64_t file_size(const char *path)
 {
     return (uint64_t)describe(stat, path).st_size;
@@ -46,5 +51,5 @@ bool can_be_reread(const char *path)
 {
     return strcmp(path, "-") != 0 && strncmp(path, "/dev/fd/", 8) != 0 &&
            strcmp(path, "/dev/stdin") != 0 &&
-           (S_ISREG(describe(stat, path).st_mode) || is_folder(path));
+           (S_ISREG(describe(stat, path).st_mode) || is_folder(path) || strstr(path, "{rank}"));
 }

@@ -13,6 +13,7 @@ bool is_symbolic_link(const char *path);
 bool has_other_names(const char *path); /* it is a file with several hard links */
 bool is_taken(const char *name);
 bool can_write_in(const char *folder);
+bool make_folder(const char *path);   /* errno says why not */
 uint64_t file_size(const char *path); /* 0 if it is unknown */
 
 /* Whether a command could read the file again, as it cannot a pipe. */

@@ -3,6 +3,7 @@
 #include "common/terminal.h"
 #include "common/text.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 enum { WIDEST_KEY_COLUMN = 48, DEEPEST_INDENT = 20, NARROWEST_VALUE = 30 };
@@ -129,13 +130,17 @@ static void print_tensor(const tree *t, size_t index)
                digest_text(entry->sha256), paint(stdout, PLAIN));
 }
 
-static void print_subclass(const tree *t, const sd_subclass *stated)
+static void print_subclass(const tree *t, const sd_value *value)
 {
+    const sd_subclass *stated = sd_value_subclass(value);
+    const sd_tensor *local = sd_value_local_tensor(value);
     const char *dot = strrchr(stated->class_name, '.');
     print_padded(sd_dtype_name(stated->dtype), t->dtype_width + 1);
     print_padded(sizes_text(stated->rank, stated->shape), t->shape_width + 2);
     printf("%s  %s%s", escaped(stated->device), dot ? dot + 1 : stated->class_name,
            stated->is_slice ? ", one rank's slice" : "");
+    if (stated->is_slice && local)
+        printf(" %s", shape_text(local));
 }
 
 static void print_others(const sd_listing *listing)
@@ -169,7 +174,7 @@ static void print_entry(const tree *t, size_t index)
     if (entry->tensor)
         print_tensor(t, index);
     else if (sd_value_subclass(entry->value))
-        print_subclass(t, sd_value_subclass(entry->value));
+        print_subclass(t, entry->value);
     else if (entry->expanded)
         printf("%s%s%s", paint(stdout, DIM), container_text(entry), paint(stdout, PLAIN));
     else
@@ -193,6 +198,13 @@ static void print_totals(const char *label, const sd_listing *listing, sd_groupi
     }
 }
 
+static const char *rank_text(const sd_rank *rank)
+{
+    return !rank ? ""
+                 : formatted(", rank %" PRIu64 "%s", rank->number,
+                             rank->count ? formatted(" of %" PRIu64, rank->count) : "");
+}
+
 void print_listing(const listing_report *report)
 {
     const sd_entry *start = sd_listing_at(report->listing, 0);
@@ -202,11 +214,11 @@ void print_listing(const listing_report *report)
               .base_depth = sd_path_length(start->path) + start->expanded,
               .line_width = terminal_width(stdout)};
     measure(&t);
-    printf("%s%s%s: %s format%s%s%s%s\n\n", paint(stdout, BOLD), escaped(report->file),
+    printf("%s%s%s: %s format%s%s%s%s%s\n\n", paint(stdout, BOLD), escaped(report->file),
            paint(stdout, PLAIN), sd_format_name(report->format),
            report->wrapping ? formatted(" (from %s)", report->wrapping) : "",
-           start->expanded ? ", " : "", start->expanded ? container_text(start) : "",
-           in_path(start->path));
+           rank_text(report->rank), start->expanded ? ", " : "",
+           start->expanded ? container_text(start) : "", in_path(start->path));
     for (size_t i = t.first; i < sd_listing_count(report->listing); i++)
         print_entry(&t, i);
     print_others(report->listing);

@@ -20,11 +20,13 @@ typedef enum sd_format {
     SD_FORMAT_SAFETENSORS = 3,
     SD_FORMAT_SHARDED_ZIP = 4, /* files from torch.save, and their index */
     SD_FORMAT_SHARDED_SAFETENSORS = 5,
-    SD_FORMAT_DCP = 6,         /* a torch.distributed.checkpoint folder; read only */
+    SD_FORMAT_DCP = 6,         /* a torch.distributed.checkpoint folder */
     SD_FORMAT_TAR = 7,         /* torch.save until early 2017; read only */
     SD_FORMAT_PICKLE = 8,      /* pickle.dump of tensors; read only */
     SD_FORMAT_TORCHSCRIPT = 9, /* the state dict of a torch.jit.save archive; read only */
-    SD_FORMAT_LISTING = 10     /* the JSON of sd_listing_write(), which has no tensor data */
+    SD_FORMAT_LISTING = 10,    /* the JSON of sd_listing_write(), which has no tensor data */
+    SD_FORMAT_RANKS = 11,      /* a file from each rank, merged; read only */
+    SD_FORMAT_DEEPSPEED = 12   /* ZeRO's files or a universal checkpoint, merged; read only */
 } sd_format;
 
 /* "zip" and so on; NULL for SD_FORMAT_NONE. */
@@ -51,7 +53,11 @@ typedef struct sd_open_options {
  * asked for, so the file stays open while anything taken from the checkpoint lives.
  *
  * path may name a folder, a pipe, or with "-" the standard input. Piped or compressed input is
- * first copied to a temporary file in $TMPDIR, or else /var/tmp. */
+ * first copied to a temporary file in $TMPDIR, or else /var/tmp.
+ *
+ * The files of a job's ranks are one checkpoint with whole tensors. Name their folder, or give a
+ * pattern such as "optim_rank_{rank}.pt". SD_CAUSE_BROKEN_SET if a rank is missing, repeated or
+ * foreign, or if replicas differ; SD_CAUSE_PART_OF_MODEL if they cannot be merged exactly. */
 SD_API sd_status sd_checkpoint_open(sd_checkpoint **out, const char *path,
                                     const sd_open_options *options, sd_error *err);
 
@@ -79,6 +85,17 @@ SD_API const char *sd_checkpoint_caveat(const sd_checkpoint *checkpoint);
 /* The parts of the input that are not in the checkpoint, such as a model's code, an archive's other
  * members or a further save in the same file. NULL past the end. */
 SD_API const sd_omission *sd_checkpoint_unread(const sd_checkpoint *checkpoint, size_t index);
+
+/* One rank's file, which holds only a part of a model. */
+typedef struct sd_rank {
+    uint64_t number;
+    uint64_t count;  /* of all ranks; 0 if it is not known */
+    const char *set; /* a path that opens them all as one checkpoint, or NULL */
+} sd_rank;
+
+/* NULL for a whole checkpoint. Such a file's keys and devices can be edited, but a save that would
+ * make it pass for a model fails with SD_CAUSE_PART_OF_MODEL. */
+SD_API const sd_rank *sd_checkpoint_rank(const sd_checkpoint *checkpoint);
 
 /* Pages read through sd_tensor_data() count as resident memory. This hands them back to the file
  * cache, so a loader that calls it every few tens of megabytes stays small. Pointers stay valid, so

@@ -47,11 +47,25 @@ SD_API sd_status sd_tensor_overflows(const sd_tensor *tensor, uint64_t *count,
  * its configuration and tokenizer are copied too. A file in the folder that a loader would prefer
  * to the new one gives SD_CAUSE_SHADOWED, or with options.replace a notice.
  *
+ * With SD_FORMAT_DCP, path is always a folder. A set of ranks goes to a folder as safetensors.
+ *
  * Safetensors and shards hold one flat dict, so call sd_checkpoint_keep_weights() first. Even if
  * the process is killed, the index names the complete old set of shards or the complete new one.
  * While another save is giving its shards these names, a save fails with SD_CAUSE_LOCKED. */
 SD_API sd_format sd_checkpoint_save_format(const sd_checkpoint *checkpoint, const char *path,
                                            const sd_save_options *options);
+
+typedef void sd_component_fn(void *context, const char *name);
+
+/* Names each component of a diffusers pipeline that has weights, such as "unet". Each is a
+ * subfolder that opens as a checkpoint. A folder without model_index.json has none. */
+SD_API sd_status sd_pipeline_list(const char *folder, sd_component_fn *found, void *context,
+                                  sd_error *err);
+
+/* Completes a pipeline whose components with weights were saved into the folder to. It copies
+ * model_index.json and the other components, such as a scheduler or tokenizer. */
+SD_API sd_status sd_pipeline_copy_rest(const char *from, const char *to,
+                                       const sd_save_options *options, sd_error *err);
 
 SD_END_DECLS
 

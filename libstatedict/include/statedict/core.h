@@ -107,7 +107,8 @@ typedef enum sd_cause {
     SD_CAUSE_LOSES_WEIGHTS = 31,       /* CONFLICT: the output would lack weights of the input */
     SD_CAUSE_NO_SUCH_MEMBER = 32,      /* NOT_FOUND; candidates: the members that exist */
     SD_CAUSE_SHADOWED = 33,            /* EXISTS: loaders would prefer a file beside the output */
-    SD_CAUSE_PART_OF_MODEL = 34        /* CONFLICT: one rank's slices, which are not the model */
+    SD_CAUSE_PART_OF_MODEL = 34,       /* CONFLICT: one rank's slices, which are not the model */
+    SD_CAUSE_BROKEN_SET = 35           /* FORMAT: the files of ranks do not make one checkpoint */
 } sd_cause;
 
 /* This and the next two need an error as the library filled it, or a copy of the whole struct. */

@@ -64,6 +64,10 @@ typedef struct sd_subclass {
 /* NULL for other values. */
 SD_API const sd_subclass *sd_value_subclass(const sd_value *value);
 
+/* The piece that one rank holds of a DTensor or ShardedTensor; NULL for other values, and if the
+ * rank holds none or several. */
+SD_API const sd_tensor *sd_value_local_tensor(const sd_value *value);
+
 /* The members of a container, in file order. Past the end, both getters give NULL; so does
  * sd_value_key() where members have positions instead of keys.
  *

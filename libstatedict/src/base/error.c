@@ -68,6 +68,8 @@ static const struct {
     [SD_CAUSE_NO_SUCH_MEMBER] = {SD_ERR_NOT_FOUND, "Choose one of the members that it has."},
     [SD_CAUSE_SHADOWED] = {SD_ERR_EXISTS, "Remove that file, or write to another folder."},
     [SD_CAUSE_PART_OF_MODEL] = {SD_ERR_CONFLICT, ""},
+    [SD_CAUSE_BROKEN_SET] = {SD_ERR_FORMAT, "Gather one file for each rank, all from the same save "
+                                            "and from all machines, in one folder."},
 };
 
 static details details_of(const sd_error *err)

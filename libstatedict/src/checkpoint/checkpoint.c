@@ -82,6 +82,11 @@ const char *sd_checkpoint_caveat(const sd_checkpoint *checkpoint)
     return checkpoint->caveat;
 }
 
+const sd_rank *sd_checkpoint_rank(const sd_checkpoint *checkpoint)
+{
+    return checkpoint->share.is_rank ? &checkpoint->share.rank : NULL;
+}
+
 const sd_value *sd_checkpoint_root(const sd_checkpoint *checkpoint)
 {
     return checkpoint->root;

@@ -25,13 +25,24 @@ typedef struct sd_attachment {
 /* Describes an attachment that an output lacks. Its name is written in room. */
 sd_omission sd_attachment_omission(const sd_attachment *attachment, char *room, size_t capacity);
 
-/* One file of a sharded checkpoint. */
+/* One file of a sharded checkpoint, or of a set of ranks. */
 typedef struct sd_shard {
     const char *name; /* as the index gives it */
     sd_format format;
     sd_source *source;
     sd_node *notes; /* its own; may be NULL */
 } sd_shard;
+
+/* What makes a checkpoint less than a model. A zeroed one is a whole. */
+typedef struct sd_share {
+    bool is_rank;
+    sd_rank rank;
+    /* What it holds, if its tensors look like plain ones. Only its name or notes then tell. */
+    const char *unmarked;
+    /* Whether each rank has its own value under a key, which may be NULL. Itself NULL where only
+     * DTensors and ShardedTensors differ. */
+    bool (*is_own)(const sd_node *key, const sd_node *value);
+} sd_share;
 
 struct sd_checkpoint {
     const char *name; /* for errors */
@@ -43,6 +54,10 @@ struct sd_checkpoint {
     const char *archive; /* the outermost wrapping other than a pipe */
     SD_VECTOR(sd_unread) unread;
     SD_VECTOR(sd_dropped) dropped;
+    sd_share share;
+    const sd_node *distributed; /* of its DTensors and ShardedTensors, one with the most ranks */
+    bool edited;
+    bool converted;            /* an edit took out its state dict, or cast it */
     const sd_path *taken_from; /* where the root lay in the input, if an edit took it out */
 
     struct sd_salvage *salvage; /* lent while it is being diagnosed; else NULL */

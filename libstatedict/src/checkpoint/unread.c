@@ -29,3 +29,14 @@ sd_omission sd_attachment_omission(const sd_attachment *attachment, char *room, 
                                        : "bytes that follow the checkpoint in its file",
                          .has_weights = attachment->has_weights};
 }
+
+bool sd_add_caveat(sd_checkpoint *checkpoint, const char *start, const char *end)
+{
+    sd_arena *arena = &checkpoint->graph.arena;
+    const char *parts[] = {checkpoint->caveat ? "; " : "", start, end};
+    const char *text = checkpoint->caveat ? checkpoint->caveat : "";
+    for (size_t i = 0; i < SD_COUNT_OF(parts) && text; i++)
+        text = sd_arena_join(arena, sd_text_of(text), sd_text_of(parts[i]));
+    checkpoint->caveat = text;
+    return text != NULL;
+}

@@ -32,4 +32,7 @@ typedef struct sd_dropped {
 sd_status sd_add_unread(sd_checkpoint *checkpoint, sd_unread_kind kind, sd_text name,
                         const char *reason, sd_error *err);
 
+/* Adds two texts that are safe to print to sd_checkpoint_caveat(). False if memory ran out. */
+bool sd_add_caveat(sd_checkpoint *checkpoint, const char *start, const char *end);
+
 #endif

@@ -1,5 +1,6 @@
 #include "compare/equal.h"
 
+#include "tensor/elements.h"
 #include "tensor/hash_only.h"
 #include "tensor/layout.h"
 #include "tensor/nonfinite.h"
@@ -153,29 +154,6 @@ sd_status sd_add_scales(sd_buffer *facts, const sd_tensor *tensor, sd_error *err
     return status;
 }
 
-static sd_status same_elements(bool *same, const sd_tensor *a, const sd_tensor *b, sd_error *err)
-{
-    enum { HALF = SD_BLOCK_SIZE / 2 };
-    *same = a->dtype == b->dtype && sd_tensor_same_shape(a, b) && !a->storage == !b->storage;
-    if (!*same || !a->storage)
-        return SD_OK;
-    uint8_t *block = malloc(SD_BLOCK_SIZE);
-    sd_elements x = sd_elements_open(a, 0, sd_tensor_size(a));
-    sd_elements y = sd_elements_open(b, 0, sd_tensor_size(b));
-    sd_status status = block ? SD_OK : sd_fail_memory(err);
-    while (status == SD_OK && *same && x.position < x.end) {
-        size_t size = sd_min(x.end - x.position, HALF);
-        status = sd_elements_next(&x, block, size, err);
-        if (status == SD_OK)
-            status = sd_elements_next(&y, block + HALF, size, err);
-        *same = status == SD_OK && memcmp(block, block + HALF, size) == 0;
-    }
-    sd_elements_close(&x);
-    sd_elements_close(&y);
-    free(block);
-    return status;
-}
-
 sd_status sd_same_parts(bool *same, const sd_tensor *a, const sd_tensor *b, bool shapes_only,
                         sd_error *err)
 {
@@ -187,7 +165,7 @@ sd_status sd_same_parts(bool *same, const sd_tensor *a, const sd_tensor *b, bool
     const char *name;
     for (size_t i = 0; status == SD_OK && *same && sd_tensor_part(a, i, &name); i++) {
         if (!shapes_only || strcmp(name, "values") != 0)
-            status = same_elements(same, x->parts[i], y->parts[i], err);
+            status = sd_same_elements(same, x->parts[i], y->parts[i], err);
     }
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include "diagnose/damaged_values.h"
 #include "formats/format.h"
+#include "formats/shared/hub_cache.h"
 #include "io/lost.h"
 #include "query/check.h"
 #include "query/zero_tail.h"
@@ -97,6 +98,43 @@ static sd_status judge_zero_tails(sd_diagnosis *d, sd_error *err)
     return status;
 }
 
+/* Weights without CRCs have a checksum after all if their file is named by its SHA-256. */
+static sd_status check_blob(sd_diagnosis *d, const sd_storages *storages, sd_source *file,
+                            sd_error *err)
+{
+    sd_work_options options = d->work;
+    options.progress = NULL; /* it has reached its total with the storages */
+    sd_work work = sd_work_start(&options);
+    sd_blob_verdict verdict;
+    sd_status status = sd_check_blob(&verdict, file, &work, err);
+    if (status != SD_OK || verdict == SD_NO_BLOB)
+        return status;
+    if (verdict == SD_BLOB_DIFFERS)
+        sd_salvage_note(d->checkpoint, file, SD_DAMAGE_STRUCTURE,
+                        "it does not match the SHA-256 that names it in the Hugging Face cache");
+    for (size_t i = 0; i < storages->count; i++) {
+        const sd_bytes *bytes = storages->items[i]->bytes;
+        sd_defect *defect = &d->defects[storages->items[i]->index];
+        if (bytes->source != file || bytes->has_crc || bytes->checks_itself || bytes->size == 0 ||
+            sd_bytes_loss(bytes))
+            continue;
+        d->summary.storages.unchecked_storages--;
+        if (verdict == SD_BLOB_DIFFERS && !defect->kind)
+            *defect = (sd_defect){SD_DAMAGE_DOUBTFUL, "something in its file has changed"};
+    }
+    return SD_OK;
+}
+
+static sd_status check_blobs(sd_diagnosis *d, const sd_storages *storages, sd_error *err)
+{
+    const sd_checkpoint *checkpoint = d->checkpoint;
+    sd_status status =
+        checkpoint->shards.count ? SD_OK : check_blob(d, storages, checkpoint->source, err);
+    for (size_t i = 0; i < checkpoint->shards.count && status == SD_OK; i++)
+        status = check_blob(d, storages, checkpoint->shards.items[i].source, err);
+    return status;
+}
+
 static sd_status check_data(sd_diagnosis *d, bool finite, sd_error *err)
 {
     sd_nodes nodes = {0};
@@ -115,6 +153,8 @@ static sd_status check_data(sd_diagnosis *d, bool finite, sd_error *err)
         d->summary.storages.unchecked_storages -=
             !bytes->has_crc && !bytes->checks_itself && (bytes->size == 0 || sd_bytes_loss(bytes));
     }
+    if (status == SD_OK && d->summary.storages.unchecked_storages > 0)
+        status = check_blobs(d, &storages, err);
     free(nodes.items);
     free(storages.items);
     return status;

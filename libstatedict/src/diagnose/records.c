@@ -3,6 +3,7 @@
 #include "checkpoint/budget.h"
 #include "diagnose/diagnosis.h"
 #include "formats/torch_zip/descriptions.h"
+#include "tensor/lazy/computed.h"
 
 /* With a selection the other storages are nobody's concern. Without one, a storage that no value
  * leads to is checked as a record. */
@@ -13,8 +14,14 @@ static bool pass_over_storages(sd_record_check *check, const sd_diagnosis *d,
     sd_storage *const *storages = d->selection[0] ? checkpoint->storages.items : checked->items;
     size_t count = d->selection[0] ? checkpoint->storages.count : checked->count;
     bool ok = true;
-    for (size_t i = 0; i < count && ok; i++)
+    for (size_t i = 0; i < count && ok; i++) {
+        /* The pieces of a damaged tensor are read again, to name the record and its file. */
+        const sd_computed *merged =
+            d->defects[storages[i]->index].kind ? NULL : sd_computed_of(storages[i]->bytes);
         ok = sd_record_check_pass_over(check, storages[i]->bytes);
+        for (size_t p = 0; merged && p < merged->input_count && ok; p++)
+            ok = sd_record_check_pass_over(check, merged->inputs[p]->storage->bytes);
+    }
     for (size_t i = 0; i < checkpoint->attachments.count && ok; i++)
         ok = sd_record_check_pass_over(check, checkpoint->attachments.items[i].bytes);
     return ok;

@@ -106,6 +106,9 @@ static bool take_entries(sd_needs *needs, const sd_containers *containers, const
         if (!sd_is_string(key))
             continue;
         sd_slot slot = describe(key->text, entries->items[i + 1]);
+        const sd_share *share = &containers->checkpoint->share;
+        slot.is_slice |=
+            share->unmarked && share->is_own && share->is_own(key, entries->items[i + 1]);
         slot.is_placeholder = has_placeholders && tensor && tensor->count == 0;
         slot.tie = find_tie(by_storage, tensor, needs->slots.count);
         ok = add_slot(needs, slot);
@@ -175,11 +178,7 @@ bool sd_slot_accepts(const sd_slot *needed, const sd_slot *value)
 
 bool sd_is_flat_parameter(const sd_slot *slot)
 {
-    sd_text key = slot->key;
-    /* FairScale numbers them: flat_param_0. */
-    while (key.size > 0 && strchr("_0123456789", key.data[key.size - 1]))
-        key.size--;
-    return sd_ends_in_component(key, "_flat_param") || sd_ends_in_component(key, "flat_param");
+    return sd_names_flat_parameter(slot->key);
 }
 
 bool sd_may_be_unlisted(const sd_needs *needs, const sd_slot *value)

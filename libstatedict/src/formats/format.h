@@ -20,6 +20,7 @@ typedef struct sd_saving {
     sd_work work;
     sd_output output;
     sd_sink sink;
+    bool is_to_folder; /* the caller named only that, so companions are copied */
     bool lacks_folder; /* in a dry run, which does not create it */
 } sd_saving;
 
@@ -31,7 +32,8 @@ typedef struct sd_format_ops {
      * index. It leaves entry empty if the folder is not its own. May be NULL. */
     sd_status (*find_entry)(char entry[SD_NAME_SIZE], const char *folder,
                             const sd_folder_list *files, sd_error *err);
-    /* Adds what source holds to the checkpoint's graph and storages. */
+    /* Adds what source holds to the checkpoint's graph and storages. NULL for a set of ranks, which
+     * has no one file to start from. */
     sd_status (*read)(sd_node **root, sd_checkpoint *checkpoint, sd_source *source, sd_error *err);
     /* Makes every check, then fills the sink that sd_saving_start() gives. NULL if read-only. */
     sd_status (*write)(sd_saving *saving, sd_error *err);
@@ -50,6 +52,8 @@ extern const sd_format_ops sd_safetensors_format;
 extern const sd_format_ops sd_sharded_zip_format;
 extern const sd_format_ops sd_sharded_safetensors_format;
 extern const sd_format_ops sd_listing_format;
+extern const sd_format_ops sd_ranks_format;
+extern const sd_format_ops sd_deepspeed_format;
 
 /* NULL for a format that does not exist. */
 const sd_format_ops *sd_find_format(sd_format format);
@@ -79,6 +83,11 @@ sd_status sd_open_within(sd_source **out, const sd_checkpoint *checkpoint, sd_te
  * or has a ".." is refused. */
 sd_status sd_open_sibling(sd_source **out, const sd_checkpoint *checkpoint, const sd_source *index,
                           sd_text name, sd_error *err);
+
+/* Reads one of the many files of a whole as a checkpoint of its own, which must be from torch.save
+ * or safetensors. Free *out afterwards, whatever the result. */
+sd_status sd_read_file_of(sd_checkpoint **out, const sd_checkpoint *whole, sd_source *source,
+                          sd_error *err);
 
 /* Fails for one data file of a distributed checkpoint, which would pass for a damaged zip. */
 sd_status sd_refuse_fragment(const char *name, sd_error *err);

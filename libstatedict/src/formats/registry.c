@@ -1,3 +1,4 @@
+#include "checkpoint/budget.h"
 #include "formats/format.h"
 
 /* In the order of probing. */
@@ -12,6 +13,8 @@ static const sd_format_ops *const formats[] = {
     &sd_pickle_format,
     &sd_torchscript_format,
     &sd_listing_format,
+    &sd_ranks_format,
+    &sd_deepspeed_format,
 };
 
 const sd_format_ops *sd_find_format(sd_format format)
@@ -75,4 +78,26 @@ sd_status sd_probe_folder(char entry[SD_NAME_SIZE], const char *folder, const sd
             status = formats[i]->find_entry(entry, folder, files, err);
     }
     return status;
+}
+
+sd_status sd_read_file_of(sd_checkpoint **out, const sd_checkpoint *whole, sd_source *source,
+                          sd_error *err)
+{
+    const sd_format_ops *format;
+    *out = NULL;
+    sd_status status = sd_probe(&format, source, err);
+    if (status != SD_OK)
+        return status;
+    if (format != &sd_zip_format && format != &sd_legacy_format && format != &sd_safetensors_format)
+        return sd_fail_damaged(err, source->name,
+                               "is named as a shard, but is no safetensors or torch.save file");
+    status = sd_checkpoint_create(out, source->name, &whole->options, err);
+    if (status != SD_OK)
+        return status;
+    (*out)->source = sd_source_retain(source);
+    (*out)->format = format->format;
+    (*out)->salvage = whole->salvage;
+    sd_limits_set_file_size(*out, source->size);
+    status = format->read(&(*out)->root, *out, source, err);
+    return status == SD_OK ? sd_finish_reading(*out, err) : status;
 }

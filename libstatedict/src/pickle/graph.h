@@ -170,6 +170,14 @@ static inline bool sd_is_text(const sd_node *node, const char *string)
     return node && sd_is_string(node) && sd_text_is(node->text, string);
 }
 
+/* The strings end with NULL. */
+static inline bool sd_is_among(const sd_node *node, const char *const *strings)
+{
+    while (*strings && !sd_is_text(node, *strings))
+        strings++;
+    return *strings != NULL;
+}
+
 static inline bool sd_is_sequence(const sd_node *node)
 {
     return sd_is(node, SD_NODE_TUPLE) || sd_is(node, SD_NODE_LIST);
@@ -225,6 +233,15 @@ static inline bool sd_key_number(const sd_node *key, int64_t *number)
     bool is_text = sd_is(key, SD_NODE_STRING) && key->is_number;
     *number = is_text ? strtoll(key->text.data, NULL, 10) : key->integer;
     return is_text || key->kind == SD_NODE_INT;
+}
+
+/* The bytes that identify a string among strings, or an integer among integers. Other keys give
+ * NULL data. */
+static inline sd_text sd_key_bytes(const sd_node *key)
+{
+    if (sd_is_string(key))
+        return key->text;
+    return (sd_text){sd_is(key, SD_NODE_INT) ? (const char *)&key->integer : NULL, sizeof(int64_t)};
 }
 
 static inline bool sd_is_true(const sd_node *node)

@@ -193,6 +193,29 @@ sd_status sd_elements_hash(const sd_tensor *tensor, void *block, sd_work *work,
     return status == SD_OK ? sd_check_when_read(tensor, elements.end, sum, err) : status;
 }
 
+sd_status sd_same_elements(bool *same, const sd_tensor *a, const sd_tensor *b, sd_error *err)
+{
+    enum { HALF = SD_BLOCK_SIZE / 2 };
+    *same = a->dtype == b->dtype && sd_tensor_same_shape(a, b) && !a->storage == !b->storage;
+    if (!*same || !a->storage)
+        return SD_OK;
+    uint8_t *block = malloc(SD_BLOCK_SIZE);
+    sd_elements x = sd_elements_open(a, 0, sd_tensor_size(a));
+    sd_elements y = sd_elements_open(b, 0, sd_tensor_size(b));
+    sd_status status = block ? SD_OK : sd_fail_memory(err);
+    while (status == SD_OK && *same && x.position < x.end) {
+        size_t size = sd_min(x.end - x.position, HALF);
+        status = sd_elements_next(&x, block, size, err);
+        if (status == SD_OK)
+            status = sd_elements_next(&y, block + HALF, size, err);
+        *same = status == SD_OK && memcmp(block, block + HALF, size) == 0;
+    }
+    sd_elements_close(&x);
+    sd_elements_close(&y);
+    free(block);
+    return status;
+}
+
 const void *sd_tensor_data(const sd_tensor *tensor, size_t alignment)
 {
     if (!tensor->storage || !is_one_run(tensor) || tensor->conj || tensor->neg)

@@ -45,6 +45,9 @@ sd_status sd_check_when_read(const sd_tensor *tensor, uint64_t size, sd_sum sum,
 sd_status sd_elements_hash(const sd_tensor *tensor, void *block, sd_work *work,
                            uint8_t digest[SD_SHA256_SIZE], sd_error *err);
 
+/* Whether two tensors agree in dtype, shape and every bit. It checks no CRC. */
+sd_status sd_same_elements(bool *same, const sd_tensor *a, const sd_tensor *b, sd_error *err);
+
 /* The bytes that the file holds for a tensor with data: its storage, or a sparse one's values. */
 uint64_t sd_stored_size(const sd_tensor *tensor);
 

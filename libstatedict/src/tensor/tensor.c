@@ -34,6 +34,16 @@ const char *sd_tensor_check(sd_tensor *tensor, uint64_t limit)
     return last_cell < limit / info->size ? NULL : "it reaches past the end of its storage";
 }
 
+uint64_t sd_count_elements(const int64_t *shape, size_t rank)
+{
+    int64_t count = 1;
+    for (size_t d = 0; d < rank; d++) {
+        if (shape[d] < 0 || __builtin_mul_overflow(count, shape[d], &count))
+            return UINT64_MAX;
+    }
+    return (uint64_t)count;
+}
+
 bool sd_row_major_strides(const int64_t *shape, size_t rank, int64_t *strides)
 {
     int64_t stride = 1;
@@ -55,6 +65,13 @@ bool sd_tensor_is_contiguous(const sd_tensor *tensor)
         expected *= tensor->shape[d];
     }
     return true;
+}
+
+bool sd_tensor_fills_storage(const sd_tensor *tensor)
+{
+    const sd_bytes *bytes = tensor->storage ? tensor->storage->bytes : NULL;
+    return bytes && sd_tensor_is_contiguous(tensor) && sd_tensor_size(tensor) == bytes->size &&
+           !tensor->conj && !tensor->neg && !bytes->big_endian;
 }
 
 bool sd_tensor_same_shape(const sd_tensor *a, const sd_tensor *b)

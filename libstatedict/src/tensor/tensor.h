@@ -58,6 +58,9 @@ struct sd_tensor {
 /* Sets count, and says what is wrong if the view does not lie within limit bytes; else NULL. */
 const char *sd_tensor_check(sd_tensor *tensor, uint64_t limit);
 
+/* The product of the sizes; UINT64_MAX if one is negative, or if it would not fit an int64_t. */
+uint64_t sd_count_elements(const int64_t *shape, size_t rank);
+
 /* False if a stride overflows. */
 bool sd_row_major_strides(const int64_t *shape, size_t rank, int64_t *strides);
 
@@ -68,6 +71,10 @@ static inline bool sd_tensor_has_data(const sd_tensor *tensor)
 }
 
 bool sd_tensor_is_contiguous(const sd_tensor *tensor);
+
+/* Whether its elements are exactly the bytes of its storage, in order. */
+bool sd_tensor_fills_storage(const sd_tensor *tensor);
+
 bool sd_tensor_same_shape(const sd_tensor *a, const sd_tensor *b);
 
 /* A copy of a strided tensor that stands alone and keeps its bytes alive, without any quantizer.

@@ -221,3 +221,18 @@ sd_dtype sd_dtype_of_class_node(const sd_node *node, const char *suffix)
                     (sd_text_is(*node->module, "torch") || sd_text_is(*node->module, "torch.cuda"));
     return in_torch ? sd_dtype_of_class(*node->name, suffix) : SD_DTYPE_NONE;
 }
+
+bool sd_read_size(int64_t numbers[SD_MAX_RANK], size_t *rank, const sd_node *node)
+{
+    if (sd_is_object_of(node, "torch", "Size"))
+        node = sd_argument(node, 0);
+    if (!sd_is_sequence(node) || node->count > SD_MAX_RANK)
+        return false;
+    *rank = node->count;
+    for (size_t d = 0; d < node->count; d++) {
+        if (!sd_is(node->items[d], SD_NODE_INT))
+            return false;
+        numbers[d] = node->items[d]->integer;
+    }
+    return true;
+}

@@ -87,4 +87,7 @@ sd_dtype sd_dtype_of_node(const sd_node *node);
 /* The dtype of a class such as torch.FloatStorage or torch.cuda.FloatTensor, given its suffix. */
 sd_dtype sd_dtype_of_class_node(const sd_node *node, const char *suffix);
 
+/* Reads a torch.Size, or a list or tuple of integers. False if the node is none. */
+bool sd_read_size(int64_t numbers[SD_MAX_RANK], size_t *rank, const sd_node *node);
+
 #endif

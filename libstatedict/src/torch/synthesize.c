@@ -142,3 +142,14 @@ sd_node *sd_make_tensor(sd_checkpoint *checkpoint, const sd_tensor *tensor)
         own->node->object->tensor = own;
     return own->node;
 }
+
+sd_node *sd_make_tensor_on(sd_checkpoint *checkpoint, const sd_tensor *like, sd_bytes *bytes)
+{
+    int64_t strides[SD_MAX_RANK];
+    sd_storage storage = {bytes, bytes->size, sd_text_of("cpu"), .index = SD_ABSENT,
+                          .swap_width = sd_dtype_swap_width(like->dtype)};
+    sd_tensor tensor = {like->dtype,        like->rank,           .shape = like->shape,
+                        .strides = strides, .count = like->count, .storage = &storage};
+    sd_row_major_strides(like->shape, like->rank, strides);
+    return sd_make_tensor(checkpoint, &tensor);
+}

@@ -19,6 +19,9 @@ sd_node *sd_make_storage_use(sd_checkpoint *checkpoint, sd_storage *storage);
  * sparse tensor becomes dense, and a nested one its flat buffer. */
 sd_node *sd_make_tensor(sd_checkpoint *checkpoint, const sd_tensor *tensor);
 
+/* A row-major tensor on the CPU, with the dtype and shape of like, whose elements are the bytes. */
+sd_node *sd_make_tensor_on(sd_checkpoint *checkpoint, const sd_tensor *like, sd_bytes *bytes);
+
 sd_node *sd_make_ordered_dict(sd_checkpoint *checkpoint);
 
 /* An OrderedDict with the entries of a dict node, and with _metadata unless that is NULL. */

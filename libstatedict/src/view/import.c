@@ -9,6 +9,8 @@ typedef struct importer {
     sd_map index; /* by the original's address */
     sd_nodes copies;
     sd_nodes unfinished;
+    sd_replacer *replace;
+    void *context;
 } importer;
 
 static sd_node *copy_storage_use(sd_checkpoint *checkpoint, const sd_storage_use *use)
@@ -74,7 +76,9 @@ static sd_node *copy_of(importer *im, const sd_node *node)
         return index ? im->copies.items[*index] : NULL;
 
     const sd_tensor *tensor = sd_node_tensor(node);
-    sd_node *copy;
+    sd_node *copy = im->replace ? im->replace(im->context, node) : NULL;
+    if (copy)
+        return SD_PUSH(&im->copies, copy) ? copy : NULL;
     if (tensor && tensor->plain)
         copy = sd_make_tensor(checkpoint, tensor);
     else if (node->kind == SD_NODE_PERSISTENT && node->storage_use)
@@ -115,8 +119,14 @@ static void reverse(sd_node **nodes, size_t count)
 
 sd_status sd_import(sd_node **out, sd_checkpoint *checkpoint, const sd_node *value, sd_error *err)
 {
+    return sd_import_replacing(out, checkpoint, value, NULL, NULL, err);
+}
+
+sd_status sd_import_replacing(sd_node **out, sd_checkpoint *checkpoint, const sd_node *value,
+                              sd_replacer *replace, void *context, sd_error *err)
+{
     sd_graph *graph = &checkpoint->graph;
-    importer im = {.checkpoint = checkpoint};
+    importer im = {.checkpoint = checkpoint, .replace = replace, .context = context};
     uint32_t first_id = graph->node_count;
     size_t first_pending = graph->pending.count;
     *out = copy_of(&im, value);

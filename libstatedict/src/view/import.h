@@ -10,4 +10,10 @@ sd_status sd_import(sd_node **out, sd_checkpoint *checkpoint, const sd_node *val
 sd_status sd_import_tensor(sd_node **out, sd_checkpoint *checkpoint, const sd_tensor *tensor,
                            sd_error *err);
 
+/* Gives a node of the checkpoint to use in place of a copy of the original, or else NULL. */
+typedef sd_node *sd_replacer(void *context, const sd_node *original);
+
+sd_status sd_import_replacing(sd_node **out, sd_checkpoint *checkpoint, const sd_node *value,
+                              sd_replacer *replace, void *context, sd_error *err);
+
 #endif

@@ -67,6 +67,14 @@ size_t sd_count_hidden_weights(const sd_containers *containers, const sd_model *
     return count;
 }
 
+bool sd_names_flat_parameter(sd_text key)
+{
+    /* FairScale numbers them: flat_param_0. */
+    while (key.size > 0 && strchr("_0123456789", key.data[key.size - 1]))
+        key.size--;
+    return sd_ends_in_component(key, "_flat_param") || sd_ends_in_component(key, "flat_param");
+}
+
 bool sd_find_narrow_weight(bool *found, const sd_containers *containers)
 {
     sd_quantized_layers layers = {0};

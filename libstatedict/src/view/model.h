@@ -34,6 +34,11 @@ size_t sd_count_hidden_weights(const sd_containers *containers, const sd_model *
 /* Whether any state dict has a quantized or float8 weight. False if memory ran out. */
 bool sd_find_narrow_weight(bool *found, const sd_containers *containers);
 
+/* Whether a key is that of the vector into which FSDP1 joins a layer's parameters. */
+bool sd_names_flat_parameter(sd_text key);
+
+#define SD_FLAT_PARAMETER_REASON \
+    "a flat parameter from FSDP1's local state dict, which only the model can take apart"
 #define SD_PLACEHOLDER_REASON "an empty placeholder, as ZeRO-3 saves; the values are in other files"
 
 /* "NAME: no state dict in it", with advice. */

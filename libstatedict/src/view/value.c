@@ -1,3 +1,4 @@
+#include "torch/distributed.h"
 #include "view/view.h"
 
 sd_kind sd_value_kind(const sd_value *value)
@@ -89,4 +90,9 @@ const sd_value *sd_value_find(const sd_value *value, const char *key)
 const sd_subclass *sd_value_subclass(const sd_value *value)
 {
     return sd_extra_of(value).subclass;
+}
+
+const sd_tensor *sd_value_local_tensor(const sd_value *value)
+{
+    return sd_node_tensor(sd_local_tensor(value));
 }

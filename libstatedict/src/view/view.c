@@ -1,6 +1,7 @@
 #include "view/view.h"
 
 #include "checkpoint/budget.h"
+#include "torch/distributed.h"
 #include "torch/module.h"
 #include "torch/module_contents.h"
 #include "torch/python_values.h"
@@ -79,16 +80,6 @@ typedef struct viewer {
     bool has_arrays;
 } viewer;
 
-/* The bytes that identify a string among strings, or an integer among integers. Other keys give
- * NULL data. */
-static sd_text key_identity(const sd_node *key)
-{
-    if (sd_is_string(key))
-        return key->text;
-    return (sd_text){key->kind == SD_NODE_INT ? (const char *)&key->integer : NULL,
-                     sizeof(int64_t)};
-}
-
 /* As in Python, a key that is set twice keeps its first place and its last value. */
 static bool merge_repeated_keys(sd_node *dict)
 {
@@ -103,8 +94,8 @@ static bool merge_repeated_keys(sd_node *dict)
         size_t later = i + 2 * (size_t)SD_MAP_LOOKAHEAD;
         if (later < dict->count && sd_is_string(dict->items[later]))
             sd_map_expect(&places[1], dict->items[later]->text);
-        if (ok && key_identity(key).data) {
-            const size_t *known = sd_map_put(&places[sd_is_string(key)], key_identity(key), kept);
+        if (ok && sd_key_bytes(key).data) {
+            const size_t *known = sd_map_put(&places[sd_is_string(key)], sd_key_bytes(key), kept);
             ok = known != NULL;
             place = ok ? *known : kept;
         }
@@ -282,6 +273,10 @@ static sd_status visit(viewer *v, sd_node *node, sd_error *err)
         const sd_node *class = sd_class_of(node);
         sd_node *entries = sd_true_entries(node);
         sd_node *hidden = sd_extra_of(node).hidden;
+        const sd_node **widest = &v->checkpoint->distributed;
+        if (sd_is_distributed(node) &&
+            (!*widest || sd_count_sharing_ranks(node) > sd_count_sharing_ranks(*widest)))
+            *widest = node;
         v->has_arrays |= node->role == SD_ROLE_ARRAY;
         ok = visit_later(v, node->object->view) && (!entries || visit_later(v, entries)) &&
              (!hidden || visit_later(v, hidden)) && (!class || visit_later(v, (sd_node *)class));

@@ -47,7 +47,7 @@ static entry begin_record(sd_zip_writer *zip, const char *name_start, sd_text na
 {
     sd_sink *sink = zip->sink;
     entry e = {.name = {zip->folder, sd_text_of("/"), sd_text_of(name_start), name_end},
-               .header_offset = sink->position,
+               .header_offset = sink->position - zip->start,
                .size = size};
     for (size_t i = 0; i < SD_COUNT_OF(e.name); i++)
         e.name_size += e.name[i].size;
@@ -164,7 +164,7 @@ sd_zip_ending sd_zip_make_ending(uint64_t position, uint64_t offset, uint64_t si
 
 void sd_zip_finish(sd_zip_writer *zip, sd_bytes *comment)
 {
-    uint64_t offset = zip->sink->position;
+    uint64_t offset = zip->sink->position - zip->start;
     uint64_t size = zip->directory.size;
     sd_zip_ending ending = sd_zip_make_ending(offset + size, offset, size, zip->count);
     sd_sink_add_buffer(zip->sink, &zip->directory);

@@ -8,11 +8,12 @@
 
 enum { SD_ZIP_LARGEST_ALIGNMENT = 32768 }; /* the padding's length has 16 bits */
 
-/* Set the first three fields and zero the rest. */
+/* Set the first three fields, and start if the sink has other bytes first. Zero the rest. */
 typedef struct sd_zip_writer {
     sd_sink *sink;
     sd_text folder;   /* goes before every name, with a slash */
     size_t alignment; /* a power of two */
+    uint64_t start;   /* the position from which its offsets count */
     sd_buffer directory;
     uint64_t count;
 } sd_zip_writer;

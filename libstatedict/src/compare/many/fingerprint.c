@@ -5,6 +5,7 @@
 
 #include "compare/equal.h"
 #include "compare/ignore.h"
+#include "compare/slices.h"
 #include "formats/listing/keys.h"
 #include "tensor/elements.h"
 #include "tensor/hash_only.h"
@@ -147,6 +148,13 @@ static sd_status add_tensor(maker *m, sd_fingerprint_item item, const sd_tensor 
 static sd_status add_value(maker *m, sd_fingerprint_item item, sd_error *err)
 {
     const sd_node *value = m->walk.value;
+    sd_slice_place place;
+    if (m->options.replicas &&
+        sd_find_slice(&place, m->containers.checkpoint, m->walk.path, value)) {
+        item.flags |= SD_ITEM_SLICE;
+        item.exact_key = sd_text_of(place.text);
+        value = sd_content_of_slice(value);
+    }
     const sd_tensor *tensor = sd_node_tensor(value);
     char text[TENSOR_DESCRIPTION_SIZE];
     item.description =
@@ -155,7 +163,8 @@ static sd_status add_value(maker *m, sd_fingerprint_item item, sd_error *err)
         return add_tensor(m, item, tensor, err);
 
     const sd_container *container = sd_container_of(&m->containers, value);
-    bool has_paths = container && (container->holds_tensors || !sd_counts_as_whole(sd_view(value)));
+    bool has_paths = container && !(item.flags & SD_ITEM_SLICE) &&
+                     (container->holds_tensors || !sd_counts_as_whole(sd_view(value)));
     bool expands = has_paths && !sd_walk_in_cycle(&m->walk);
     sd_digest_mode mode = m->options.ignore_prefix && sd_holds_parameter_names(m->walk.path)
                               ? SD_DIGEST_BARE_NAMES

@@ -20,6 +20,7 @@ enum {
     SD_ITEM_SHOWN = 64,        /* it is no hidden member */
     SD_ITEM_PLACEHOLDER = 128, /* see sd_is_placeholder() */
     SD_ITEM_HIDDEN_KIND = 256, /* of a container, shifted left by its sd_hidden_kind */
+    SD_ITEM_SLICE = 8192,      /* its exact key is its place; see compare/slices.h */
 };
 
 typedef struct sd_fingerprint_item {

@@ -3,6 +3,7 @@
 #include "compare/equal.h"
 #include "compare/many/census.h"
 #include "compare/many/fingerprint.h"
+#include "compare/slices.h"
 #include "view/model.h"
 
 /* The columns that made the same choice. */
@@ -20,6 +21,7 @@ typedef struct voter {
     uint32_t *side_by_choice;    /* by choice: 1 + index; all zeros between votes */
     sd_map prefixes;             /* the votes on wrappers, by their choices */
     sd_difference_counts counts; /* of disputes */
+    bool has_lone_slice;         /* in the current row */
 } voter;
 
 static int larger_first(const void *left, const void *right)
@@ -73,6 +75,8 @@ static uint32_t value_choice(const sd_census *census, size_t row, size_t column,
 {
     size_t parent = census->rows.items[row].parent;
     sd_cell cell = cell_at(census, row, column);
+    if (cell.exact_key != key && cell_is(census, row, column, SD_ITEM_SLICE))
+        return SD_NO_VOTE;
     if (census->summary.tensors_only)
         return cell_is(census, row, column, SD_ITEM_TENSOR) ? cell.variant : 0;
     uint32_t variant = cell.exact_key == key ? cell.variant : 0;
@@ -122,10 +126,14 @@ static bool vote_on_values(voter *v, size_t index, uint32_t key, bool holds_tens
 {
     sd_census *census = v->census;
     const sd_row *row = &census->rows.items[index];
-    census->summary.tensors += (row->flags & SD_ITEM_TENSOR) != 0;
     for (size_t c = 0; c < census->columns.count; c++)
         v->choices[c] = value_choice(census, index, c, key);
     count_votes(v);
+    if ((row->flags & SD_ITEM_SLICE) && v->side_count == 1 && v->sides[0].inputs == 1) {
+        v->has_lone_slice = true;
+        return true;
+    }
+    census->summary.tensors += (row->flags & SD_ITEM_TENSOR) != 0;
     if (v->side_count < 2)
         return true;
     sd_vote *vote = add_vote(v, row->path);
@@ -156,7 +164,7 @@ static bool vote_on_values(voter *v, size_t index, uint32_t key, bool holds_tens
 static bool vote_on_each_key(voter *v, size_t index, bool holds_tensors)
 {
     const sd_census *census = v->census;
-    if (census->summary.tensors_only)
+    if (census->summary.tensors_only && !(census->rows.items[index].flags & SD_ITEM_SLICE))
         return vote_on_values(v, index, 0, holds_tensors);
     bool ok = true;
     for (size_t c = 0; c < census->columns.count && ok; c++) {
@@ -261,7 +269,11 @@ static bool vote_on_rows(voter *v)
             (census->summary.tensors_only && !holds_tensors[i]))
             continue;
         size_t disputes = census->votes.count;
-        ok = vote_on_each_key(v, i, holds_tensors[i]);
+        v->has_lone_slice = false;
+        ok = vote_on_each_key(v, i, holds_tensors[i]) &&
+             (!v->has_lone_slice ||
+              SD_PUSH(&census->not_checked,
+                      (sd_omission){row->path, .reason = SD_OWN_SLICE_REASON}));
         census->summary.excused += (flags & SD_ITEM_EXCUSED) && census->votes.count == disputes;
         ok = ok && vote_on_wrappers(v, i);
     }

@@ -4,6 +4,7 @@
 #include "compare/ignore.h"
 #include "compare/pair/diff.h"
 #include "compare/pairing.h"
+#include "compare/slices.h"
 #include "tensor/layout.h"
 #include "view/model.h"
 
@@ -265,6 +266,14 @@ static sd_status compare(walker *w, pair values, sd_error *err)
         (!have_members &&
          sd_spend(&w->diff->budgets[0], sd_weight(sd_plain(values.a)), err) != SD_OK))
         return SD_ERR_LIMIT;
+    sd_slice_place places[2];
+    if (w->diff->options.replicas && !w->whole.a && !sd_stated_difference(values.a, values.b) &&
+        sd_find_slice(&places[0], checkpoint_of(w), values.path, values.a) &&
+        sd_find_slice(&places[1], w->diff->containers[1]->checkpoint, values.path, values.b)) {
+        if (strcmp(places[0].text, places[1].text) != 0)
+            return pass_over(w, values.path, SD_OWN_SLICE_REASON, err);
+        values = (pair){sd_content_of_slice(values.a), sd_content_of_slice(values.b), values.path};
+    }
     if (sd_comparable_tensor(values.a) && sd_comparable_tensor(values.b))
         return compare_tensors(w, values, err);
     sd_difference_kind stated = sd_stated_difference(values.a, values.b);

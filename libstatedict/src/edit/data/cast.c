@@ -275,7 +275,9 @@ sd_status sd_checkpoint_cast(sd_checkpoint *checkpoint, sd_dtype dtype,
     free(c.numbers.items);
     free(c.made);
     free(c.cast);
-    return sd_edit_finish(&c.edit, status, err);
+    status = sd_edit_finish(&c.edit, status, err);
+    checkpoint->converted |= status == SD_OK;
+    return status;
 }
 
 sd_status sd_tensor_overflows(const sd_tensor *tensor, uint64_t *count, const sd_work_options *work,

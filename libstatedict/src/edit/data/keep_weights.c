@@ -300,6 +300,7 @@ static sd_status copy_model(keeper *k, sd_error *err)
 
 static void leave_container(sd_checkpoint *checkpoint, const sd_path *place)
 {
+    checkpoint->converted = true;
     checkpoint->taken_from = place;
     checkpoint->protocol = 2;
     checkpoint->graph.unwritable = false;

@@ -6,13 +6,30 @@
  *     storage_data          (fqn: flat name, offset: a chunk's) -> (relative_path, offset, length)
  *     planner_data          flat name -> the keys and positions that were joined to make it
  *
- * Each slice of a data file is a whole file in the zip format, with one chunk or one value. */
+ * Each slice of a data file is a whole file in the zip format, with one chunk or one value. It may
+ * be compressed, or all of a file's chunks may lie in one safetensors file at its end. Ranks that
+ * save without talking to each other leave a __RANK.metadata each, in place of the one. */
 #ifndef SD_FORMATS_DCP_H
 #define SD_FORMATS_DCP_H
 
 #include "formats/format.h"
+#include "formats/shared/assembly.h"
+#include "io/spool.h"
+#include "view/member_finder.h"
 
-/* The slices of the data files, which are opened as they are needed. */
+#include <jansson.h>
+
+#define SD_DCP_METADATA ".metadata"
+#define SD_DCP_CLASSES "torch.distributed.checkpoint.metadata"
+
+typedef struct sd_dcp_file {
+    sd_source *source;
+    sd_checkpoint *tensors; /* its safetensors part, once that is read */
+    sd_member_finder finder;
+    json_t *offsets;
+} sd_dcp_file;
+
+/* The slices of the data files that one metadata file names. They are opened as they are needed. */
 typedef struct sd_dcp_slices {
     const sd_checkpoint *checkpoint;
     const sd_source *metadata;
@@ -20,7 +37,9 @@ typedef struct sd_dcp_slices {
     sd_map by_item; /* places in table */
     sd_arena keys;
     sd_map by_file; /* indexes in files */
-    SD_VECTOR(sd_source *) files;
+    SD_VECTOR(sd_dcp_file) files;
+    sd_source *unpacked; /* all compressed slices, one after another; NULL if there are none */
+    uint64_t *ranges;    /* within that, as start and end by place in table */
 } sd_dcp_slices;
 
 /* Call sd_dcp_slices_close() afterwards, whatever the result. */
@@ -32,26 +51,15 @@ void sd_dcp_slices_close(sd_dcp_slices *slices);
 sd_status sd_dcp_open_slice(sd_checkpoint **out, sd_dcp_slices *slices, sd_text name,
                             const sd_node *offsets, sd_error *err);
 
-/* Reads a torch.Size. False if the node is none. */
-bool sd_dcp_read_size(int64_t numbers[SD_MAX_RANK], size_t *rank, const sd_node *node);
+/* Adds what a source holds in Zstandard's format to the spool. A failure is returned, and does not
+ * stick in the spool unless it is the spool's own. */
+sd_status sd_dcp_unpack(sd_spool *spool, const sd_checkpoint *checkpoint, const sd_source *packed);
+
+/* saving->path is that of the metadata. It makes and commits its outputs itself. */
+sd_status sd_dcp_write(sd_saving *saving, sd_error *err);
 
 /* Undoes the flattening of a dict. paths is planner_data, whose order is the original one. */
 sd_status sd_dcp_nest(sd_node **root, sd_checkpoint *checkpoint, const sd_node *flat,
                       const sd_node *paths, const char *file, sd_error *err);
-
-static inline sd_status sd_dcp_fail_item(sd_error *err, const char *file, sd_text name,
-                                         const char *fault)
-{
-    return sd_fail_damaged(err, file, "damaged: the item '%.*s' cannot be read: %s",
-                           (int)sd_min(name.size, 300), name.data, fault);
-}
-
-static inline sd_status sd_dcp_fail_variant(sd_error *err, const char *name, const char *how)
-{
-    sd_error_fill(err, SD_ERR_UNSUPPORTED, "%s: was saved %s, which this version cannot read", name,
-                  how);
-    sd_advise(err, "Load it with torch.distributed.checkpoint, and save it with the defaults.");
-    return SD_ERR_UNSUPPORTED;
-}
 
 #endif

@@ -64,7 +64,7 @@ static sd_status insert(nester *n, sd_node *const entry[2], const sd_node *path,
     if (n->out_of_memory)
         return sd_fail_memory(err);
     if (!slot || !sd_is(*slot, SD_NODE_NONE))
-        return sd_dcp_fail_item(err, file, entry[0]->text, "its path clashes with the others");
+        return sd_fail_item(err, file, entry[0]->text, "its path clashes with the others");
     *slot = entry[1];
     return SD_OK;
 }

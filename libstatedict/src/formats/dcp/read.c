@@ -2,145 +2,149 @@
 #include "formats/shared/salvage.h"
 #include "pickle/opcodes.h"
 #include "pickle/pickle.h"
-#include "tensor/lazy/assembled.h"
-#include "torch/recognize.h"
+#include "torch/calls.h"
 #include "view/import.h"
+#include "view/model.h"
+#include "zip/archive.h"
 
-static const char METADATA[] = ".metadata";
-static const char CLASSES[] = "torch.distributed.checkpoint.metadata";
+#include <stdio.h>
+
+/* One metadata file. */
+typedef struct listing {
+    sd_source *source;
+    const sd_node *root;
+    sd_member_finder items;
+    sd_dcp_slices slices;
+} listing;
 
 typedef struct reader {
     sd_checkpoint *checkpoint;
     const char *file;
-    sd_dcp_slices slices;
+    sd_graph graph; /* of the metadata */
+    SD_VECTOR(listing) ranks;
+    sd_assembly assembly;
     sd_error *err;
 } reader;
 
-/* A tensor being put together. */
-typedef struct item {
-    sd_text name;
-    sd_tensor whole;
-    int64_t shape[SD_MAX_RANK];
-    int64_t strides[SD_MAX_RANK];
-    SD_VECTOR(sd_chunk) chunks; /* with tensors that stand alone */
-    sd_arena offsets;
-    sd_node *value; /* set once it is in the checkpoint */
-} item;
-
-static sd_status fail(const reader *r, const item *it, const char *fault)
-{
-    return sd_dcp_fail_item(r->err, r->file, it->name, fault);
-}
-
 /* The state of the properties is a tuple that starts with the dtype, or in older files a dict. */
-static bool describe_whole(item *it, const sd_node *description)
+static bool describe_whole(sd_whole *whole, int64_t *shape, const sd_node *description)
 {
     const sd_node *properties = sd_attribute(description, "properties");
     const sd_node *state = sd_is(properties, SD_NODE_OBJECT) ? properties->object->state : NULL;
-    sd_dtype dtype = sd_dtype_of_node(sd_is_sequence(state) ? sd_item(state, 0)
-                                                            : sd_entry_value(state, "dtype"));
-    size_t rank;
-    if (!dtype || !sd_dcp_read_size(it->shape, &rank, sd_attribute(description, "size")))
-        return false;
-    it->whole = (sd_tensor){
-        .dtype = dtype, .rank = (uint8_t)rank, .shape = it->shape, .strides = it->strides};
-    return sd_row_major_strides(it->shape, rank, it->strides) && !sd_tensor_check(&it->whole, 0);
+    whole->dtype = sd_dtype_of_node(sd_is_sequence(state) ? sd_item(state, 0)
+                                                          : sd_entry_value(state, "dtype"));
+    whole->shape = shape;
+    return whole->dtype && sd_read_size(shape, &whole->rank, sd_attribute(description, "size")) &&
+           sd_count_elements(shape, whole->rank) != UINT64_MAX &&
+           sd_is_sequence(sd_attribute(description, "chunks"));
 }
 
-static sd_status keep_chunk(reader *r, item *it, const sd_tensor *tensor, const int64_t *offsets)
-{
-    /* A chunk that is the whole keeps all that it is: its strides, layout or scales. */
-    if (tensor->count == it->whole.count && !it->value) {
-        sd_status status = sd_import_tensor(&it->value, r->checkpoint, tensor, r->err);
-        if (status != SD_OK)
-            return status;
-    } else if (sd_dtype_describe(tensor->dtype)->family == SD_FAMILY_QUANTIZED) {
-        return fail(r, it, "a quantized tensor cannot be put together from chunks");
-    }
-    sd_chunk chunk = {sd_tensor_detach(tensor),
-                      .offsets =
-                          sd_arena_copy(&it->offsets, offsets, tensor->rank * sizeof *offsets)};
-    if (chunk.tensor && chunk.offsets && SD_PUSH(&it->chunks, chunk))
-        return SD_OK;
-    sd_tensor_free((sd_tensor *)chunk.tensor);
-    return sd_fail_memory(r->err);
-}
-
-static sd_status read_chunk(reader *r, item *it, const sd_node *description)
+/* A chunk that is the whole keeps all that it is: its strides, layout or scales. It is put into
+ * *alone, unless that is NULL. */
+static sd_status read_chunk(sd_node **alone, reader *r, size_t rank, const sd_whole *whole,
+                            const sd_node *description)
 {
     int64_t offsets[SD_MAX_RANK];
     int64_t sizes[SD_MAX_RANK];
     size_t ranks[2];
     const sd_node *place = sd_attribute(description, "offsets");
-    if (!sd_dcp_read_size(offsets, &ranks[0], place) ||
-        !sd_dcp_read_size(sizes, &ranks[1], sd_attribute(description, "sizes")) ||
-        ranks[0] != it->whole.rank || ranks[1] != it->whole.rank)
-        return fail(r, it, "the description of a chunk is malformed");
-    for (size_t d = 0; d < ranks[1]; d++) {
-        if (sizes[d] == 0)
-            return SD_OK;
-    }
+    if (!sd_read_size(offsets, &ranks[0], place) ||
+        !sd_read_size(sizes, &ranks[1], sd_attribute(description, "sizes")) ||
+        ranks[0] != whole->rank || ranks[1] != whole->rank)
+        return sd_fail_item(r->err, r->file, whole->name,
+                            "the description of a chunk is malformed");
+    if (sd_count_elements(sizes, whole->rank) == 0)
+        return SD_OK;
     sd_checkpoint *slice;
-    sd_status status = sd_dcp_open_slice(&slice, &r->slices, it->name, place, r->err);
-    if (status != SD_OK)
-        return status;
-    const sd_tensor *tensor = sd_node_tensor(slice->root);
-    sd_tensor expected = {.rank = it->whole.rank, .shape = sizes};
-    if (tensor && tensor->storage && tensor->dtype == it->whole.dtype &&
+    sd_status status =
+        sd_dcp_open_slice(&slice, &r->ranks.items[rank].slices, whole->name, place, r->err);
+    const sd_tensor *tensor = status == SD_OK ? sd_node_tensor(slice->root) : NULL;
+    sd_tensor expected = {.rank = (uint8_t)whole->rank, .shape = sizes};
+    bool is_whole = memcmp(sizes, whole->shape, whole->rank * sizeof *sizes) == 0;
+    for (size_t d = 0; d < whole->rank; d++)
+        is_whole &= offsets[d] == 0;
+    if (tensor && tensor->storage && tensor->dtype == whole->dtype &&
         sd_tensor_same_shape(tensor, &expected))
-        status = keep_chunk(r, it, tensor, offsets);
-    else
-        status = sd_dcp_fail_item(r->err, slice->name, it->name,
-                                  "a chunk differs from what .metadata says of it");
+        status = alone && is_whole
+                     ? sd_import_tensor(alone, r->checkpoint, tensor, r->err)
+                     : sd_assembly_add(&r->assembly, whole, tensor, offsets, rank, r->err);
+    else if (status == SD_OK)
+        status = sd_fail_item(r->err, slice->name, whole->name,
+                              "a chunk differs from what .metadata says of it");
     sd_checkpoint_free(slice);
     return status;
 }
 
-static sd_status assemble(reader *r, item *it)
+/* *out is NULL if that rank did not save the item. */
+static sd_status find_description(const sd_node **out, reader *r, size_t rank, const sd_node *name,
+                                  size_t position)
 {
-    sd_storage storage = {.size = sd_tensor_size(&it->whole),
-                          .device = sd_text_of("cpu"),
-                          .index = SD_ABSENT,
-                          .swap_width = sd_dtype_swap_width(it->whole.dtype)};
-    storage.bytes = it->chunks.count > 0
-                        ? sd_assemble(&it->whole, it->chunks.items, it->chunks.count)
-                        : sd_bytes_range(r->checkpoint->source, 0, 0);
-    if (storage.bytes && storage.size == 0)
-        storage.bytes->has_crc = true;
-    sd_tensor tensor = it->whole;
-    tensor.storage = &storage;
-    it->value = storage.bytes ? sd_make_tensor(r->checkpoint, &tensor) : NULL;
-    sd_bytes_release(storage.bytes);
-    return it->value ? SD_OK : sd_fail_memory(r->err);
+    size_t index;
+    sd_member_finder *items = &r->ranks.items[rank].items;
+    bool ok = sd_find_member(&index, items, name, position);
+    *out = sd_value_at(items->container, index);
+    return ok ? SD_OK : sd_fail_memory(r->err);
 }
 
-static sd_status read_tensor(sd_node **out, reader *r, sd_text name, const sd_node *description)
+static sd_status read_tensor(sd_node **out, reader *r, size_t first, const sd_node *name,
+                             size_t position)
 {
-    item it = {.name = name};
-    const sd_node *chunks = sd_attribute(description, "chunks");
-    if (!describe_whole(&it, description) || !sd_is_sequence(chunks))
-        return fail(r, &it, "its description is malformed, or its dtype unknown to this version");
+    int64_t shapes[2][SD_MAX_RANK];
+    sd_whole wholes[] = {{.name = name->text}, {.name = name->text}};
     sd_status status = SD_OK;
-    for (size_t i = 0; i < chunks->count && status == SD_OK; i++)
-        status = read_chunk(r, &it, chunks->items[i]);
-    const char *fault =
-        status == SD_OK ? sd_check_chunks(&it.whole, it.chunks.items, it.chunks.count) : NULL;
-    if (fault)
-        status = fail(r, &it, fault);
-    if (status == SD_OK && !it.value)
-        status = assemble(r, &it);
-    for (size_t i = 0; i < it.chunks.count; i++)
-        sd_tensor_free((sd_tensor *)it.chunks.items[i].tensor);
-    free(it.chunks.items);
-    sd_arena_free(&it.offsets);
-    *out = it.value;
-    return status;
+    for (size_t rank = first; rank < r->ranks.count && status == SD_OK; rank++) {
+        const sd_node *description;
+        sd_whole *own = &wholes[rank > first];
+        status = find_description(&description, r, rank, name, position);
+        if (status != SD_OK || !description)
+            continue;
+        if (!describe_whole(own, shapes[rank > first], description))
+            return sd_fail_item(
+                r->err, r->file, name->text,
+                "its description is malformed, or its dtype unknown to this version");
+        if (own->rank != wholes->rank ||
+            memcmp(own->shape, wholes->shape, own->rank * sizeof **shapes) != 0)
+            return sd_fail_item(r->err, r->file, name->text, "the ranks give it different shapes");
+        const sd_node *chunks = sd_attribute(description, "chunks");
+        for (size_t i = 0; i < chunks->count && status == SD_OK; i++)
+            status = read_chunk(r->ranks.count == 1 && chunks->count == 1 ? out : NULL, r, rank,
+                                wholes, chunks->items[i]);
+    }
+    return status != SD_OK || *out ? status : sd_assembly_make(out, &r->assembly, wholes, r->err);
 }
 
-static sd_status read_value(sd_node **out, reader *r, sd_text name)
+static bool have_same_records(sd_source *a, sd_source *b)
+{
+    sd_zip zips[2] = {0};
+    bool same = sd_zip_open(&zips[0], a, NULL) == SD_OK &&
+                sd_zip_open(&zips[1], b, NULL) == SD_OK && zips[0].count == zips[1].count;
+    for (size_t i = 0; i < zips[0].count && same; i++)
+        same = zips[0].records[i].crc == zips[1].records[i].crc;
+    sd_zip_close(&zips[0]);
+    sd_zip_close(&zips[1]);
+    return same;
+}
+
+/* Ranks that save on their own each write every value. */
+static sd_status read_value(sd_node **out, reader *r, size_t first, const sd_node *name,
+                            size_t position)
 {
     sd_checkpoint *slice;
-    sd_status status = sd_dcp_open_slice(&slice, &r->slices, name, NULL, r->err);
+    bool same = true;
+    sd_status status =
+        sd_dcp_open_slice(&slice, &r->ranks.items[first].slices, name->text, NULL, r->err);
+    for (size_t rank = first + 1; rank < r->ranks.count && status == SD_OK && same; rank++) {
+        const sd_node *description;
+        sd_checkpoint *other = NULL;
+        status = find_description(&description, r, rank, name, position);
+        if (status == SD_OK && description)
+            status =
+                sd_dcp_open_slice(&other, &r->ranks.items[rank].slices, name->text, NULL, r->err);
+        same = status != SD_OK || !other || have_same_records(slice->source, other->source);
+        sd_checkpoint_free(other);
+    }
+    if (!same)
+        sd_assembly_note_own(&r->assembly, name->text);
     if (status == SD_OK)
         status = sd_import(out, r->checkpoint, slice->root, r->err);
     sd_checkpoint_free(slice);
@@ -156,51 +160,135 @@ static sd_status do_without(sd_node **out, const reader *r)
     return *out ? SD_OK : sd_fail_memory(r->err);
 }
 
-static sd_status read_items(sd_node **root, reader *r, const sd_node *metadata)
+static sd_status read_item(reader *r, sd_node *flat, size_t rank, size_t position)
 {
-    sd_graph *graph = &r->checkpoint->graph;
-    const sd_node *items = sd_entries(sd_attribute(metadata, "state_dict_metadata"));
-    if (!items)
-        return sd_fail_damaged(r->err, r->file, "damaged: it does not list what was saved");
-    sd_node *flat = sd_make(graph, SD_NODE_DICT);
-    sd_status status = flat ? SD_OK : sd_fail_memory(r->err);
-    for (size_t i = 0; i < items->count && status == SD_OK; i += 2) {
-        sd_node *name = items->items[i];
-        const sd_node *description = items->items[i + 1];
-        sd_node *value = NULL;
-        if (!sd_is_string(name))
-            return sd_fail_damaged(r->err, r->file, "damaged: the name of an item is not text");
-        status = sd_attribute(description, "chunks")
-                     ? read_tensor(&value, r, name->text, description)
-                     : read_value(&value, r, name->text);
-        if (sd_salvage_can_skip(r->checkpoint, status, r->err))
-            status = do_without(&value, r);
-        if (status == SD_OK &&
-            !sd_append_entry(graph, flat, sd_make_text(graph, name->kind, name->text), value))
+    sd_checkpoint *checkpoint = r->checkpoint;
+    const sd_node *items = r->ranks.items[rank].items.container;
+    const sd_node *name = sd_value_key(items, position);
+    sd_node *value = NULL;
+    sd_status status = sd_attribute(sd_value_at(items, position), "chunks")
+                           ? read_tensor(&value, r, rank, name, position)
+                           : read_value(&value, r, rank, name, position);
+    sd_assembly_clear(&r->assembly);
+    if (sd_salvage_can_skip(checkpoint, status, r->err))
+        status = do_without(&value, r);
+    if (sd_names_flat_parameter(name->text) && !checkpoint->share.unmarked) {
+        checkpoint->share.unmarked = SD_FLAT_PARAMETER_REASON;
+        if (!sd_add_caveat(checkpoint, "it holds ", SD_FLAT_PARAMETER_REASON))
+            return sd_fail_memory(r->err);
+    }
+    return status != SD_OK ||
+                   sd_append_entry(&checkpoint->graph, flat,
+                                   sd_make_text(&checkpoint->graph, name->kind, name->text), value)
+               ? status
+               : sd_fail_memory(r->err);
+}
+
+static sd_status read_items(sd_node **root, reader *r)
+{
+    sd_node *flat = sd_make(&r->checkpoint->graph, SD_NODE_DICT);
+    sd_node *paths = sd_make(&r->graph, SD_NODE_DICT);
+    sd_map seen = {0};
+    sd_status status = flat && paths ? SD_OK : sd_fail_memory(r->err);
+    for (size_t rank = 0; rank < r->ranks.count && status == SD_OK; rank++) {
+        const listing *own = &r->ranks.items[rank];
+        size_t known = seen.count;
+        for (size_t i = 0; i < sd_value_count(own->items.container) && status == SD_OK; i++) {
+            const sd_node *name = sd_value_key(own->items.container, i);
+            if (!sd_is_string(name))
+                status =
+                    sd_fail_damaged(r->err, r->file, "damaged: the name of an item is not text");
+            else if (!sd_map_find(&seen, name->text))
+                status = sd_map_put(&seen, name->text, 0) ? read_item(r, flat, rank, i)
+                                                          : sd_fail_memory(r->err);
+        }
+        const sd_node *own_paths = sd_entries(sd_attribute(own->root, "planner_data"));
+        if (status == SD_OK && own_paths && seen.count > known &&
+            !sd_append(&r->graph, paths, own_paths->items, own_paths->count))
             status = sd_fail_memory(r->err);
     }
+    sd_map_free(&seen);
+    return status == SD_OK ? sd_dcp_nest(root, r->checkpoint, flat, paths, r->file, r->err)
+                           : status;
+}
+
+static sd_status read_listing(reader *r, sd_source *source)
+{
+    if (!SD_PUSH(&r->ranks, (listing){.source = source}))
+        return sd_fail_memory(r->err);
+    sd_source_retain(source);
+    listing *own = &r->ranks.items[r->ranks.count - 1];
+    sd_pickle metadata;
+    sd_status status = sd_pickle_read(&metadata, &r->graph, source, 0,
+                                      r->checkpoint->options.max_pickle_size, r->err);
     if (status != SD_OK)
         return status;
-    return sd_dcp_nest(root, r->checkpoint, flat, sd_attribute(metadata, "planner_data"), r->file,
-                       r->err);
+    own->root = metadata.root;
+    own->items.container = sd_entries(sd_attribute(own->root, "state_dict_metadata"));
+    if (!own->items.container)
+        return sd_fail_damaged(r->err, source->name, "damaged: it does not list what was saved");
+    return sd_dcp_slices_open(&own->slices, r->checkpoint, source,
+                              sd_attribute(own->root, "storage_data"), r->err);
+}
+
+/* The number in __3.metadata or __3_0.distcp. */
+static bool read_rank(uint64_t *rank, const char *name)
+{
+    return strncmp(name, "__", 2) == 0 &&
+           sd_text_to_number((sd_text){name + 2, strspn(name + 2, "0123456789")}, rank) &&
+           (sd_text_ends(sd_text_of(name), SD_DCP_METADATA) ||
+            sd_text_ends(sd_text_of(name), ".distcp"));
+}
+
+static sd_status read_listings_of_ranks(reader *r, const sd_source *any)
+{
+    char *folder = sd_folder_of(any->name);
+    sd_folder_list files = {0};
+    int code = folder ? sd_os_list(&files, folder) : 0;
+    sd_status status = !folder ? sd_fail_memory(r->err)
+                       : code  ? sd_fail_system(r->err, folder, "read", code)
+                               : SD_OK;
+    uint64_t last = 0;
+    for (size_t i = 0; i < files.count; i++) {
+        uint64_t rank;
+        last = read_rank(&rank, sd_os_list_at(&files, i)) ? sd_max(last, rank) : last;
+    }
+    sd_os_list_free(&files);
+    free(folder);
+    for (uint64_t rank = 0; rank <= last && status == SD_OK; rank++) {
+        char name[48];
+        sd_source *source;
+        snprintf(name, sizeof name, "__%" PRIu64 SD_DCP_METADATA, rank);
+        status = sd_open_sibling(&source, r->checkpoint, any, sd_text_of(name), r->err);
+        if (status == SD_OK)
+            status = read_listing(r, source);
+        else if (sd_error_cause(r->err) == SD_CAUSE_NO_SUCH_FILE)
+            status = sd_fail_with(r->err, SD_CAUSE_BROKEN_SET,
+                                  "%s: rank %" PRIu64 " is missing: there is no %s",
+                                  r->checkpoint->name, rank, name);
+        sd_source_release(source);
+    }
+    return status;
 }
 
 static sd_status read_dcp(sd_node **root, sd_checkpoint *checkpoint, sd_source *source,
                           sd_error *err)
 {
-    reader r = {.checkpoint = checkpoint, .file = source->name, .err = err};
-    sd_graph graph = {0};
-    sd_pickle metadata;
+    bool by_rank = read_rank(&(uint64_t){0}, sd_base_name(source->name));
+    reader r = {checkpoint, source->name, .assembly = {checkpoint, .has_unmarked_copies = by_rank},
+                .err = err};
     checkpoint->storages_give_order = true;
-    sd_status status =
-        sd_pickle_read(&metadata, &graph, source, 0, checkpoint->options.max_pickle_size, err);
+    sd_status status = by_rank ? read_listings_of_ranks(&r, source) : read_listing(&r, source);
     if (status == SD_OK)
-        status = sd_dcp_slices_open(&r.slices, checkpoint, source,
-                                    sd_attribute(metadata.root, "storage_data"), err);
-    if (status == SD_OK)
-        status = read_items(root, &r, metadata.root);
-    sd_dcp_slices_close(&r.slices);
-    sd_graph_free(&graph);
+        status = read_items(root, &r);
+    for (size_t i = 0; i < r.ranks.count; i++) {
+        sd_dcp_slices_close(&r.ranks.items[i].slices);
+        sd_member_finder_free(&r.ranks.items[i].items);
+        sd_source_release(r.ranks.items[i].source);
+    }
+    free(r.ranks.items);
+    status = sd_assembly_finish(&r.assembly, status, err);
+    sd_graph_free(&r.graph);
     return status;
 }
 
@@ -210,14 +298,14 @@ static bool probe(sd_text head, uint64_t size)
     enum { LONGEST_PREAMBLE = 16 };
     (void)size;
     return head.size > 0 && (uint8_t)head.data[0] == OP_PROTO &&
-           memmem(head.data, sd_min(head.size, LONGEST_PREAMBLE + sizeof CLASSES), CLASSES,
-                  sizeof CLASSES - 1);
+           memmem(head.data, sd_min(head.size, LONGEST_PREAMBLE + sizeof SD_DCP_CLASSES),
+                  SD_DCP_CLASSES, sizeof SD_DCP_CLASSES - 1);
 }
 
 static sd_status fail_without_metadata(const char *folder, sd_error *err)
 {
     sd_error_fill(err, SD_ERR_FORMAT, "%s: is a distributed checkpoint without its file %s", folder,
-                  METADATA);
+                  SD_DCP_METADATA);
     sd_advise(err, "That file is hidden, so copying often misses it. Rank 0 writes it last, so an "
                    "interrupted save has none.");
     return SD_ERR_FORMAT;
@@ -227,20 +315,18 @@ static sd_status find_entry(char entry[SD_NAME_SIZE], const char *folder,
                             const sd_folder_list *files, sd_error *err)
 {
     bool has_data = false;
-    bool has_metadata = false;
-    bool by_rank = false;
+    const char *metadata = NULL;
     for (size_t i = 0; i < files->count; i++) {
         const char *name = sd_os_list_at(files, i);
         has_data |= sd_text_ends(sd_text_of(name), ".distcp");
-        has_metadata |= strcmp(name, METADATA) == 0;
-        by_rank |= sd_text_ends(sd_text_of(name), METADATA);
+        if (strcmp(name, SD_DCP_METADATA) == 0 ||
+            (!metadata && sd_text_ends(sd_text_of(name), SD_DCP_METADATA) &&
+             read_rank(&(uint64_t){0}, name)))
+            metadata = name;
     }
-    if (has_metadata)
-        memcpy(entry, METADATA, sizeof METADATA);
-    if (has_metadata || !has_data)
-        return SD_OK;
-    return by_rank ? sd_dcp_fail_variant(err, folder, "with metadata for each rank")
-                   : fail_without_metadata(folder, err);
+    if (metadata)
+        snprintf(entry, SD_NAME_SIZE, "%s", metadata);
+    return metadata || !has_data ? SD_OK : fail_without_metadata(folder, err);
 }
 
 const sd_format_ops sd_dcp_format = {
@@ -249,4 +335,5 @@ const sd_format_ops sd_dcp_format = {
     .probe = probe,
     .find_entry = find_entry,
     .read = read_dcp,
+    .write = sd_dcp_write,
 };

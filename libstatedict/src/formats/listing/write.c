@@ -200,8 +200,10 @@ static void add_layout(writer *w, const sd_tensor *tensor)
     add(w, "}]");
 }
 
-static void add_subclass(writer *w, const sd_path *path, const sd_subclass *stated)
+static void add_subclass(writer *w, const sd_path *path, const sd_node *value)
 {
+    const sd_subclass *stated = sd_value_subclass(value);
+    const sd_tensor *local = sd_value_local_tensor(value);
     start_item(w);
     add_path(w, "{\"path\": ", path);
     add_text(w, ", \"dtype\": ", sd_dtype_name(stated->dtype));
@@ -210,6 +212,8 @@ static void add_subclass(writer *w, const sd_path *path, const sd_subclass *stat
     if (w->listing->digests)
         add_digest(w, NULL);
     add_text(w, ", \"subclass\": ", stated->class_name);
+    if (local)
+        add_sizes(w, ", \"local_shape\": ", local->shape, local->rank);
     add(w, stated->is_slice ? ", \"slice\": true}" : "}");
 }
 
@@ -270,7 +274,7 @@ static void add_entries(writer *w)
     for (size_t i = 0; sorted && i < count && w->status == SD_OK; i++) {
         const char *const *devices = w->options.saved_devices;
         if (sd_value_subclass(sorted[i]->value))
-            add_subclass(w, sorted[i]->path, sd_value_subclass(sorted[i]->value));
+            add_subclass(w, sorted[i]->path, sorted[i]->value);
         if (!sorted[i]->tensor)
             continue;
         add_tensor(w, sorted[i], devices ? devices[sorted[i] - entries] : NULL);
@@ -330,6 +334,12 @@ sd_status sd_listing_write(const sd_listing *listing, FILE *stream,
     add_text(&w, "{\"format\": ", sd_format_name(checkpoint->format));
     if (checkpoint->wrapping)
         add_text(&w, ",\n\"wrapping\": ", checkpoint->wrapping);
+    const sd_rank *rank = sd_checkpoint_rank(checkpoint);
+    if (rank) {
+        add_count(&w, ",\n\"rank\": ", rank->number);
+        add(&w, ",\n\"world_size\": ");
+        add_json(&w.line, rank->count ? json_integer((json_int_t)rank->count) : json_null());
+    }
     add_entries(&w);
     add_total(&w, ",\n\"total\": {\"tensors\": ", sd_listing_total(listing, SD_ALL_TENSORS, 0));
     add_groups(&w, SD_BY_DTYPE, "dtype");

@@ -1,6 +1,6 @@
 /* Which part to open when the user names none, and what to say of the others. */
 #include "formats/open/parts.h"
-#include "formats/open/rank_names.h"
+#include "formats/ranks/names.h"
 #include "formats/shards/shards.h"
 
 #include <stdio.h>
@@ -10,6 +10,21 @@ static bool is_fragment_name(const char *name)
 {
     return sd_text_ends(sd_text_of(name), ".distcp") ||
            (sd_is_shard_name(sd_base_name(name)) && !strstr(name, "-00001-of-00001"));
+}
+
+/* One that is in no set: it lies in an archive, is all that is left of one, or is Megatron's. */
+static bool is_rank_name(const char *name)
+{
+    return sd_parse_rank_name(&(sd_rank_name){0}, sd_base_name(name)) ||
+           sd_parse_megatron_path(&(uint64_t){0}, name);
+}
+
+bool sd_is_part_name(const char *name)
+{
+    uint64_t number;
+    if (sd_parse_megatron_path(&number, name))
+        return number > 0;
+    return is_fragment_name(name) || is_rank_name(name);
 }
 
 void sd_choose_only_checkpoint(sd_parts *parts)
@@ -26,8 +41,7 @@ void sd_choose_only_checkpoint(sd_parts *parts)
     }
     /* An archive may well have been made to send one rank's file. */
     if (count == 1 &&
-        (parts->container == SD_IN_ARCHIVE ||
-         (!is_fragment_name(only) && (!sd_is_rank_name(only) || sd_may_be_only_rank(only)))))
+        (parts->container == SD_IN_ARCHIVE || strstr(only, SD_RANK_MARK) || !sd_is_part_name(only)))
         parts->usual = only;
 }
 
@@ -39,18 +53,24 @@ static size_t depth_of(const char *name)
     return depth;
 }
 
+static bool is_offered(const sd_parts *parts, const sd_part *part)
+{
+    return part->kind != SD_PART_OTHER &&
+           (!parts->latest || sd_text_starts(sd_text_of(part->name), sd_text_of(parts->latest)));
+}
+
 /* The checkpoints, or those of them that lie no deeper than any other and have such a name. */
 static void collect(sd_choices *choices, const sd_parts *parts, sd_text prefix,
                     bool (*is_wanted)(const char *name))
 {
     size_t top = SIZE_MAX;
     for (size_t i = 0; i < parts->list.count; i++) {
-        if (parts->list.items[i].kind != SD_PART_OTHER)
+        if (is_offered(parts, &parts->list.items[i]))
             top = sd_min(top, depth_of(parts->list.items[i].name));
     }
     for (size_t i = 0; i < parts->list.count; i++) {
         const sd_part *part = &parts->list.items[i];
-        if (part->kind == SD_PART_OTHER ||
+        if (!is_offered(parts, part) ||
             (is_wanted && (depth_of(part->name) > top || !is_wanted(part->name))))
             continue;
         char name[sizeof choices->names + 1];
@@ -75,18 +95,27 @@ sd_status sd_fail_no_usual(sd_error *err, const sd_parts *parts, const char *inp
     sd_choices ranks = {0};
     sd_choices fragments = {0};
     sd_choices all = {0};
-    collect(&ranks, parts, prefix, sd_is_rank_name);
+    collect(&ranks, parts, prefix, is_rank_name);
     collect(&fragments, parts, prefix, is_fragment_name);
     collect(&all, parts, prefix, NULL);
+    if (ranks.count > 0 && sd_parse_megatron_path(&(uint64_t){0}, ranks.names))
+        return fail_part_of_model(
+            err, input, &ranks, "Megatron's slices, which do not say how they were cut",
+            "No one of them is the model. Merge them with Megatron's own converter.");
     if (ranks.count > 0)
-        return fail_part_of_model(err, input, &ranks, "one from each rank",
-                                  "No one of them is the model. Merge them with the framework "
-                                  "that saved them.");
+        return fail_part_of_model(
+            err, input, &ranks, "one from each rank",
+            in_folder ? "No one of them is the model. Gather the files of all ranks in the folder."
+                      : "No one of them is the model. Unpack the archive, and name their folder.");
     if (fragments.count > 0)
         return fail_part_of_model(err, input, &fragments,
                                   in_folder ? "but their index is missing" : "in shards",
                                   in_folder ? "Put the index that was saved with them beside them."
                                             : "Unpack the archive, and name their folder.");
+    if (all.count == 0 && parts->latest)
+        return sd_fail_with(err, SD_CAUSE_NOT_A_CHECKPOINT,
+                            "%s: its newest save, %s, has no checkpoint in it", input,
+                            parts->latest);
     if (all.count == 0) {
         sd_error_fill(err, SD_ERR_FORMAT, "%s: is a tar archive without a checkpoint in it", input);
         sd_advise(err, "See what it holds with: tar -tf");

@@ -1,6 +1,7 @@
 /* Visits every part of an input, at any depth. */
 #include "checkpoint/budget.h"
 #include "formats/open/parts.h"
+#include "formats/ranks/set.h"
 
 #include <statedict/contents.h>
 
@@ -161,6 +162,38 @@ static sd_status visit_file(lister *l, const sd_checkpoint *limits, place at)
     return status;
 }
 
+/* A set is one member. But if it cannot be merged, or a file is too damaged for that, each of its
+ * files can still be checked and compared. */
+static sd_status visit_set(lister *l, const sd_checkpoint *input, place at)
+{
+    sd_checkpoint *merged;
+    sd_open_options options = input->options;
+    options.member = NULL;
+    sd_status status = sd_checkpoint_open(&merged, l->file, &options, l->err);
+    sd_checkpoint_free(merged);
+    sd_cause cause = status == SD_OK ? SD_CAUSE_OTHER : sd_error_cause(l->err);
+    if (!strstr(l->file, SD_RANK_MARK) ||
+        (cause != SD_CAUSE_PART_OF_MODEL && cause != SD_CAUSE_DAMAGED &&
+         cause != SD_CAUSE_NOT_A_CHECKPOINT))
+        return add_after(l, at, status);
+    sd_arena *arena = &l->contents->arena;
+    sd_text folder = {at.name, (size_t)(sd_base_name(at.name) - at.name)};
+    const char *why = sd_arena_text(arena, sd_text_of(sd_error_reason(l->err, l->file)));
+    sd_rank_set set;
+    status = sd_rank_set_find(&set, l->file, l->err);
+    if (status == SD_OK)
+        status = why ? add(l, at, why, NULL) : sd_fail_memory(l->err);
+    for (size_t i = 0; i < set.files.count && status == SD_OK; i++) {
+        sd_text name = sd_text_of(set.files.items[i].name);
+        place own = {.name = sd_arena_join(arena, folder, name)};
+        lister file = {l->contents, .file = sd_arena_join(arena, sd_text_of(set.folder), name),
+                       .file_name_size = folder.size + name.size, .err = l->err};
+        status = own.name && file.file ? visit_file(&file, input, own) : sd_fail_memory(l->err);
+    }
+    sd_rank_set_free(&set);
+    return status;
+}
+
 static sd_status visit_in_folder(sd_contents *contents, const sd_checkpoint *input,
                                  const sd_part *part, bool is_usual, sd_error *err)
 {
@@ -170,6 +203,8 @@ static sd_status visit_in_folder(sd_contents *contents, const sd_checkpoint *inp
     sd_status status = sd_folder_entry(&l.file, &contents->arena, input->name, name, err);
     if (!at.name || status == SD_ERR_MEMORY)
         return sd_fail_memory(err);
+    if (part->is_set)
+        return visit_set(&l, input, at);
     return part->kind == SD_PART_OTHER ? add(&l, at, part->what, NULL) : visit_file(&l, input, at);
 }
 
@@ -179,7 +214,10 @@ static sd_status visit_input(sd_contents *contents, const sd_checkpoint *input, 
     if (strcmp(path, "-") == 0 || sd_os_stat(path).kind != SD_FILE_FOLDER) {
         lister l = {contents, .file = sd_arena_text(&contents->arena, sd_text_of(path)),
                     .err = err};
-        return l.file ? visit_file(&l, input, (place){"", .is_usual = true}) : sd_fail_memory(err);
+        place top = {"", .is_usual = true};
+        if (!l.file)
+            return sd_fail_memory(err);
+        return sd_is_set_pattern(path) ? add(&l, top, NULL, NULL) : visit_file(&l, input, top);
     }
     sd_parts parts = {0};
     sd_status status = sd_list_folder(&parts, input, path, true, err);

@@ -1,9 +1,8 @@
-/* The checkpoints in a folder, and the one that a loader would take. */
+/* Lists the checkpoints in a folder. */
 #include "formats/open/parts.h"
+#include "formats/ranks/set.h"
 #include "formats/shards/shards.h"
 #include "formats/shared/json.h"
-
-#include <fnmatch.h>
 
 /* A run's folder may hold a whole data set, which must not slow down opening its model. */
 enum { MOST_GLANCED = 2000 };
@@ -18,44 +17,9 @@ typedef struct walker {
     size_t seen;
     SD_VECTOR(const char *) folders; /* within top, with their slashes, in the order of visit */
     sd_map visited;                  /* by device and inode, since links can make a cycle */
-    sd_map shards;                   /* the files that an index names */
+    sd_map shards; /* the files that an index names, or that belong to a set of ranks */
     sd_error *err;
 } walker;
-
-/* 2 for what transformers, diffusers or peft load, and 1 for a variant such as fp16. */
-static int preference(const char *name)
-{
-    static const char *const stems[] = {"model.", "pytorch_model.", "diffusion_pytorch_model.",
-                                        "adapter_model."};
-    if (name[0] != '.' && sd_names_index(name))
-        return fnmatch("*.index.json", name, 0) == 0 ? 2 : 1;
-    for (size_t i = 0; i < SD_COUNT_OF(stems); i++) {
-        if (!sd_text_starts(sd_text_of(name), sd_text_of(stems[i])) || sd_is_shard_name(name))
-            continue;
-        const char *end = name + strlen(stems[i]);
-        const char *dot = strchr(end, '.');
-        const char *kind = dot ? dot + 1 : end;
-        if (strcmp(kind, "safetensors") == 0 || (i > 0 && strcmp(kind, "bin") == 0))
-            return dot ? 1 : 2;
-    }
-    return 0;
-}
-
-/* Collects the most preferred files at the top of the folder, and returns one of them. */
-static const char *find_preferred(sd_choices *best, const sd_parts *parts)
-{
-    const char *found = NULL;
-    for (int level = 2; level > 0 && !found; level--) {
-        for (size_t i = 0; i < parts->list.count; i++) {
-            const char *name = parts->list.items[i].name;
-            if (strchr(name, '/') || preference(name) != level)
-                continue;
-            found = name;
-            sd_choices_add(best, name, strlen(name));
-        }
-    }
-    return found;
-}
 
 static const char *join(walker *w, const char *first, const char *second)
 {
@@ -163,6 +127,80 @@ static sd_status add_distributed(bool *added, walker *w, const char *folder,
     return sd_parts_add(w->parts, name, (sd_part){SD_PART_CHECKPOINT, .what = ANOTHER}, w->err);
 }
 
+static sd_status pass_over(walker *w, const char *folder, const char *entry)
+{
+    const char *name = join(w, folder, entry);
+    return name && sd_map_put(&w->shards, sd_text_of(name), 0) ? SD_OK : sd_fail_memory(w->err);
+}
+
+static bool has_entry(walker *w, const char *folder, const char *entry)
+{
+    const char *within = join(w, w->top, folder);
+    const char *path = within ? join(w, within, entry) : NULL;
+    return path && !sd_os_stat(path).error;
+}
+
+/* Files such as rank8.pt and rank16.pt are more likely adapters of those ranks than what is left of
+ * a set. */
+static sd_status add_set(walker *w, const char *folder, const char *pattern,
+                         const sd_folder_list *files)
+{
+    const char *name = join(w, folder, pattern);
+    if (name && sd_map_find(&w->shards, sd_text_of(name)))
+        return SD_OK;
+    sd_rank_set set = {0};
+    sd_status status = name && sd_rank_set_match(&set, pattern, files)
+                           ? pass_over(w, folder, pattern)
+                           : sd_fail_memory(w->err);
+    size_t count = set.files.count;
+    if (status == SD_OK && count > 0 &&
+        (set.kind != SD_SET_PYTORCH || set.stated_count > 0 ||
+         set.files.items[count - 1].number < 2 * count)) {
+        status =
+            sd_parts_add(w->parts, sd_text_of(name),
+                         (sd_part){SD_PART_CHECKPOINT, .what = "another set of ranks in the folder",
+                                   .is_set = true},
+                         w->err);
+        for (size_t i = 0; i < count && status == SD_OK; i++)
+            status = pass_over(w, folder, set.files.items[i].name);
+    }
+    sd_rank_set_free(&set);
+    return status;
+}
+
+/* A lone mp_rank_00_model_states.pt is a whole checkpoint. */
+static sd_status add_deepspeed(walker *w, const char *folder, const sd_folder_list *files)
+{
+    sd_rank_name best = {.pattern = "zero_pp_rank_" SD_RANK_MARK "_mp_rank_00_optim_states.pt"};
+    bool has_any = false;
+    bool is_set = false;
+    for (size_t i = 0; i < files->count; i++) {
+        const char *entry = sd_os_list_at(files, i);
+        sd_rank_name name;
+        if (!sd_is_deepspeed_name(entry))
+            continue;
+        has_any = true;
+        is_set |= strcmp(entry, "mp_rank_00_model_states.pt") != 0;
+        if (sd_parse_rank_name(&name, entry) && strstr(entry, "mp_rank_00_optim"))
+            best = name;
+    }
+    if (!has_any || !has_entry(w, folder, "zero/optimizer_state.pt"))
+        return is_set ? add_set(w, folder, best.pattern, files) : SD_OK;
+    sd_status status = pass_over(w, folder, "zero");
+    return status == SD_OK ? add_set(w, folder, SD_UNIVERSAL_PATTERN, files) : status;
+}
+
+static sd_status add_sets(walker *w, const char *folder, const sd_folder_list *files)
+{
+    sd_status status = add_deepspeed(w, folder, files);
+    for (size_t i = 0; i < files->count && status == SD_OK; i++) {
+        sd_rank_name name;
+        if (sd_parse_rank_name(&name, sd_os_list_at(files, i)) && name.kind != SD_SET_DEEPSPEED)
+            status = add_set(w, folder, name.pattern, files);
+    }
+    return status;
+}
+
 static bool has_seen_enough(const walker *w)
 {
     return !w->complete && w->parts->usual && w->seen > MOST_GLANCED;
@@ -184,6 +222,11 @@ static sd_status visit_files(walker *w, const char *folder, const sd_folder_list
     bool skips_shards = false;
     bool distributed;
     sd_status status = add_distributed(&distributed, w, folder, files);
+    if (status == SD_OK)
+        status = add_sets(w, folder, files);
+    /* The Hugging Face cache keeps each file once more, under its hash. */
+    if (status == SD_OK && has_entry(w, folder, "snapshots"))
+        status = pass_over(w, folder, "blobs");
     for (size_t i = 0; i < files->count && status == SD_OK; i++) {
         const char *entry = sd_os_list_at(files, i);
         if (entry[0] == '.' || !sd_names_index(entry))
@@ -212,7 +255,7 @@ static sd_status choose_at_top(walker *w, const sd_folder_list *files)
     sd_parts *parts = w->parts;
     if (sd_probe_folder(entry, w->top, files, NULL) != SD_OK || !entry[0])
         return SD_OK;
-    parts->usual = join(w, entry, "");
+    parts->usual = join(w, sd_text_ends(sd_text_of(entry), ".metadata") ? ".metadata" : entry, "");
     return parts->usual ? SD_OK : sd_fail_memory(w->err);
 }
 
@@ -233,10 +276,8 @@ static sd_status visit_folder(walker *w, const char *folder)
     if (status == SD_OK && !code)
         status = visit_files(w, folder, &files);
     sd_os_list_free(&files);
-    sd_choices best = {0};
-    const char *preferred = folder[0] || w->parts->usual ? NULL : find_preferred(&best, w->parts);
-    if (best.count == 1)
-        w->parts->usual = preferred;
+    if (!folder[0] && !w->parts->usual)
+        sd_choose_preferred(w->parts, w->top);
     return status;
 }
 
@@ -254,31 +295,11 @@ sd_status sd_list_folder(sd_parts *parts, const sd_checkpoint *input, const char
     /* Whatever lies under that name, opening it tells what is wrong with it. */
     if (status == SD_OK && parts->usual && !sd_parts_find(parts, sd_text_of(parts->usual)))
         status = add(&w, parts->usual, SD_PART_SUSPECT, ANOTHER);
-    if (!parts->usual)
-        sd_choose_only_checkpoint(parts);
+    if (status == SD_OK && !parts->usual && !sd_choose_usual(parts, w.top))
+        status = sd_fail_memory(err);
     free(w.folders.items);
     sd_map_free(&w.visited);
     sd_map_free(&w.shards);
-    return status;
-}
-
-sd_status sd_fail_folder(sd_error *err, const sd_parts *parts, const char *folder, sd_text prefix)
-{
-    sd_choices best = {0};
-    if (find_preferred(&best, parts)) {
-        sd_error_fill_cause(err, SD_CAUSE_SEVERAL_FILES, "%s: the folder holds %zu checkpoints",
-                            folder, best.count);
-        sd_advise(err, "Name one of them: %s", sd_choices_text(&best, ""));
-        sd_error_offer(err, &best);
-        return SD_ERR_AMBIGUOUS;
-    }
-    if (parts->checkpoints > 0)
-        return sd_fail_no_usual(err, parts, folder, prefix);
-    sd_folder_list files;
-    int code = sd_os_list(&files, folder);
-    sd_status status = code ? sd_fail_system(err, folder, "read", code)
-                            : sd_fail_foreign_folder(err, folder, &files);
-    sd_os_list_free(&files);
     return status;
 }
 
@@ -296,7 +317,7 @@ sd_status sd_folder_entry(const char **path, sd_arena *arena, const char *folder
     if (!inner)
         return sd_fail_memory(err);
     sd_file_info info = sd_os_stat(inner);
-    if (!info.error && info.kind != SD_FILE_FOLDER)
+    if (info.error ? sd_is_set_pattern(inner) : info.kind != SD_FILE_FOLDER)
         return SD_OK;
     /* It is a distributed checkpoint, whose metadata may be missing. */
     char entry[SD_NAME_SIZE] = "";
@@ -306,7 +327,7 @@ sd_status sd_folder_entry(const char **path, sd_arena *arena, const char *folder
     sd_status status = code ? sd_fail_system(err, folder, "read", code)
                             : sd_dcp_format.find_entry(entry, folder, &files, err);
     sd_os_list_free(&files);
-    if (status == SD_OK && entry[0] && !info.error)
+    if (status == SD_OK && entry[0])
         *path = sd_join_path(arena, folder, sd_text_of(entry));
     return *path ? status : sd_fail_memory(err);
 }

@@ -1,6 +1,7 @@
 /* Follows a member's name, or else the usual parts, from an input down to one save. */
 #include "checkpoint/budget.h"
 #include "formats/open/saves.h"
+#include "formats/ranks/set.h"
 #include "formats/shards/shards.h"
 #include "formats/shared/salvage.h"
 
@@ -15,6 +16,8 @@ typedef struct opening {
     sd_buffer prefix; /* the names of the parts that were entered, each with a slash */
     bool is_final;
     const sd_format_ops *known; /* from the name of a file in a folder; may be NULL */
+    const char *set;            /* the pattern of a set of ranks, if that is what was named */
+    bool is_set_implied;        /* by its folder */
     sd_salvage *salvage;
     sd_format format;
     sd_error *err;
@@ -256,9 +259,31 @@ static sd_status read_source(sd_checkpoint **out, opening *o)
         status = step(out, o);
     if (status == SD_OK)
         status = *out ? sd_finish_reading(*out, o->err) : sd_fail_layers(o->err, input->name);
+    if (status == SD_OK)
+        status = sd_recognize_share(*out, o->err);
     /* A file that is still being written looks damaged, but the true cause is more useful. */
     sd_status unchanged = sd_checkpoint_check_unchanged(*out ? *out : input, o->err);
     return unchanged != SD_OK ? unchanged : status;
+}
+
+/* Leaves *out to the caller, also after a failure. */
+static sd_status read_set(sd_checkpoint **out, opening *o)
+{
+    sd_status status = sd_checkpoint_create(out, o->input->name, &o->for_many_files, o->err);
+    if (status != SD_OK)
+        return status;
+    (*out)->salvage = o->salvage;
+    status = sd_copy_unread(*out, o->input, o->err);
+    if (status == SD_OK)
+        status = sd_read_set(*out, o->set, !o->is_set_implied, o->err);
+    o->format = (*out)->format;
+    if (status == SD_OK)
+        status = sd_finish_reading(*out, o->err);
+    for (size_t i = 0; i < (*out)->shards.count; i++) {
+        if (sd_source_check_unchanged((*out)->shards.items[i].source, o->err) != SD_OK)
+            return SD_ERR_IO;
+    }
+    return status;
 }
 
 /* Sets *path to the file or folder that the member, or its start, names. */
@@ -270,6 +295,11 @@ static sd_status follow_member(const char **path, opening *o)
         const char *inner = sd_join_path(arena, *path, name);
         if (!inner)
             return sd_fail_memory(o->err);
+        if (sd_is_set_pattern(inner) || strcmp(o->member, SD_UNIVERSAL_PATTERN) == 0) {
+            *path = sd_join_path(arena, *path, sd_text_of(o->member));
+            o->member = NULL;
+            return *path ? SD_OK : sd_fail_memory(o->err);
+        }
         if (name.size == 0 || sd_text_is(name, "..") || sd_os_lstat(inner).error) {
             sd_parts parts = {0};
             sd_status status = sd_list_folder(&parts, o->input, *path, true, o->err);
@@ -310,13 +340,22 @@ static sd_status follow_usual(const char **path, opening *o)
 static sd_status open_path(opening *o, const char *path)
 {
     sd_checkpoint *input = o->input;
-    if (strcmp(path, "-") == 0 || sd_os_stat(path).kind != SD_FILE_FOLDER)
+    if (!sd_is_set_pattern(path) &&
+        (strcmp(path, "-") == 0 || sd_os_stat(path).kind != SD_FILE_FOLDER))
         return sd_source_open(&input->source, path, !input->options.no_mapping, o->err);
     sd_status status = follow_member(&path, o);
-    if (status == SD_OK && sd_os_stat(path).kind == SD_FILE_FOLDER)
+    o->is_set_implied = sd_os_stat(path).kind == SD_FILE_FOLDER;
+    if (status == SD_OK && o->is_set_implied)
         status = follow_usual(&path, o);
     if (status != SD_OK)
         return status;
+    if (sd_is_set_pattern(path)) {
+        o->set = path;
+        return o->member && strcmp(o->member, "1") != 0
+                   ? sd_fail_no_member(o->err, &(sd_parts){0}, input->name, prefix_of(o),
+                                       o->full_member)
+                   : SD_OK;
+    }
     if (!o->member && sd_text_ends(sd_text_of(path), ".metadata"))
         o->known = &sd_dcp_format;
     else if (!o->member && sd_names_index(sd_base_name(path)))
@@ -343,7 +382,7 @@ static sd_status finish(sd_checkpoint **out, opening *o, sd_status status)
 {
     *out = NULL;
     if (status == SD_OK)
-        status = read_source(out, o);
+        status = o->set ? read_set(out, o) : read_source(out, o);
     if (status != SD_OK) {
         sd_checkpoint_free(*out);
         *out = NULL;
@@ -357,7 +396,8 @@ sd_status sd_open_to_salvage(sd_checkpoint **out, sd_format *format, const char 
                              const sd_open_options *options, struct sd_salvage *salvage,
                              sd_error *err)
 {
-    opening o = {.salvage = salvage, .err = err};
+    sd_error own; /* readers need causes, also if the caller does not */
+    opening o = {.salvage = salvage, .err = err ? err : &own};
     sd_status status =
         path ? start(&o, path, options) : sd_fail(err, SD_ERR_ARGUMENT, "the path is NULL");
     status = finish(out, &o, status == SD_OK ? open_path(&o, path) : status);
@@ -374,7 +414,8 @@ sd_status sd_checkpoint_open(sd_checkpoint **out, const char *path, const sd_ope
 sd_status sd_checkpoint_open_memory(sd_checkpoint **out, const void *data, size_t size,
                                     const sd_open_options *options, sd_error *err)
 {
-    opening o = {.err = err};
+    sd_error own;
+    opening o = {.err = err ? err : &own};
     sd_status status = data || size == 0 ? start(&o, "memory", options)
                                          : sd_fail(err, SD_ERR_ARGUMENT, "the data is NULL");
     if (status == SD_OK)

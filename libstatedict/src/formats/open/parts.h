@@ -25,6 +25,7 @@ typedef struct sd_part {
     sd_bytes *bytes;  /* NULL in a folder, and for a checkpoint that lies unpacked in a zip */
     bool is_final;    /* it is one save, to be read without looking for parts in it */
     bool only_values; /* it is a save without tensors or other objects */
+    bool is_set;      /* of ranks; its name ends in their pattern */
     bool is_nested;   /* it is a value in the pickle of the save before it */
 } sd_part;
 
@@ -37,6 +38,8 @@ typedef struct sd_parts {
     SD_VECTOR(sd_part) list;
     size_t checkpoints; /* the parts that are not SD_PART_OTHER */
     const char *usual;  /* the name of the one to open when none is chosen; may be NULL */
+    const char
+        *latest; /* the subfolder that a file such as "latest" names, if that has no usual one */
     sd_records records; /* of a zip archive */
     sd_map names;
     sd_arena arena;
@@ -76,6 +79,9 @@ sd_status sd_fail_layers(sd_error *err, const char *name);
 
 /* choose.c */
 
+/* Whether a file of this name is known to hold only a part of a model. */
+bool sd_is_part_name(const char *name);
+
 /* Sets parts->usual if there is only one checkpoint, and it is no slice of a model. */
 void sd_choose_only_checkpoint(sd_parts *parts);
 
@@ -101,6 +107,12 @@ sd_status sd_list_tar(sd_parts *parts, const sd_checkpoint *input, sd_source *so
  * not be complete looks only at so many files. */
 sd_status sd_list_folder(sd_parts *parts, const sd_checkpoint *input, const char *folder,
                          bool complete, sd_error *err);
+
+/* usual.c: sets parts->usual to the checkpoint that a loader would take from the top of a folder,
+ * if there is one. The second also looks deeper, and for sets of ranks. It is false if memory ran
+ * out. */
+void sd_choose_preferred(sd_parts *parts, const char *folder);
+bool sd_choose_usual(sd_parts *parts, const char *folder);
 
 /* Says why a folder with these parts has no usual checkpoint. */
 sd_status sd_fail_folder(sd_error *err, const sd_parts *parts, const char *folder, sd_text prefix);

@@ -270,3 +270,21 @@ sd_status sd_list_saves(sd_parts *parts, const sd_checkpoint *input, sd_source *
         sd_parts_free(parts);
     return status;
 }
+
+sd_status sd_add_unread_of_shard(sd_checkpoint *whole, const sd_checkpoint *shard, sd_text name,
+                                 sd_error *err)
+{
+    bool is_zip = shard->format == SD_FORMAT_ZIP;
+    sd_status status = sd_copy_unread(whole, shard, err);
+    if (status != SD_OK ||
+        (!sd_may_have_parts(shard, SD_OK) && (!is_zip || sd_zip_fills(shard->source))))
+        return status;
+    sd_parts saves = {0};
+    const char *prefix = sd_arena_join(&whole->graph.arena, name, sd_text_of("/"));
+    status = prefix ? sd_list_saves(&saves, shard, shard->source, err) : sd_fail_memory(err);
+    if (status == SD_OK)
+        status = sd_add_unread_parts(whole, &saves, saves.list.items, sd_text_of(prefix), !is_zip,
+                                     false, err);
+    sd_parts_free(&saves);
+    return status;
+}

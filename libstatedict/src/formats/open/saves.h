@@ -36,4 +36,8 @@ sd_status sd_nested_bytes(sd_bytes **out, const sd_packed_value *value, sd_sourc
 /* Parses a zip's pickle into the graph, if it may have such values. *pickle is then its source. */
 sd_status sd_zip_find_nested(sd_source **pickle, sd_checkpoint *scratch, sd_error *err);
 
+/* A shard or a rank's file, too, may have been appended to. Names what its whole does not read. */
+sd_status sd_add_unread_of_shard(sd_checkpoint *whole, const sd_checkpoint *shard, sd_text name,
+                                 sd_error *err);
+
 #endif

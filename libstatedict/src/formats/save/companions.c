@@ -1,9 +1,13 @@
 #include "formats/save/companions.h"
 
+#include "formats/ranks/names.h"
+#include "formats/save/model_folder.h"
 #include "formats/save/target.h"
 #include "formats/shards/shards.h"
 
 #include <fnmatch.h>
+#include <limits.h>
+#include <stdio.h>
 
 /* Configurations, vocabularies, chat templates and a model's own code. */
 static const char *const needed[] = {"*.json", "*.yaml",  "*.yml",      "*.txt",      "*.jinja",
@@ -11,8 +15,8 @@ static const char *const needed[] = {"*.json", "*.yaml",  "*.yml",      "*.txt",
                                      "*.bpe",  "*.codes", "*.vocab",    "*.tokenizer"};
 
 static const char *const training_state[] = {
-    "trainer_state.json", "training_args.*", "*_results.json", "*_results.txt", "log.*", "*_log.*",
-    "zero_to_fp32.py"};
+    "trainer_state.json", "training_args.*",  "*_results.json", "*_results.txt", "log.*", "*_log.*",
+    "zero_to_fp32.py",    "fsdp_config.json", "latest*"};
 
 static bool matches(const char *name, const char *const *patterns, size_t count)
 {
@@ -42,6 +46,25 @@ bool sd_is_companion(const sd_checkpoint *checkpoint, const char *path)
                     : NULL;
     bool found = own && is_needed(own) && sd_same_file(sd_os_stat(own), sd_os_stat(path));
     free(own);
+    return found;
+}
+
+bool sd_is_copied(const sd_checkpoint *checkpoint, const char *name)
+{
+    const char *file = sd_base_name(name);
+    char path[PATH_MAX];
+    if (file == name || !sd_came_from_folder(checkpoint))
+        return false;
+    snprintf(path, sizeof path, "%s/%.*s", checkpoint->name, (int)(file - name - 1), name);
+    char *folder = sd_find_configuration(checkpoint);
+    char *above = sd_folder_of(path);
+    json_t *components = folder && above && sd_same_file(sd_os_stat(folder), sd_os_stat(above))
+                             ? sd_list_components(folder)
+                             : NULL;
+    bool found = json_object_get(components, sd_base_name(path)) != NULL;
+    json_decref(components);
+    free(above);
+    free(folder);
     return found;
 }
 
@@ -119,40 +142,113 @@ static bool is_reported(const sd_checkpoint *checkpoint, const char *name)
     return false;
 }
 
+typedef struct copier {
+    sd_companions *companions;
+    const sd_saving *saving;
+    const sd_inputs *inputs;
+    const json_t *components;
+    const json_t *skipped;
+    sd_error *err;
+} copier;
+
 static void tell_left_out(const sd_saving *saving, const char *path)
 {
     const char *raw = sd_base_name(path);
     char name[4 * SD_NAME_SIZE];
     sd_text_escape(name, sizeof name, raw, strlen(raw));
-    if (!saving->options.left_out || sd_is_shard_name(raw) || is_reported(saving->checkpoint, name))
+    if (!saving->options.left_out || sd_is_shard_name(raw) ||
+        is_reported(saving->checkpoint, name) || sd_parse_rank_name(&(sd_rank_name){0}, raw) ||
+        strcmp(raw, "latest") == 0)
         return;
+    bool is_folder = sd_os_stat(path).kind == SD_FILE_FOLDER;
+    const sd_source *own = saving->checkpoint->source;
+    char *own_folder = is_folder && own ? sd_folder_of(own->name) : NULL;
     sd_omission omission = {.file = name,
-                            .reason = sd_os_stat(path).kind == SD_FILE_FOLDER
-                                          ? "a folder beside the weights"
+                            .reason = is_folder                ? "a folder beside the weights"
                                       : is_training_state(raw) ? "training state"
                                                                : "a file beside the weights"};
-    saving->options.left_out(saving->options.context, &omission);
+    if (!own_folder || !sd_same_file(sd_os_stat(own_folder), sd_os_stat(path)))
+        saving->options.left_out(saving->options.context, &omission);
+    free(own_folder);
 }
 
-static sd_status consider(sd_companions *companions, const char *name, const sd_saving *saving,
-                          const sd_inputs *inputs, sd_error *err)
+static sd_status copy_folder(const copier *c, const char *from, const char *to, bool is_component);
+
+/* A component is copied whole, with any weights of its own. */
+static sd_status copy_component(const copier *c, sd_companion *own)
 {
-    sd_companion own = {sd_path_beside(saving->checkpoint->source->name, name),
-                        sd_path_beside(saving->path, name),
-                        {.fd = -1}};
-    bool ok = own.from && own.to;
-    bool is_new = ok && !sd_inputs_at(inputs, own.from) &&
-                  !sd_same_file(sd_os_stat(own.from), sd_os_stat(own.to));
-    if (is_new && !is_needed(own.from)) {
-        tell_left_out(saving, own.from);
-    } else if (is_new && !have_same_content(own.to, own.from)) {
-        ok = SD_PUSH(companions, own);
-        if (ok)
-            return copy(&companions->items[companions->count - 1], saving, inputs, err);
+    if (!c->saving->options.dry_run && sd_os_stat(own->to).error) {
+        char *made = strdup(own->to);
+        if (!made || !SD_PUSH(&c->companions->folders, made)) {
+            free(made);
+            return sd_fail_memory(c->err);
+        }
+        int code = sd_os_make_folder(made);
+        if (code)
+            return sd_fail_system(c->err, made, "create", code);
     }
-    free(own.from);
-    free(own.to);
-    return ok ? SD_OK : sd_fail_memory(err);
+    return copy_folder(c, own->from, own->to, true);
+}
+
+static sd_status consider(const copier *c, sd_companion *own, bool in_component)
+{
+    const char *name = sd_base_name(own->from);
+    sd_file_info from = sd_os_stat(own->from);
+    if (sd_inputs_at(c->inputs, own->from) || sd_same_file(from, sd_os_stat(own->to)) ||
+        (!in_component && json_object_get(c->skipped, name)))
+        return SD_OK;
+    if (!in_component && from.kind == SD_FILE_FOLDER && json_object_get(c->components, name))
+        return copy_component(c, own);
+    if (in_component ? from.kind != SD_FILE_REGULAR : !is_needed(own->from)) {
+        tell_left_out(c->saving, own->from);
+        return SD_OK;
+    }
+    if (have_same_content(own->to, own->from))
+        return SD_OK;
+    if (sd_is_checkpoint_name(sd_text_of(name)) && c->saving->checkpoint->edited)
+        sd_saving_notice(c->saving, "%s is copied as it is, without the edits", own->from);
+    if (!SD_PUSH(&c->companions->files, *own))
+        return sd_fail_memory(c->err);
+    own->from = own->to = NULL;
+    return copy(&c->companions->files.items[c->companions->files.count - 1], c->saving, c->inputs,
+                c->err);
+}
+
+static char *path_within(const char *folder, const char *name)
+{
+    char *path;
+    return asprintf(&path, "%s%s%s", folder, sd_text_ends(sd_text_of(folder), "/") ? "" : "/",
+                    name) < 0
+               ? NULL
+               : path;
+}
+
+/* The recursion ends in a component. */
+static sd_status copy_folder(const copier *c, const char *from, const char *to, bool is_component)
+{
+    sd_folder_list files;
+    int code = sd_os_list(&files, from);
+    sd_status status = code ? sd_fail_system(c->err, from, "read", code) : SD_OK;
+    for (size_t i = 0; i < files.count && status == SD_OK; i++) {
+        const char *name = sd_os_list_at(&files, i);
+        if (name[0] == '.')
+            continue;
+        sd_companion own = {path_within(from, name), path_within(to, name), {.fd = -1}};
+        status = own.from && own.to ? consider(c, &own, is_component) : sd_fail_memory(c->err);
+        free(own.from);
+        free(own.to);
+    }
+    sd_os_list_free(&files);
+    return status;
+}
+
+static sd_status prepare(copier c, const char *from, const char *to)
+{
+    json_t *components = from && to ? sd_list_components(from) : NULL;
+    c.components = components;
+    sd_status status = components ? copy_folder(&c, from, to, false) : sd_fail_memory(c.err);
+    json_decref(components);
+    return status;
 }
 
 sd_status sd_companions_prepare(sd_companions *companions, const sd_saving *saving,
@@ -160,25 +256,27 @@ sd_status sd_companions_prepare(sd_companions *companions, const sd_saving *savi
 {
     if (!sd_came_from_folder(saving->checkpoint))
         return SD_OK;
-    char *folder = sd_folder_of(saving->checkpoint->source->name);
-    if (!folder)
-        return sd_fail_memory(err);
-    sd_folder_list files;
-    int code = sd_os_list(&files, folder);
-    sd_status status = code ? sd_fail_system(err, folder, "read", code) : SD_OK;
-    for (size_t i = 0; i < files.count && status == SD_OK; i++) {
-        if (sd_os_list_at(&files, i)[0] != '.')
-            status = consider(companions, sd_os_list_at(&files, i), saving, inputs, err);
-    }
-    sd_os_list_free(&files);
-    free(folder);
+    char *from = sd_find_configuration(saving->checkpoint);
+    char *to = sd_folder_of(saving->path);
+    sd_status status = prepare((copier){companions, saving, inputs, .err = err}, from, to);
+    free(from);
+    free(to);
     return status;
+}
+
+sd_status sd_companions_prepare_from(sd_companions *companions, const sd_saving *saving,
+                                     const char *from, const char *to, const json_t *skipped,
+                                     sd_error *err)
+{
+    return prepare((copier){companions, saving, &(sd_inputs){.files.count = 0}, .skipped = skipped,
+                            .err = err},
+                   from, to);
 }
 
 sd_status sd_companions_commit(sd_companions *companions, const sd_saving *saving, sd_error *err)
 {
-    for (size_t i = 0; i < companions->count && !saving->options.dry_run; i++) {
-        sd_companion *companion = &companions->items[i];
+    for (size_t i = 0; i < companions->files.count && !saving->options.dry_run; i++) {
+        sd_companion *companion = &companions->files.items[i];
         sd_status status = sd_output_commit(&companion->output, err);
         /* Another save from the same folder may have been quicker. */
         if (status != SD_OK &&
@@ -192,10 +290,16 @@ sd_status sd_companions_commit(sd_companions *companions, const sd_saving *savin
 
 void sd_companions_free(sd_companions *companions)
 {
-    for (size_t i = 0; i < companions->count; i++) {
-        sd_output_close(&companions->items[i].output);
-        free(companions->items[i].from);
-        free(companions->items[i].to);
+    for (size_t i = 0; i < companions->files.count; i++) {
+        sd_output_close(&companions->files.items[i].output);
+        free(companions->files.items[i].from);
+        free(companions->files.items[i].to);
     }
-    free(companions->items);
+    free(companions->files.items);
+    /* A folder stays only if a file took its name in it. */
+    for (size_t i = 0; i < companions->folders.count; i++) {
+        sd_os_remove(companions->folders.items[i]);
+        free(companions->folders.items[i]);
+    }
+    free(companions->folders.items);
 }

@@ -2,6 +2,7 @@
 #include "formats/save/losses.h"
 #include "formats/save/save.h"
 #include "formats/save/target.h"
+#include "formats/shared/hub_cache.h"
 #include "io/held_file.h"
 
 static sd_status replace(sd_saving *saving, sd_error *err)
@@ -41,10 +42,10 @@ sd_status sd_checkpoint_can_save_in_place(const sd_checkpoint *checkpoint, sd_er
     if (wrapping && strcmp(wrapping, "pipe") == 0)
         return sd_fail_with(err, SD_CAUSE_NOT_IN_PLACE, "%s: a pipe cannot be changed in place",
                             name);
-    if (format && !format->write)
+    if (format && (!format->write || format == &sd_dcp_format))
         return sd_fail_with(err, SD_CAUSE_NOT_IN_PLACE,
-                            "%s: cannot be changed in place, since the %s format is read only",
-                            name, format->name);
+                            "%s: cannot be changed in place, since the %s format is %s", name,
+                            format->name, format->write ? "only written anew" : "read only");
     if (wrapping)
         return sd_fail_with(err, SD_CAUSE_NOT_IN_PLACE,
                             "%s: cannot be changed in place, since it is packed in a %s archive",
@@ -72,6 +73,7 @@ sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
     saving.options.replace = true;
     saving.work = sd_work_start(saving.options.work);
 
+    bool is_cached = sd_lies_in_hub_cache(source);
     sd_held_file file;
     status = sd_held_file_take(&file, source, err);
     if (status == SD_OK)
@@ -79,5 +81,9 @@ sd_status sd_checkpoint_save_in_place(const sd_checkpoint *checkpoint,
     if (status == SD_OK)
         status = patch_or_replace(&saving, &file, err);
     sd_held_file_release(&file);
+    if (status == SD_OK && is_cached)
+        sd_saving_notice(&saving,
+                         "this changes a model in the Hugging Face cache, so every program that "
+                         "loads it by name gets the new weights until it is downloaded again");
     return status;
 }

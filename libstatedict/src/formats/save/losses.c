@@ -1,5 +1,8 @@
 #include "formats/save/losses.h"
 
+#include "formats/ranks/names.h"
+#include "formats/save/companions.h"
+#include "formats/save/loader_names.h"
 #include "formats/shared/omit.h"
 #include "query/check.h"
 #include "view/path.h"
@@ -22,6 +25,13 @@ static void consider(review *r, sd_dropped dropped)
         r->first = dropped;
 }
 
+/* A copy of a model's folder should have its further weights, such as a projector's. */
+static bool may_be_missed(const sd_saving *saving, const char *file)
+{
+    return saving->is_to_folder && !strchr(file, '/') && !strchr(file, ' ') &&
+           !sd_names_training_state(file) && !sd_parse_loader_name(&(sd_loader_name){0}, file);
+}
+
 static void consider_all(review *r)
 {
     const sd_checkpoint *checkpoint = r->saving->checkpoint;
@@ -39,11 +49,37 @@ static void consider_all(review *r)
     for (size_t i = 0; i < checkpoint->unread.count; i++) {
         sd_unread part = checkpoint->unread.items[i];
         part.omission.has_weights &= part.kind != SD_UNREAD_BESIDE;
-        part.omission.is_beside_model = part.kind == SD_UNREAD_BESIDE;
+        part.omission.is_beside_model =
+            part.kind == SD_UNREAD_BESIDE && !may_be_missed(r->saving, part.omission.file);
+        if (part.kind == SD_UNREAD_BESIDE && r->saving->is_to_folder &&
+            sd_is_copied(checkpoint, part.omission.file))
+            continue;
         if (part.kind != SD_UNREAD_PATHLESS && (part.kind != SD_UNREAD_FOLLOWING || !keeps_rest))
             consider(r, (sd_dropped){.omission = part.omission,
                                      .advice = "Choose the member that you mean."});
     }
+}
+
+static void advise_merging(const sd_checkpoint *checkpoint, sd_error *err)
+{
+    const char *set = checkpoint->share.rank.set;
+    if (set)
+        sd_advise(err, "To merge all ranks, name their folder, or the pattern '%s'.", set);
+    else if (checkpoint->share.unmarked)
+        sd_advise(
+            err,
+            "Load it in the framework that saved it, and save the full state dict from there.");
+}
+
+/* Its tensors look whole, so only a rank's name would still say what they are. */
+static bool would_pass_for_whole(const sd_saving *saving)
+{
+    const sd_checkpoint *checkpoint = saving->checkpoint;
+    bool keeps_name = sd_parse_rank_name(&(sd_rank_name){0}, sd_base_name(saving->path)) ||
+                      sd_path_is_source(saving->path, checkpoint->source);
+    bool is_edit = !checkpoint->converted && (checkpoint->edited || checkpoint->repaired);
+    return checkpoint->share.unmarked && !saving->options.skip_unsupported &&
+           (saving->options.format != checkpoint->format || !(keeps_name || is_edit));
 }
 
 static sd_status refuse(const review *r, sd_error *err)
@@ -61,11 +97,20 @@ static sd_status refuse(const review *r, sd_error *err)
     sd_advise(err, "%s",
               r->first.advice ? r->first.advice
                               : "Write the whole checkpoint in the zip format, which keeps them.");
+    if (r->first.is_part)
+        advise_merging(r->saving->checkpoint, err);
     return SD_ERR_CONFLICT;
 }
 
 sd_status sd_check_losses(const sd_saving *saving, sd_error *err)
 {
+    if (would_pass_for_whole(saving)) {
+        sd_error_fill_cause(err, SD_CAUSE_PART_OF_MODEL,
+                            "%s: nothing was written, since it is no whole model: it holds %s",
+                            saving->checkpoint->name, saving->checkpoint->share.unmarked);
+        advise_merging(saving->checkpoint, err);
+        return SD_ERR_CONFLICT;
+    }
     review r = {.saving = saving};
     consider_all(&r);
     if (r.weights > 0 && !saving->options.skip_unsupported)

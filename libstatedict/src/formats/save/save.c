@@ -4,6 +4,7 @@
 #include "formats/save/companions.h"
 #include "formats/save/loader_names.h"
 #include "formats/save/losses.h"
+#include "formats/save/model_folder.h"
 #include "formats/save/target.h"
 #include "formats/shared/json.h"
 #include "formats/shared/omit.h"
@@ -63,8 +64,12 @@ static sd_status save_file(sd_saving *saving, const sd_inputs *inputs, sd_error 
 sd_status sd_save_files(sd_saving *saving, const sd_inputs *inputs, sd_error *err)
 {
     sd_format format = saving->options.format;
-    return sd_format_is_sharded(format) ? sd_find_format(format)->write(saving, err)
-                                        : save_file(saving, inputs, err);
+    sd_status status = format == SD_FORMAT_DCP ? tell_of_notes(saving, err) : SD_OK;
+    if (status != SD_OK)
+        return status;
+    return sd_format_is_sharded(format) || format == SD_FORMAT_DCP
+               ? sd_find_format(format)->write(saving, err)
+               : save_file(saving, inputs, err);
 }
 
 /* Whoever names the folder expects it to load as the new weights. Whoever names the file may well
@@ -97,6 +102,8 @@ static sd_status save_in_folder(sd_saving *saving, const sd_target *target, sd_e
         status = sd_save_files(saving, &target->inputs, err);
     if (status == SD_OK)
         status = sd_companions_commit(&companions, saving, err);
+    if (status == SD_OK && target->is_named_by_folder)
+        sd_tell_of_configured_dtype(saving);
     sd_companions_free(&companions);
     return status;
 }
@@ -106,6 +113,7 @@ static sd_status save_to(sd_saving *saving, const sd_target *target, sd_error *e
     bool new_folder = target->folder && sd_os_stat(target->folder).error;
     saving->path = target->path;
     saving->options.format = target->format;
+    saving->is_to_folder = target->is_named_by_folder;
     saving->lacks_folder = new_folder && saving->options.dry_run;
     sd_status status = sd_check_losses(saving, err);
     if (status != SD_OK)

@@ -1,5 +1,6 @@
 #include "formats/save/target.h"
 
+#include "formats/dcp/dcp.h"
 #include "formats/save/companions.h"
 #include "formats/save/loader_names.h"
 #include "formats/shards/old_set.h"
@@ -42,7 +43,7 @@ static place place_of(const sd_checkpoint *checkpoint, const char *path,
     bool sharding = options->max_shard_size > 0 || sd_format_is_sharded(options->format);
     /* Where shards are in play, a folder needs no slash. */
     bool wants_folder = sharding || sd_format_is_sharded(checkpoint->format);
-    if (sd_text_ends(text, "/") ||
+    if (sd_text_ends(text, "/") || (options->format == SD_FORMAT_DCP && text.size > 0) ||
         (kind != SD_FILE_UNKNOWN ? wants_folder && kind == SD_FILE_FOLDER
                                  : sharding && text.size > 0 && !strchr(sd_base_name(path), '.')))
         return FOLDER_PLACE;
@@ -61,7 +62,9 @@ static sd_format choose_format(const sd_checkpoint *checkpoint, const char *path
     if (!format && (stays_sharded || folder_to_folder ||
                     (where == INDEX_PLACE && sd_path_is_source(path, checkpoint->source))))
         format = checkpoint->format;
-    if (!format && names_safetensors(path))
+    bool was_merged =
+        checkpoint->format == SD_FORMAT_RANKS || checkpoint->format == SD_FORMAT_DEEPSPEED;
+    if (!format && (names_safetensors(path) || (where == FOLDER_PLACE && was_merged)))
         format = SD_FORMAT_SAFETENSORS;
     if (!format)
         format = SD_FORMAT_ZIP;
@@ -95,7 +98,9 @@ static char *path_in_folder(const sd_checkpoint *checkpoint, const char *folder,
     bool keeps_name = !is_known && format == checkpoint->format && is_model_folder(checkpoint);
     char *path;
     if (asprintf(&path, "%s%s%s", folder, sd_text_ends(sd_text_of(folder), "/") ? "" : "/",
-                 keeps_name ? own : usual) < 0)
+                 format == SD_FORMAT_DCP ? SD_DCP_METADATA
+                 : keeps_name            ? own
+                                         : usual) < 0)
         return NULL;
     return path;
 }

@@ -217,7 +217,8 @@ sd_status sd_plan_shards(sd_shard_plan *plan, const sd_saving *saving, sd_error 
                  .current = SD_ABSENT};
     plan->shard_of = calloc(plan->entries->count / 2 + 1, sizeof *plan->shard_of);
     p.home = calloc(checkpoint->storages.count + 1, sizeof *p.home);
-    bool ready = plan->shard_of && p.home && (limit > 0 || start_from_input(&p));
+    bool ready = plan->shard_of && p.home &&
+                 (limit > 0 || !sd_format_is_sharded(checkpoint->format) || start_from_input(&p));
     sd_status status = ready ? place_entries(&p, err) : sd_fail_memory(err);
     if (status == SD_OK && !(drop_empty_shards(plan) && name_shards(plan, saving)))
         status = sd_fail_memory(err);

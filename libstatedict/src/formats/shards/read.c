@@ -34,36 +34,18 @@ static sd_status fail_disagreement(sd_error *err)
     return SD_ERR_FORMAT;
 }
 
-static bool is_shard_format(sd_format format)
-{
-    return format == SD_FORMAT_ZIP || format == SD_FORMAT_LEGACY || format == SD_FORMAT_SAFETENSORS;
-}
-
 static sd_status open_shard(sd_checkpoint **out, const reader *r, sd_text name, sd_error *err)
 {
     sd_source *source;
-    const sd_format_ops *format = NULL;
     *out = NULL;
     sd_status status = sd_open_sibling(&source, r->checkpoint, r->index, name, err);
     if (status == SD_ERR_IO)
         sd_advise(err, "It is a shard that %s names. Put all shards in the folder of their index.",
                   r->index->name);
     if (status == SD_OK)
-        status = sd_probe(&format, source, err);
-    if (status == SD_OK && !is_shard_format(format->format))
-        status = sd_fail_damaged(err, source->name,
-                                 "is named as a shard, but is no safetensors or torch.save file");
-    if (status == SD_OK)
-        status = sd_checkpoint_create(out, source->name, &r->checkpoint->options, err);
-    if (status == SD_OK) {
-        (*out)->source = sd_source_retain(source);
-        (*out)->format = format->format;
-        (*out)->salvage = r->checkpoint->salvage;
-        sd_limits_set_file_size(*out, source->size);
-        status = format->read(&(*out)->root, *out, source, err);
-    }
+        status = sd_read_file_of(out, r->checkpoint, source, err);
     sd_source_release(source);
-    return status == SD_OK ? sd_finish_reading(*out, err) : status;
+    return status;
 }
 
 static const char *home_of(const reader *r, const sd_node *key)
@@ -151,25 +133,6 @@ static bool take_entry(reader *r, sd_text shard, sd_node *key, sd_node *value)
     return place && SD_PUSH(&r->values, value) && SD_PUSH(&r->keys, key);
 }
 
-/* A shard, too, may have been appended to. */
-static sd_status add_unread_of_shard(const reader *r, const sd_checkpoint *shard, sd_text name,
-                                     sd_error *err)
-{
-    bool is_zip = shard->format == SD_FORMAT_ZIP;
-    sd_status status = sd_copy_unread(r->checkpoint, shard, err);
-    if (status != SD_OK ||
-        (!sd_may_have_parts(shard, SD_OK) && (!is_zip || sd_zip_fills(shard->source))))
-        return status;
-    sd_parts saves = {0};
-    const char *prefix = sd_arena_join(&r->checkpoint->graph.arena, name, sd_text_of("/"));
-    status = prefix ? sd_list_saves(&saves, shard, shard->source, err) : sd_fail_memory(err);
-    if (status == SD_OK)
-        status = sd_add_unread_parts(r->checkpoint, &saves, saves.list.items, sd_text_of(prefix),
-                                     !is_zip, false, err);
-    sd_parts_free(&saves);
-    return status;
-}
-
 static sd_status take_shard(reader *r, const sd_checkpoint *shard, sd_text name, sd_error *err)
 {
     sd_checkpoint *checkpoint = r->checkpoint;
@@ -196,7 +159,7 @@ static sd_status take_shard(reader *r, const sd_checkpoint *shard, sd_text name,
         ok = take_entry(r, name, entries->items[i], entries->items[i + 1]);
     for (size_t i = first_attribute; i < entries->count && ok; i++)
         ok = SD_PUSH(&r->attributes, entries->items[i]);
-    return ok ? add_unread_of_shard(r, shard, name, err) : sd_fail_memory(err);
+    return ok ? sd_add_unread_of_shard(checkpoint, shard, name, err) : sd_fail_memory(err);
 }
 
 static sd_status read_shard(reader *r, sd_text name, sd_error *err)

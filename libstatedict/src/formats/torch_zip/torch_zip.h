@@ -18,4 +18,7 @@ bool sd_torch_zip_can_attach(const sd_attachment *attachment, bool keys_kept);
 sd_status sd_torch_zip_write(sd_saving *saving, sd_error *err);
 sd_status sd_torch_zip_patch(bool *patched, sd_saving *saving, int fd, sd_error *err);
 
+/* Adds the checkpoint to a file that holds many, as a whole zip. */
+sd_status sd_torch_zip_append(sd_sink *sink, const sd_saving *saving, sd_error *err);
+
 #endif

@@ -32,7 +32,8 @@ static void write_records(sd_sink *sink, const sd_checkpoint *checkpoint, const 
     sd_zip_writer zip = {.sink = sink,
                          .folder =
                              checkpoint->folder.data ? checkpoint->folder : sd_text_of("archive"),
-                         .alignment = sd_max(checkpoint->alignment, SD_DEFAULT_ALIGNMENT)};
+                         .alignment = sd_max(checkpoint->alignment, SD_DEFAULT_ALIGNMENT),
+                         .start = sink->position};
     bool big_endian = is_all_big_endian(pickled);
     char alignment[24];
     snprintf(alignment, sizeof alignment, "%zu", zip.alignment);
@@ -73,6 +74,16 @@ sd_status sd_torch_zip_write(sd_saving *saving, sd_error *err)
     sd_sink *sink = status == SD_OK ? sd_saving_start(saving, pickled.data_size, err) : NULL;
     if (sink)
         write_records(sink, checkpoint, &pickled);
+    sd_pickled_free(&pickled);
+    return status;
+}
+
+sd_status sd_torch_zip_append(sd_sink *sink, const sd_saving *saving, sd_error *err)
+{
+    sd_pickled pickled;
+    sd_status status = sd_pickle_checkpoint(&pickled, saving, SD_FORMAT_ZIP, err);
+    if (status == SD_OK)
+        write_records(sink, saving->checkpoint, &pickled);
     sd_pickled_free(&pickled);
     return status;
 }

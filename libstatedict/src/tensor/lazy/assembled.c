@@ -135,6 +135,12 @@ static sd_status copy_chunk(assembled *a, size_t chunk, const target *t, sd_erro
     size_t width = a->computed.width;
     sd_status status = sd_computed_verify(t->reader, chunk, err);
     sd_elements elements = sd_elements_open(a->computed.inputs[chunk], from * width, to * width);
+    if (status == SD_OK && to - from <= a->boxes[chunk].run - from % a->boxes[chunk].run) {
+        status =
+            sd_elements_next(&elements, t->output + (place_of(a, chunk, from) - t->first) * width,
+                             (to - from) * width, err);
+        from = to;
+    }
     for (uint64_t count; from < to && status == SD_OK; from += count) {
         count = sd_min(to - from, SD_BLOCK_SIZE / width);
         status = sd_elements_next(&elements, t->reader->block, count * width, err);
@@ -186,8 +192,7 @@ static void join_crcs(assembled *a)
         const sd_tensor *tensor = self->inputs[i];
         const sd_bytes *bytes = tensor->storage->bytes;
         if (a->boxes[i].lowest != next || a->boxes[i].run != tensor->count ||
-            !sd_tensor_is_contiguous(tensor) || sd_tensor_size(tensor) != bytes->size ||
-            tensor->conj || tensor->neg || bytes->big_endian || !bytes->has_crc)
+            !sd_tensor_fills_storage(tensor) || !bytes->has_crc)
             return;
         sd_sum_join(&sum, (sd_sum){bytes->crc, bytes->size});
         next += tensor->count;

@@ -1,6 +1,6 @@
 #include "common/json.h"
 #include "common/messages.h"
-#include "common/rewrite.h"
+#include "common/pipeline.h"
 #include "common/tensor_edits.h"
 #include "common/text.h"
 #include "reports/listing.h"
@@ -158,5 +158,5 @@ int main(int argc, char **argv)
                          !dtype && !rewriting.map_location && !changes_tensors;
     rewriting.weights_only |= extraction_implied;
     return cli_finish(
-        rewrite_run(&(rewrite_steps){.trim = remove_parts, .edit = edit, .remark = remark}));
+        pipeline_run(&(rewrite_steps){.trim = remove_parts, .edit = edit, .remark = remark}));
 }

@@ -1,5 +1,6 @@
 #include "formats/save/target.h"
 
+#include "formats/dcp/dcp.h"
 #include "formats/save/companions.h"
 #include "formats/save/loader_names.h"
 #include "formats/shards/old_set.h"
@@ -7,6 +8,7 @@
 
 #include <statedict/convert.h>
 
+#include <limits.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -41,7 +43,7 @@ static place place_of(const sd_checkpoint *checkpoint, const char *path,
     bool sharding = options->max_shard_size > 0 || sd_format_is_sharded(options->format);
     /* Where shards are in play, a folder needs no slash. */
     bool wants_folder = sharding || sd_format_is_sharded(checkpoint->format);
-    if (sd_text_ends(text, "/") ||
+    if (sd_text_ends(text, "/") || (options->format == SD_FORMAT_DCP && text.size > 0) ||
         (kind != SD_FILE_UNKNOWN ? wants_folder && kind == SD_FILE_FOLDER
                                  : sharding && text.size > 0 && !strchr(sd_base_name(path), '.')))
         return FOLDER_PLACE;
@@ -60,7 +62,9 @@ static sd_format choose_format(const sd_checkpoint *checkpoint, const char *path
     if (!format && (stays_sharded || folder_to_folder ||
                     (where == INDEX_PLACE && sd_path_is_source(path, checkpoint->source))))
         format = checkpoint->format;
-    if (!format && names_safetensors(path))
+    bool was_merged =
+        checkpoint->format == SD_FORMAT_RANKS || checkpoint->format == SD_FORMAT_DEEPSPEED;
+    if (!format && (names_safetensors(path) || (where == FOLDER_PLACE && was_merged)))
         format = SD_FORMAT_SAFETENSORS;
     if (!format)
         format = SD_FORMAT_ZIP;
@@ -94,7 +98,9 @@ static char *path_in_folder(const sd_checkpoint *checkpoint, const char *folder,
     bool keeps_name = !is_known && format == checkpoint->format && is_model_folder(checkpoint);
     char *path;
     if (asprintf(&path, "%s%s%s", folder, sd_text_ends(sd_text_of(folder), "/") ? "" : "/",
-                 keeps_name ? own : usual) < 0)
+                 format == SD_FORMAT_DCP ? SD_DCP_METADATA
+                 : keeps_name            ? own
+                                         : usual) < 0)
         return NULL;
     return path;
 }
@@ -126,6 +132,8 @@ static const char *promised_container(const char *path, const sd_checkpoint *che
     if (checkpoint->format == SD_FORMAT_TORCHSCRIPT &&
         HAS_ENDING(path, ".jit", ".ptl", ".torchscript", ".ts", ".jit.pt", ".torchscript.pt"))
         return "a TorchScript module";
+    if (checkpoint->format == SD_FORMAT_PICKLE && HAS_ENDING(path, ".pkl", ".pickle"))
+        return "a plain pickle";
     if (!archive)
         return NULL;
     bool is_member = strcmp(archive, "gzip") != 0 || checkpoint->source->whole;
@@ -223,6 +231,23 @@ static sd_status spare_lone_shards(const sd_target *target, const sd_checkpoint 
     return status;
 }
 
+/* Weights in a second format are the one thing in the input's folder that may be written anew. */
+static bool is_other_checkpoint_of_input(const sd_checkpoint *checkpoint, const char *path)
+{
+    sd_file_info output = sd_os_stat(path);
+    bool found = false;
+    if (output.error || sd_parse_loader_name(&(sd_loader_name){0}, sd_base_name(path)))
+        return false;
+    for (size_t i = 0; i < checkpoint->unread.count && !found; i++) {
+        char own[PATH_MAX];
+        snprintf(own, sizeof own, "%s/%s", checkpoint->name,
+                 checkpoint->unread.items[i].omission.file);
+        found = checkpoint->unread.items[i].kind == SD_UNREAD_BESIDE &&
+                sd_same_file(sd_os_stat(own), output);
+    }
+    return found;
+}
+
 static sd_status spare_inputs(const sd_target *target, const sd_checkpoint *checkpoint,
                               const char *path, sd_error *err)
 {
@@ -231,7 +256,8 @@ static sd_status spare_inputs(const sd_target *target, const sd_checkpoint *chec
                       sd_same_file(sd_os_stat(checkpoint->name), sd_os_stat(path));
     if (own_folder || sd_inputs_at(&target->inputs, target->path))
         return fail_is_input(path, err);
-    if (sd_is_companion(checkpoint, target->path))
+    if (sd_is_companion(checkpoint, target->path) ||
+        is_other_checkpoint_of_input(checkpoint, target->path))
         return sd_fail_with(err, SD_CAUSE_OUTPUT_IS_INPUT, "%s: is a file of the input's model",
                             path);
     return sd_format_is_sharded(target->format) ? spare_lone_shards(target, checkpoint, err)

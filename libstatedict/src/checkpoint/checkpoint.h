@@ -57,7 +57,9 @@ struct sd_checkpoint {
     sd_share share;
     const sd_node *distributed; /* of its DTensors and ShardedTensors, one with the most ranks */
     bool edited;
-    bool converted;            /* an edit took out its state dict, or cast it */
+    bool converted;   /* an edit took out its state dict, or changed its tensors */
+    bool dequantized; /* like the next, it makes the model's config.json untrue */
+    bool head_untied;
     const sd_path *taken_from; /* where the root lay in the input, if an edit took it out */
 
     struct sd_salvage *salvage; /* lent while it is being diagnosed; else NULL */

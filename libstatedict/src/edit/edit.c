@@ -144,6 +144,7 @@ sd_status sd_edit_finish(sd_edit *edit, sd_status status, sd_error *err)
     if (status != SD_OK)
         edit->checkpoint->dropped.count = edit->dropped_before;
     edit->checkpoint->edited |= status == SD_OK;
+    edit->checkpoint->converted |= status == SD_OK && edit->converts;
     /* An edit makes no tensors, so there is nothing to recognise. */
     edit->checkpoint->graph.pending.count = 0;
     sd_changes_settle(edit->options.changes, status == SD_OK ? SIZE_MAX : edit->changes_before);

@@ -28,6 +28,7 @@ typedef struct sd_edit {
     sd_nodes released;
     size_t dropped_before;
     bool *outside;     /* by node id: also used outside the selection; NULL without a selection */
+    bool converts;     /* it changes the values or shapes of tensors */
     bool start_shared; /* the selected value has other uses, so its draft becomes a copy */
     /* Drafts are the nodes themselves. For a small edit that cannot be refused, of a graph that
      * shares nothing; it needs only checkpoint, budget and scratch. */

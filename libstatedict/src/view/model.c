@@ -75,6 +75,17 @@ bool sd_names_flat_parameter(sd_text key)
     return sd_ends_in_component(key, "_flat_param") || sd_ends_in_component(key, "flat_param");
 }
 
+bool sd_has_table_of_scales(const sd_containers *containers)
+{
+    for (size_t i = 1; i < containers->list.count; i++) {
+        const sd_container *container = &containers->list.items[i];
+        if (!container->in_optimizer && !container->is_auxiliary && !container->in_state_dict &&
+            sd_is_table_of_scales(container->path->key) && sd_value_count(container->node) > 0)
+            return true;
+    }
+    return false;
+}
+
 bool sd_find_narrow_weight(bool *found, const sd_containers *containers)
 {
     sd_quantized_layers layers = {0};

@@ -34,6 +34,9 @@ size_t sd_count_hidden_weights(const sd_containers *containers, const sd_model *
 /* Whether any state dict has a quantized or float8 weight. False if memory ran out. */
 bool sd_find_narrow_weight(bool *found, const sd_containers *containers);
 
+/* Whether a container beside the state dicts, which are marked, has the name of scales. */
+bool sd_has_table_of_scales(const sd_containers *containers);
+
 /* Whether a key is that of the vector into which FSDP1 joins a layer's parameters. */
 bool sd_names_flat_parameter(sd_text key);
 

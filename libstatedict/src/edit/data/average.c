@@ -33,7 +33,9 @@ static sd_status find_state_dicts(averager *a, size_t index, const sd_checkpoint
                                   const char *selection, sd_error *err)
 {
     sd_containers *containers = &a->containers[index];
-    sd_status status = sd_containers_find(containers, other, selection, err);
+    sd_status status = sd_need_whole_model(other, err);
+    if (status == SD_OK)
+        status = sd_containers_find(containers, other, selection, err);
     if (status != SD_OK)
         return status;
     size_t found = sd_find_state_dicts(containers);
@@ -58,7 +60,7 @@ static sd_status open_partner(averager *a, size_t index, const sd_container *own
         const sd_container *other = &containers->list.items[i];
         if (other->is_state_dict &&
             (is_only || strcmp(sd_label(other->path).text, sd_label(own->path).text) == 0)) {
-            sd_weights_open(&a->weights[index], containers->checkpoint, other);
+            sd_weights_open(&a->weights[index], containers, other);
             return SD_OK;
         }
     }
@@ -140,7 +142,7 @@ static sd_status average_dict(averager *a, const sd_container *own, sd_error *er
     sd_weights *w = &a->weights[0];
     sd_status status = SD_OK;
     memset(a->weights, 0, a->count * sizeof *a->weights);
-    sd_weights_open(w, a->edit.checkpoint, own);
+    sd_weights_open(w, &a->edit.containers, own);
     for (size_t i = 1; i < a->count && status == SD_OK; i++) {
         status = open_partner(a, i, own, err);
         if (status == SD_OK)
@@ -167,7 +169,9 @@ static sd_status prepare(averager *a, const sd_checkpoint *const *others,
         return sd_fail_memory(err);
     a->divisor = how->factors ? 1 : (double)a->count;
     a->how = how->factors ? "weighted sum" : "mean";
-    sd_status status = sd_edit_mark_state_dicts(&a->edit, err);
+    sd_status status = sd_need_whole_model(a->edit.checkpoint, err);
+    if (status == SD_OK)
+        status = sd_edit_mark_state_dicts(&a->edit, err);
     for (size_t i = 0; i < a->count && status == SD_OK; i++) {
         a->factors[i] = how->factors ? how->factors[i ? i - 1 : a->count - 1] : 1;
         if (!isfinite(a->factors[i]))

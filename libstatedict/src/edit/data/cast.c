@@ -113,24 +113,13 @@ static bool has_optimizer(const sd_containers *containers)
     return false;
 }
 
-static bool has_table_of_scales(const sd_containers *containers)
-{
-    for (size_t i = 1; i < containers->list.count; i++) {
-        const sd_container *container = &containers->list.items[i];
-        if (!container->in_optimizer && !container->is_auxiliary && !container->in_state_dict &&
-            sd_is_table_of_scales(container->path->key) && sd_value_count(container->node) > 0)
-            return true;
-    }
-    return false;
-}
-
 static sd_status choose_all(caster *c, sd_error *err)
 {
     sd_containers *containers = &c->edit.containers;
     size_t found = sd_find_state_dicts(containers);
     if (found == SD_ABSENT || !sd_find_narrow_weight(&c->has_narrow_weight, containers))
         return sd_fail_memory(err);
-    c->has_table_of_scales = has_table_of_scales(containers);
+    c->has_table_of_scales = sd_has_table_of_scales(containers);
     c->everything = found == 0;
     if (c->everything && !containers->start.parent && has_optimizer(containers)) {
         sd_fail_no_state_dict(err, containers);
@@ -275,9 +264,8 @@ sd_status sd_checkpoint_cast(sd_checkpoint *checkpoint, sd_dtype dtype,
     free(c.numbers.items);
     free(c.made);
     free(c.cast);
-    status = sd_edit_finish(&c.edit, status, err);
-    checkpoint->converted |= status == SD_OK;
-    return status;
+    c.edit.converts = true;
+    return sd_edit_finish(&c.edit, status, err);
 }
 
 sd_status sd_tensor_overflows(const sd_tensor *tensor, uint64_t *count, const sd_work_options *work,

@@ -98,7 +98,7 @@ static sd_status fold_dict(sd_folding *f, const sd_container *container, bool *c
     static fold_fn *const steps[] = {sd_fold_float8, sd_fold_mask, sd_fold_spectral_norm,
                                      sd_fold_weight_norm};
     sd_status status = SD_OK;
-    sd_weights_open(&f->weights, f->edit.checkpoint, container);
+    sd_weights_open(&f->weights, &f->edit.containers, container);
     for (size_t i = 0; i < SD_COUNT_OF(steps) && status == SD_OK; i++)
         status = for_each(f, steps[i], err);
     if (status == SD_OK)
@@ -130,6 +130,8 @@ sd_status sd_checkpoint_fold(sd_checkpoint *checkpoint, const sd_fold_options *h
     bool changed = false;
     sd_status status = sd_edit_start(&f.edit, checkpoint, options, err);
     if (status == SD_OK)
+        status = sd_need_whole_model(checkpoint, err);
+    if (status == SD_OK)
         status = sd_edit_mark_state_dicts(&f.edit, err);
     if (status == SD_OK)
         status = sd_try_model_config(&f.config, checkpoint, err);
@@ -140,8 +142,12 @@ sd_status sd_checkpoint_fold(sd_checkpoint *checkpoint, const sd_fold_options *h
     if (status == SD_OK && changed)
         status = sd_warn_of_optimizer(&f.edit, err);
     if (status == SD_OK && f.has_float8 && json_object_get(f.config, "quantization_config"))
-        status = sd_edit_log(&f.edit, SD_CHANGE_OUTDATED, NULL, sd_text_of("config.json"),
-                             sd_text_of("remove its quantization_config"), err);
+        status = sd_edit_log(&f.edit, SD_CHANGE_OUTDATED, NULL, sd_text_of("its config.json"),
+                             sd_text_of("they need none of its quantization_config, which a copy "
+                                        "in an output folder goes without"),
+                             err);
     json_decref(f.config);
-    return sd_edit_finish(&f.edit, status, err);
+    status = sd_edit_finish(&f.edit, status, err);
+    checkpoint->dequantized |= status == SD_OK && f.has_float8;
+    return status;
 }

@@ -43,7 +43,7 @@ static const sd_named *find_embedding(sd_weights *w)
 }
 
 /* transformers does not store a head that is tied to the embedding. */
-static sd_status add_tied_head(const sd_named **head, sd_lora *lora, sd_error *err)
+static sd_status add_tied_head(sd_lora *lora, sd_error *err)
 {
     sd_text key = sd_text_of("lm_head.weight");
     const sd_named *embedding = find_embedding(lora->base);
@@ -58,7 +58,7 @@ static sd_status add_tied_head(const sd_named **head, sd_lora *lora, sd_error *e
                          : class && (strstr(class, "CausalLM") || strstr(class, "LMHead"));
     if ((has_head || any_key_starts(lora->source, sd_text_of("base_model.model.lm_head."))) &&
         !json_is_false(json_object_get(config, "tie_word_embeddings")))
-        *head = sd_weights_add_alias(lora->base, embedding, key);
+        sd_weights_add_alias(lora->base, embedding, key);
     json_decref(config);
     return status;
 }
@@ -119,9 +119,16 @@ static sd_status replace(sd_lora *lora, const sd_named *entry, sd_error *err)
                    : sd_lora_set(lora, own, tensor, "replacement", err);
 }
 
-static sd_status merge(sd_lora *lora, sd_error *err)
+/* Whether the head and the embedding are one tensor. */
+static bool is_head_tied(sd_weights *w)
 {
-    const sd_named *head = NULL;
+    const sd_named *head = sd_weights_find(w, sd_text_of("lm_head.weight"), "");
+    const sd_named *embedding = find_embedding(w);
+    return head && embedding && sd_same_view(head->tensor, embedding->tensor);
+}
+
+static sd_status merge(sd_lora *lora, bool *unties, sd_error *err)
+{
     find_extra_prefix(lora);
     sd_status status = sd_lora_find_layers(lora, err);
     if (status == SD_OK && lora->layers.count == 0)
@@ -129,7 +136,8 @@ static sd_status merge(sd_lora *lora, sd_error *err)
                                "Name the folder that PEFT's save_pretrained() wrote.",
                                "it has no LoRA factors");
     if (status == SD_OK)
-        status = add_tied_head(&head, lora, err);
+        status = add_tied_head(lora, err);
+    bool was_tied = is_head_tied(lora->base);
     sd_lora_find_ties(lora);
     for (const sd_named *e = NULL; status == SD_OK && (e = sd_weights_next(lora->source, e));) {
         if (!sd_is_lora_key(e->key))
@@ -137,10 +145,11 @@ static sd_status merge(sd_lora *lora, sd_error *err)
     }
     if (status == SD_OK)
         status = sd_lora_merge_layers(lora, err);
-    if (status == SD_OK && head && !sd_same_view(head->tensor, head->alias_of->tensor))
-        status = sd_edit_log(lora->edit, SD_CHANGE_OUTDATED, NULL, sd_text_of("config.json"),
-                             sd_text_of("the head is no longer tied to the embedding, so set "
-                                        "tie_word_embeddings to false"),
+    *unties = status == SD_OK && was_tied && !is_head_tied(lora->base);
+    if (*unties)
+        status = sd_edit_log(lora->edit, SD_CHANGE_OUTDATED, NULL, sd_text_of("its config.json"),
+                             sd_text_of("the head is no longer tied to the embedding, so a copy in "
+                                        "an output folder has tie_word_embeddings false"),
                              err);
     return status;
 }
@@ -166,8 +175,13 @@ sd_status sd_checkpoint_merge_lora(sd_checkpoint *checkpoint, const sd_checkpoin
     sd_weights source = {0};
     sd_containers containers = {0};
     char *config_path = NULL;
+    bool unties = false;
     sd_lora lora = {&edit, &base, &source, .later_cast = later_cast};
     sd_status status = sd_edit_start(&edit, checkpoint, options, err);
+    if (status == SD_OK)
+        status = sd_need_whole_model(checkpoint, err);
+    if (status == SD_OK)
+        status = sd_need_whole_model(adapter, err);
     if (status == SD_OK)
         status = read_config(&lora.config, &config_path, adapter, err);
     if (status == SD_OK)
@@ -177,11 +191,13 @@ sd_status sd_checkpoint_merge_lora(sd_checkpoint *checkpoint, const sd_checkpoin
     if (status == SD_OK)
         status = sd_weights_open_model(&source, &containers, err);
     if (status == SD_OK)
-        status = merge(&lora, err);
+        status = merge(&lora, &unties, err);
     base.out_of_memory |= source.out_of_memory;
     status = sd_weights_free(&source, sd_weights_close(&base, &edit, status, err), err);
     sd_containers_free(&containers);
     sd_lora_free(&lora);
     free(config_path);
-    return sd_edit_finish(&edit, status, err);
+    status = sd_edit_finish(&edit, status, err);
+    checkpoint->head_untied |= status == SD_OK && unties;
+    return status;
 }

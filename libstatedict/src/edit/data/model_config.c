@@ -1,6 +1,8 @@
 #include "edit/data/model_config.h"
 
-#include "io/output.h"
+#include "formats/save/model_folder.h"
+
+#include <stdio.h>
 
 sd_status sd_find_beside(char **path, const sd_checkpoint *checkpoint, const char *name,
                          sd_error *err)
@@ -9,9 +11,13 @@ sd_status sd_find_beside(char **path, const sd_checkpoint *checkpoint, const cha
     *path = NULL;
     if (!source || !source->path || source->piped)
         return SD_OK;
-    *path = sd_path_beside(source->path, name);
-    if (!*path)
+    char *folder = sd_find_configuration(checkpoint);
+    bool joined = folder && asprintf(path, "%s/%s", folder, name) >= 0;
+    free(folder);
+    if (!joined) {
+        *path = NULL;
         return sd_fail_memory(err);
+    }
     if (sd_os_stat(*path).kind != SD_FILE_REGULAR) {
         free(*path);
         *path = NULL;

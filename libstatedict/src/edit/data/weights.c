@@ -58,13 +58,14 @@ static const sd_tensor *plain_tensor(const sd_node *value)
     return tensor && tensor->storage && !sd_tensor_is_hash_only(tensor) ? tensor : NULL;
 }
 
-void sd_weights_open(sd_weights *w, const sd_checkpoint *checkpoint, const sd_container *container)
+void sd_weights_open(sd_weights *w, const sd_containers *containers, const sd_container *container)
 {
-    *w = (sd_weights){.checkpoint = checkpoint, .container = container};
+    const sd_checkpoint *checkpoint = containers->checkpoint;
+    *w = (sd_weights){checkpoint, container,
+                      .has_table_of_scales = sd_has_table_of_scales(containers)};
     const sd_node *entries = sd_true_entries(container->node);
-    sd_quantized_layers layers = {0};
-    for (size_t i = 0; i < entries->count; i += 2)
-        w->out_of_memory |= !sd_note_quantized(&layers, entries->items[i], entries->items[i + 1]);
+    sd_quantized_layers layers = {.has_table_of_scales = w->has_table_of_scales};
+    w->out_of_memory = !sd_note_quantized(&layers, container->node);
     sd_named *last = NULL;
     for (size_t i = 0; i < entries->count && (last = sd_weights_add(w, last)); i += 2) {
         sd_node *key = last->key_node = entries->items[i];
@@ -92,7 +93,7 @@ sd_status sd_weights_open_model(sd_weights *w, sd_containers *containers, sd_err
         return sd_fail_with(err, SD_CAUSE_WHOLE_MODEL, "%s: %s is a model in nested dicts",
                             containers->checkpoint->name, sd_label(model.container->path).text);
     if (status == SD_OK)
-        sd_weights_open(w, containers->checkpoint, model.container);
+        sd_weights_open(w, containers, model.container);
     return status == SD_OK && w->out_of_memory ? sd_fail_memory(err) : status;
 }
 
@@ -157,6 +158,16 @@ sd_status sd_weights_set(sd_weights *w, sd_named *entry, const sd_tensor *tensor
     entry->how = how;
     w->changed = true;
     return SD_OK;
+}
+
+sd_status sd_need_whole_model(const sd_checkpoint *checkpoint, sd_error *err)
+{
+    if (!checkpoint->share.unmarked)
+        return SD_OK;
+    sd_error_fill(err, SD_ERR_CONFLICT, "%s: it is no whole model: it holds %s", checkpoint->name,
+                  checkpoint->share.unmarked);
+    sd_advise(err, "Name the folder with the files of all ranks.");
+    return SD_ERR_CONFLICT;
 }
 
 sd_status sd_weights_need_tensor(const sd_weights *w, const sd_named *entry, sd_error *err)

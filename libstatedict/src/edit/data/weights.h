@@ -33,14 +33,15 @@ typedef struct sd_weights {
     sd_pool pool;
     sd_named head;
     sd_named_list all;
-    sd_map by_key;     /* to an index in all */
-    char context[400]; /* for errors, such as a recipe's step; may be empty */
+    sd_map by_key;            /* to an index in all */
+    char context[400];        /* for errors, such as a recipe's step; may be empty */
+    bool has_table_of_scales; /* beside the state dict */
     bool changed;
     bool out_of_memory;
 } sd_weights;
 
 /* Call sd_weights_close() or sd_weights_free() afterwards. */
-void sd_weights_open(sd_weights *w, const sd_checkpoint *checkpoint, const sd_container *container);
+void sd_weights_open(sd_weights *w, const sd_containers *containers, const sd_container *container);
 
 /* The same for the only model among the containers. */
 sd_status sd_weights_open_model(sd_weights *w, sd_containers *containers, sd_error *err);
@@ -74,6 +75,9 @@ sd_status sd_weights_rename(sd_weights *w, sd_named *entry, sd_text key, sd_erro
 /* A NULL tensor means that memory ran out. how is a constant, for the log. */
 sd_status sd_weights_set(sd_weights *w, sd_named *entry, const sd_tensor *tensor, const char *how,
                          sd_error *err);
+
+/* Fails for one rank's file whose slices look like whole tensors. */
+sd_status sd_need_whole_model(const sd_checkpoint *checkpoint, sd_error *err);
 
 /* Fails unless the entry has a tensor; the second also unless that has 16, 32 or 64-bit floats. */
 sd_status sd_weights_need_tensor(const sd_weights *w, const sd_named *entry, sd_error *err);

@@ -44,6 +44,7 @@ static sd_node *make_value(sd_weights *w, sd_edit *edit, const sd_named *entry)
 {
     if (!entry->how)
         return entry->value;
+    edit->converts = true;
     const sd_tensor *old = entry->value ? sd_node_tensor(sd_numbers_of(entry->value)) : NULL;
     sd_tensor *tensor = sd_pool_view(&w->pool, sd_pool_compact(&w->pool, entry->tensor));
     if (!tensor)

@@ -226,34 +226,51 @@ static sd_text layer_of(sd_text key)
     return (sd_text){key.data, dot ? (size_t)(dot - key.data) : 0};
 }
 
-static bool has_moved(const sd_named *entry)
+static bool is_changed(const sd_named *entry)
 {
-    return !entry->key.data || !sd_text_equal(entry->key, entry->old_key);
+    return entry->how || !entry->key.data || !sd_text_equal(entry->key, entry->old_key);
+}
+
+/* What the keys of a weight's scales start with, if the weight has this key. */
+static sd_text home_of_scales(const sd_named *weight, sd_text key)
+{
+    return weight->part == SD_SCALED_WEIGHT ? layer_of(key) : key;
+}
+
+/* A step that rearranges the scale is the user's word that it fits the weight. */
+static bool is_parted(const sd_named *weight, const sd_named *scale)
+{
+    if (scale->how || !scale->key.data)
+        return false;
+    return !weight->key.data ||
+           !sd_text_equal(home_of_scales(weight, weight->key), layer_of(scale->key)) ||
+           (weight->how && (!scale->tensor || scale->tensor->count > 1));
 }
 
 /* A recipe that is written for plain weights would part a quantized one from its scales. */
 static sd_status check_scales(sd_weights *w, sd_error *err)
 {
-    sd_map changed = {0};
+    sd_map weights = {0};
     sd_status status = SD_OK;
-    for (size_t i = 0; i < w->all.count; i++) {
+    for (size_t i = 0; i < w->all.count && status == SD_OK; i++) {
         const sd_named *e = w->all.items[i];
-        if ((e->part == SD_SCALED_WEIGHT || e->part == SD_PACKED_WEIGHT) &&
-            (e->how || has_moved(e)))
-            w->out_of_memory |= !sd_map_put(
-                &changed, e->part == SD_SCALED_WEIGHT ? layer_of(e->old_key) : e->old_key, i);
+        if (e->part != SD_SCALED_WEIGHT && e->part != SD_PACKED_WEIGHT)
+            continue;
+        w->out_of_memory |= !sd_map_put(&weights, home_of_scales(e, e->old_key), i);
+        if (w->has_table_of_scales ? is_changed(e) : e->how && e->part == SD_PACKED_WEIGHT)
+            status = sd_fail_with(err, SD_CAUSE_SCALED_WEIGHT,
+                                  "%s: the recipe changes '%s', which is a quantized weight",
+                                  w->checkpoint->name, e->old_key.data);
     }
     for (const sd_named *e = NULL; status == SD_OK && (e = sd_weights_next(w, e));) {
-        size_t index = e->part == SD_WEIGHT_SCALE && !e->how && !has_moved(e)
-                           ? sd_map_get(&changed, layer_of(e->key))
-                           : SD_ABSENT;
-        const sd_named *weight = index == SD_ABSENT ? NULL : w->all.items[index];
-        if (weight && (has_moved(weight) || !e->tensor || e->tensor->count > 1))
-            status = sd_fail_with(err, SD_CAUSE_SCALED_WEIGHT,
-                                  "%s: the recipe changes '%s', but not its scale '%s'",
-                                  w->checkpoint->name, weight->old_key.data, e->key.data);
+        size_t index =
+            e->part == SD_WEIGHT_SCALE ? sd_map_get(&weights, layer_of(e->old_key)) : SD_ABSENT;
+        if (index != SD_ABSENT && is_parted(w->all.items[index], e))
+            status = sd_fail_with(
+                err, SD_CAUSE_SCALED_WEIGHT, "%s: the recipe parts '%s' from its scale '%s'",
+                w->checkpoint->name, w->all.items[index]->old_key.data, e->old_key.data);
     }
-    sd_map_free(&changed);
+    sd_map_free(&weights);
     return status;
 }
 

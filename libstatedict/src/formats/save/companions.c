@@ -68,13 +68,20 @@ bool sd_is_copied(const sd_checkpoint *checkpoint, const char *name)
     return found;
 }
 
-static bool have_same_content(const char *path, const char *other_path)
+/* What the copy of a file will hold. */
+static sd_status open_original(sd_source **out, const sd_saving *saving, const char *path,
+                               sd_error *err)
+{
+    sd_status status = sd_update_companion(out, saving->checkpoint, path, err);
+    return status != SD_OK || *out ? status : sd_source_open_one_of_many(out, path, false, err);
+}
+
+static bool have_same_content(const sd_saving *saving, const char *path, const char *other_path)
 {
     sd_source *a = NULL;
     sd_source *b = NULL;
     bool same = sd_source_open_one_of_many(&a, path, false, NULL) == SD_OK &&
-                sd_source_open_one_of_many(&b, other_path, false, NULL) == SD_OK &&
-                a->size == b->size;
+                open_original(&b, saving, other_path, NULL) == SD_OK && a->size == b->size;
     char blocks[2][16 << 10];
     for (uint64_t done = 0; same && done < a->size; done += sizeof blocks[0]) {
         size_t size = sd_min(a->size - done, sizeof blocks[0]);
@@ -87,10 +94,10 @@ static bool have_same_content(const char *path, const char *other_path)
     return same;
 }
 
-static sd_status fill(sd_output *output, const char *from, sd_error *err)
+static sd_status fill(sd_output *output, const sd_saving *saving, const char *from, sd_error *err)
 {
     sd_source *source;
-    sd_status status = sd_source_open_one_of_many(&source, from, false, err);
+    sd_status status = open_original(&source, saving, from, err);
     if (status != SD_OK)
         return status;
     sd_work work =
@@ -124,7 +131,7 @@ static sd_status copy(sd_companion *companion, const sd_saving *saving, const sd
     sd_status status =
         sd_output_open(&companion->output, companion->to, saving->options.replace, err);
     if (status == SD_OK)
-        status = fill(&companion->output, companion->from, err);
+        status = fill(&companion->output, saving, companion->from, err);
     if (status == SD_OK && sd_os_descriptors_used(companion->output.fd, 50))
         status = sd_output_park(&companion->output, err);
     return status;
@@ -203,7 +210,7 @@ static sd_status consider(const copier *c, sd_companion *own, bool in_component)
         tell_left_out(c->saving, own->from);
         return SD_OK;
     }
-    if (have_same_content(own->to, own->from))
+    if (have_same_content(c->saving, own->to, own->from))
         return SD_OK;
     if (sd_is_checkpoint_name(sd_text_of(name)) && c->saving->checkpoint->edited)
         sd_saving_notice(c->saving, "%s is copied as it is, without the edits", own->from);
@@ -280,7 +287,7 @@ sd_status sd_companions_commit(sd_companions *companions, const sd_saving *savin
         sd_status status = sd_output_commit(&companion->output, err);
         /* Another save from the same folder may have been quicker. */
         if (status != SD_OK &&
-            !(status == SD_ERR_EXISTS && have_same_content(companion->to, companion->from)))
+            !(status == SD_ERR_EXISTS && have_same_content(saving, companion->to, companion->from)))
             return status;
         if (saving->options.copied)
             saving->options.copied(saving->options.context, companion->to);

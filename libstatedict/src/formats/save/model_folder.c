@@ -1,5 +1,7 @@
 #include "formats/save/model_folder.h"
 
+#include "formats/shared/text_file.h"
+
 #include <limits.h>
 #include <stdio.h>
 
@@ -68,6 +70,31 @@ json_t *sd_list_components(const char *folder)
     if (!ok)
         json_decref(all);
     return ok ? all : NULL;
+}
+
+sd_status sd_update_companion(sd_source **out, const sd_checkpoint *checkpoint, const char *path,
+                              sd_error *err)
+{
+    *out = NULL;
+    if (!(checkpoint->dequantized || checkpoint->head_untied) ||
+        strcmp(sd_base_name(path), "config.json") != 0)
+        return SD_OK;
+    json_t *config;
+    sd_status status = sd_read_settings(&config, path, err);
+    if (status != SD_OK)
+        return status;
+    sd_buffer text = {0};
+    if (checkpoint->dequantized)
+        json_object_del(config, "quantization_config");
+    if (checkpoint->head_untied)
+        text.failed = json_object_set_new(config, "tie_word_embeddings", json_false()) != 0;
+    sd_json_write(&text, config, JSON_INDENT(2));
+    sd_buffer_add(&text, "\n", 1);
+    status =
+        text.failed ? sd_fail_memory(err) : sd_source_copy(out, path, text.data, text.size, err);
+    sd_buffer_free(&text);
+    json_decref(config);
+    return status;
 }
 
 void sd_tell_of_configured_dtype(const sd_saving *saving)

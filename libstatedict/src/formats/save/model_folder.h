@@ -13,6 +13,11 @@ char *sd_find_configuration(const sd_checkpoint *checkpoint);
  * diffusers pipeline, or the modules of a sentence transformer. NULL if memory ran out. */
 json_t *sd_list_components(const char *folder);
 
+/* The content that a companion must have after the checkpoint's edits, which the caller releases.
+ * *out is NULL if the file serves as it is. */
+sd_status sd_update_companion(sd_source **out, const sd_checkpoint *checkpoint, const char *path,
+                              sd_error *err);
+
 /* Gives a notice if the config.json beside saving->path would have loaders round the weights. */
 void sd_tell_of_configured_dtype(const sd_saving *saving);
 

@@ -147,8 +147,7 @@ void sd_computed_plan_reads(sd_computed *self, size_t block_size, bool in_order)
     const sd_tensor *first = self->inputs[0];
     sd_bytes *stored = first->storage->bytes;
     self->bytes.sequential = stored->sequential;
-    if (in_order && stored->has_crc && first->count > 0 && sd_tensor_is_contiguous(first) &&
-        sd_tensor_size(first) == stored->size) {
+    if (in_order && stored->has_crc && first->count > 0 && sd_tensor_fills_storage(first)) {
         self->bytes.origin = sd_bytes_retain(stored);
         self->bytes.mirrors_origin = true;
     }

@@ -78,8 +78,7 @@ const sd_tensor **sd_pool_result(sd_pool *pool, const char *work, size_t dim,
 
 const sd_tensor *sd_pool_compact(sd_pool *pool, const sd_tensor *tensor)
 {
-    if (!tensor || (sd_tensor_is_contiguous(tensor) && !tensor->conj && !tensor->neg &&
-                    sd_tensor_size(tensor) == tensor->storage->size))
+    if (!tensor || sd_tensor_fills_storage(tensor))
         return tensor;
     const sd_tensor **result = sd_pool_result(pool, "compact", 0, &tensor, 1);
     if (result && !*result)

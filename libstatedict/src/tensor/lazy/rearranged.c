@@ -5,9 +5,7 @@
 
 static void count_elements(sd_tensor *view)
 {
-    view->count = 1;
-    for (size_t d = 0; d < view->rank; d++)
-        view->count *= (uint64_t)view->shape[d];
+    view->count = sd_count_elements(view->shape, view->rank);
 }
 
 static void insert_dimension(sd_tensor *view, size_t dim, int64_t size, int64_t stride)

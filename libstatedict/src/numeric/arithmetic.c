@@ -157,7 +157,7 @@ void sd_multiply(double *values, double factor, size_t count)
     multiply(values, factor, count);
 }
 
-void sd_divide(double *values, double divisor, size_t count)
+void sd_divide_numbers(double *values, double divisor, size_t count)
 {
     if (divisor == 2)
         multiply(values, 0.5, count);

@@ -18,7 +18,7 @@ void sd_add_numbers(const sd_float_path *path, double *sums, double factor, sd_d
                     const void *numbers, size_t count);
 
 void sd_multiply(double *values, double factor, size_t count);
-void sd_divide(double *values, double divisor, size_t count);
+void sd_divide_numbers(double *values, double divisor, size_t count);
 
 /* Rounds once, to nearest. The output need not be aligned. */
 void sd_round_numbers(const sd_float_path *path, const double *values, sd_dtype dtype, void *output,

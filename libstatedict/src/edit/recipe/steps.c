@@ -282,7 +282,7 @@ static sd_status find_mean(const sd_tensor **mean, sd_pool *pool, const sd_tenso
     sd_source *source = NULL;
     sd_status status = rounded ? sd_sum_slices(&sums, tensor, dim, err) : sd_fail_memory(err);
     if (status == SD_OK) {
-        sd_divide(sums, (double)tensor->shape[dim], like->count);
+        sd_divide_numbers(sums, (double)tensor->shape[dim], like->count);
         sd_round_numbers(sd_fastest_floats(), sums, tensor->dtype, rounded, like->count);
         status = sd_source_copy(&source, "memory", rounded, sd_tensor_size(like), err);
     }

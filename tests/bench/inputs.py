@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy
+import rank_sets
 import safetensors.torch
 import torch
 
@@ -50,6 +51,7 @@ INPUTS = {
         Input("small", "1 MB", transformer(2, 64, 1024)),
         Input("2gb", "2 GB", transformer(24, 1280, 40_000)),
         Input("20gb", "20 GB", transformer(260, 1280, 40_000)),
+        Input("thousand", "1,000 tensors", {f"layers.{i}.weight": (512, 8) for i in range(1000)}),
         Input("quarter", "25,000 tensors", experts(25_000)),
         Input("many", "100,000 tensors", experts(100_000)),
     ]
@@ -62,6 +64,7 @@ FILES = {
     "drifted": "drifted.pt",  # every value differs, about half of them by more than 1e-5 of it
     "safetensors": "model.safetensors",
     "target": "target.pt",  # without the prefix, and with a wrapper inside each key
+    **{role: role for role in rank_sets.WRITERS},  # folders
 }
 
 
@@ -85,7 +88,10 @@ def write(spec: Input, role: str, path: Path) -> None:
             (key.removeprefix("module.").replace(".experts.", "._orig_mod.experts."), tensor)
             for key, tensor in tensors.items()
         )
-    if role == "safetensors":
+    if role in rank_sets.WRITERS:
+        path.mkdir()
+        rank_sets.WRITERS[role](tensors, path)
+    elif role == "safetensors":
         safetensors.torch.save_file({key: t.clone() for key, t in tensors.items()}, path)
     else:
         torch.save(tensors, path)

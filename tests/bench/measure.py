@@ -61,11 +61,14 @@ def program(name: str) -> list[str]:
 
 
 def flush(path: Path) -> None:
-    with open(path, "rb") as file:
-        os.fsync(file.fileno())
+    subprocess.run(["sync", "--file-system", path], check=True)
 
 
 def set_cache(path: Path, warm: bool) -> None:
+    if path.is_dir():
+        for inner in path.iterdir():
+            set_cache(inner, warm)
+        return
     with open(path, "rb", buffering=0) as file:
         if not warm:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -97,6 +100,7 @@ class Workspace:
     def provide(self, roles: frozenset[str], room_for_output: bool) -> None:
         """Makes these files, and deletes the others."""
         for role in inputs.FILES.keys() - roles:
+            shutil.rmtree(self.path(role), ignore_errors=True)
             self.path(role).unlink(missing_ok=True)
         missing = [role for role in roles if not self.path(role).exists()]
         require_disk(self.folder, (len(missing) + room_for_output) * self.spec.size)
@@ -110,6 +114,9 @@ class Workspace:
     def patch_undone(self) -> Iterator[None]:
         """A patch only appends, so cutting the file restores it."""
         path = self.path("model")
+        if not path.exists():
+            yield
+            return
         before = path.stat()
         yield
         after = path.stat()
@@ -134,11 +141,11 @@ class Workspace:
             done = subprocess.run(line, stdout=file, stderr=subprocess.PIPE, text=True)
         if self.counts_space:
             # Btrfs tells what a file takes only once it is on disk.
-            subprocess.run(["sync", "--file-system", self.folder], check=True)
+            flush(self.folder)
         new_space = shutil.disk_usage(out).used - used
         shutil.rmtree(out)
         # The file system frees the output's blocks now, and not on the next command's time.
-        subprocess.run(["sync", "--file-system", self.folder], check=True)
+        flush(self.folder)
         if done.returncode != command.status:
             raise RuntimeError(f"{command.line} ended with {done.returncode}: {done.stderr}")
         seconds, peak_memory = map(float, timing.read_text().split())

@@ -3,6 +3,8 @@
 Those seconds leave out the imports and the interpreter's start and exit.
 """
 
+import importlib
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -31,9 +33,23 @@ def add_up(tensors: Tensors) -> None:
     print(f"{sum(tensor.sum().item() for tensor in tensors.values()):.6g}")
 
 
+def zero_to_fp32(folder: str, out: str) -> None:
+    script = importlib.import_module(FRAMEWORKS["zero_to_fp32"])
+    script.convert_zero_checkpoint_to_fp32_state_dict(folder, out, safe_serialization=True)
+
+
+def accelerate(folder: str, out: str) -> None:
+    importlib.import_module(FRAMEWORKS["accelerate"]).merge_fsdp_weights(folder, out)
+
+
+# What a job imports besides PyTorch.
+FRAMEWORKS = {"zero_to_fp32": "deepspeed.utils.zero_to_fp32", "accelerate": "accelerate.utils"}
+
 JOBS: dict[str, Callable[..., object]] = {
     "import": lambda: None,
     "load": load,
+    "zero_to_fp32": zero_to_fp32,
+    "accelerate": accelerate,
     "strip": strip,
     "equal": lambda a, b: compare(torch.equal, a, b),
     "allclose": lambda a, b: compare(torch.allclose, a, b),
@@ -44,6 +60,8 @@ JOBS: dict[str, Callable[..., object]] = {
 }
 
 if __name__ == "__main__":
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    importlib.import_module(FRAMEWORKS.get(sys.argv[1], "torch"))
     start = time.perf_counter()
     JOBS[sys.argv[1]](*sys.argv[2:])
     print(time.perf_counter() - start)

@@ -1,6 +1,7 @@
 """Measured rows, judged against their goals."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -48,8 +49,12 @@ class Result:
         return self.row.most_seconds is None or self.ours.seconds <= self.row.most_seconds
 
     @property
+    def memory_goal(self) -> float:
+        return self.row.most_memory or (MEMORY_GOAL if self.input in LARGE else math.inf)
+
+    @property
     def meets_memory(self) -> bool:
-        return self.input not in LARGE or self.ours.peak_memory <= MEMORY_GOAL
+        return self.ours.peak_memory <= self.memory_goal
 
     @property
     def space_share(self) -> float:

@@ -50,6 +50,7 @@ class Row:
     peers: tuple[Peer, ...]
     file_system: str | None = None  # one that shares blocks, to mount for this row
     most_seconds: float | None = None
+    most_memory: float | None = None  # bytes; the large inputs have MEMORY_GOAL
 
 
 def ours(line: str, status: int = 0) -> Command:
@@ -127,6 +128,32 @@ ROWS = [
         LARGE,
         ours("sd-convert {model} --dtype bfloat16 -o {out}/a.pt"),
         (Peer(CP, 1), Peer(Command("PyTorch", "peer cast {model} {out}/a.pt"))),
+    ),
+    *(
+        Row(
+            f"merge-{role}",
+            title,
+            ("2gb",),
+            ours(f"sd-convert {{{role}}} -o {{out}}/a.safetensors"),
+            (
+                Peer(CP, goal),
+                *(Peer(Command(peer, f"peer {peer} {{{role}}} {{out}}")) for peer in peers),
+            ),
+        )
+        for role, title, goal, peers in [
+            ("rows", "Merge 4 ranks, cut along rows", 1.3, []),
+            ("columns", "Merge 4 ranks, cut along columns", 2, []),
+            ("zero", "Merge 4 ranks of ZeRO-3", 1.3, ["zero_to_fp32"]),
+            ("dcp", "Merge a distributed checkpoint", 1.3, ["accelerate"]),
+        ]
+    ),
+    Row(
+        "merge-many",
+        "Merge 512 ranks",
+        ("thousand",),
+        ours("sd-convert {ranks512} -o {out}/a.safetensors"),
+        (Peer(Command("128 ranks", "sd-convert {ranks128} -o {out}/a.safetensors"), 5),),
+        most_memory=512e6,
     ),
     Row(
         "read",

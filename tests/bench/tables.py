@@ -5,7 +5,7 @@ import itertools
 from inputs import INPUTS
 from measure import Figures
 from results import Result
-from rows import CLONE_SPACE_GOAL, MEMORY_GOAL, Peer
+from rows import CLONE_SPACE_GOAL, Peer
 
 
 def rounded(number: float) -> str:
@@ -43,7 +43,7 @@ def our_time_text(result: Result) -> str:
 
 def memory_text(result: Result) -> str:
     text = size_text(result.ours.peak_memory)
-    return text if result.meets_memory else judged(text, size_text(MEMORY_GOAL), False)
+    return text if result.meets_memory else judged(text, size_text(result.memory_goal), False)
 
 
 def space_text(result: Result) -> str:

@@ -75,10 +75,26 @@ static const char *name_of(const sd_entry *entry)
     return entry->path ? key_text(sd_path_key(entry->path)) : "(top level)";
 }
 
+/* A rank's slice takes one line, unless there is a hash to show of the piece within it. */
+static size_t next_shown(const sd_listing *listing, size_t index)
+{
+    const sd_entry *entry = sd_listing_at(listing, index++);
+    const sd_subclass *stated = sd_value_subclass(entry->value);
+    size_t next = index;
+    for (const sd_entry *inner;
+         stated && stated->is_slice && (inner = sd_listing_at(listing, next)) &&
+         sd_path_length(inner->path) > sd_path_length(entry->path);
+         next++) {
+        if (inner->sha256)
+            return index;
+    }
+    return next;
+}
+
 static void measure(tree *t)
 {
     const sd_listing *listing = t->report->listing;
-    for (size_t i = t->first; i < sd_listing_count(listing); i++) {
+    for (size_t i = t->first; i < sd_listing_count(listing); i = next_shown(listing, i)) {
         const sd_entry *entry = sd_listing_at(listing, i);
         size_t width = indent_of(t, entry) + display_width(name_of(entry));
         t->key_width = larger(t->key_width, width < WIDEST_KEY_COLUMN ? width : WIDEST_KEY_COLUMN);
@@ -219,7 +235,8 @@ void print_listing(const listing_report *report)
            report->wrapping ? formatted(" (from %s)", report->wrapping) : "",
            rank_text(report->rank), start->expanded ? ", " : "",
            start->expanded ? container_text(start) : "", in_path(start->path));
-    for (size_t i = t.first; i < sd_listing_count(report->listing); i++)
+    for (size_t i = t.first; i < sd_listing_count(report->listing);
+         i = next_shown(report->listing, i))
         print_entry(&t, i);
     print_others(report->listing);
     printf("%sTotal:    %s, %s, %s\n", entry_or_other(report->listing, t.first) ? "\n" : "",

@@ -135,6 +135,9 @@ sd_slice_place sd_place_of_slice(const sd_node *node)
     sd_line_add(&line, sd_text_of("slice"));
     for (size_t i = 0, count = find_position(items, node); i < count; i++)
         sd_line_printf(&line, " %" PRId64, sd_is(items[i], SD_NODE_INT) ? items[i]->integer : -1);
+    uint64_t rank;
+    if (!sd_local_tensor(node) && sd_read_saving_rank(&rank, node))
+        sd_line_printf(&line, " of rank %" PRIu64, rank);
     sd_line_finish(&line);
     return place;
 }

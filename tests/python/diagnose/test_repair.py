@@ -411,7 +411,9 @@ def test_a_distributed_checkpoint(tmp_path, harm):
     report = run("sd-repair", folder, "-o", tmp_path / "out.pt", "--json", status=1).json
     after = tensors_in(load_trusted(tmp_path / "out.pt"))
     assert after and all(same(tensor, before[path]) for path, tensor in after.items())
-    assert report["lost"] and paths(report["lost"]) & set(before) == set(before) - set(after)
+    spelled = {tuple(map(str, path)): path for path in before}
+    lost = {spelled.get(tuple(map(str, path))) for path in paths(report["lost"])} - {None}
+    assert lost and lost == set(before) - set(after)
 
 
 @pytest.fixture

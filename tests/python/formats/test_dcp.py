@@ -185,7 +185,7 @@ def in_storage(field, value):
     ("edit", "words"),
     [
         (drop_chunk, "'w' cannot be read: its chunks cover only a part"),
-        (repeat_chunk, "'w' cannot be read: its chunks overlap"),
+        (repeat_chunk, "'w' cannot be read: its chunks cover only a part"),
         (shrink, "'w' cannot be read: a chunk lies outside"),
         (retype, "a chunk differs from what .metadata says"),
         (clash, "'step' cannot be read: its path clashes"),
@@ -194,7 +194,8 @@ def in_storage(field, value):
         (in_storage("relative_path", "__1_0.distcp"), "__1_0.distcp: cannot open"),
         (in_storage("relative_path", "../other.distcp"), "no file within its folder"),
         (in_storage("offset", 10**9), "__0_0.distcp: cut off"),
-        (in_storage("transform_descriptors", ["stream.zstd/1"]), "Zstandard"),
+        (in_storage("transform_descriptors", ["stream.zstd/1"]), "cannot be unpacked"),
+        (in_storage("transform_descriptors", ["stream.rot13/1"]), "'stream.rot13/1'"),
     ],
 )
 def test_metadata_that_disagrees_with_the_data(edit, words, tmp_path):
@@ -205,11 +206,11 @@ def test_metadata_that_disagrees_with_the_data(edit, words, tmp_path):
 
 def test_pieces_of_a_folder_are_named(tmp_path):
     folder = shutil.copytree(FIXTURES / "distributed/dcp_2ranks", tmp_path / "dcp")
-    assert "read only" in run("sd-strip-prefix", folder, "-i", status=2).err
+    assert "in place" in run("sd-strip-prefix", folder, "-i", status=2).err
     assert "only one data file" in run("sd-load", folder / "__0_0.distcp", status=2).err
     piped = run("sd-load", "-", input=(folder / ".metadata").read_bytes(), status=2)
     assert "only the index" in piped.err
     (folder / ".metadata").rename(folder / "__0.metadata")
-    assert "for each rank" in run("sd-load", folder, status=2).err
+    assert "rank 1 is missing" in run("sd-load", folder, status=2).err
     (folder / "__0.metadata").unlink()
     assert "without its file .metadata" in run("sd-load", folder, status=2).err

@@ -241,7 +241,7 @@ def test_unpacked_checkpoints_in_one_zip(tmp_path):
 @pytest.mark.parametrize(
     ("usual", "others"),
     [
-        ("model.safetensors", ["optimizer.pt", "adapter_model.safetensors", "rank0.pt"]),
+        ("model.safetensors", ["optimizer.pt", "adapter_model.safetensors", "rank8.pt"]),
         ("pytorch_model.bin", ["training_args.bin"]),
         ("adapter_model.bin", ["optimizer.pt"]),
         ("diffusion_pytorch_model.safetensors", ["diffusion_pytorch_model.fp16.safetensors"]),
@@ -284,10 +284,7 @@ def test_a_training_folder_is_verified_and_compared_whole(tmp_path):
 @pytest.mark.parametrize(
     "pattern",
     [
-        "consolidated.0{}.pth",
-        "model_world_size_2_rank_{}.pt",
         "iter_0000001/mp_rank_0{}/model_optim_rng.pt",
-        "shard-0000{}-model-00001-of-00001.safetensors",
         "model-0000{}-of-00003.safetensors",
     ],
 )

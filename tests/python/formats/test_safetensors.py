@@ -78,8 +78,8 @@ def test_what_the_format_cannot_hold_is_reported(tmp_path):
     assert "--skip-unsupported" in refusal and not out.exists()
     warnings = run("sd-convert", source, "-o", out, "--skip-unsupported", "-q").err
     for key in unfit:
-        assert f"'{key[:12]}" in refusal and f"'{key[:12]}" in warnings
-    for lost in ("'version'", "epoch", "'w', 'tied'", "mps"):
+        assert f"'{key[:12]}" in refusal and f"'model/{key[:12]}" in warnings
+    for lost in ("'model/version'", "epoch", "'w', 'tied'", "mps"):
         assert lost in warnings
     assert values(load_file(out)) == values(state)
 

@@ -21,7 +21,10 @@ SMALL = inputs.INPUTS["small"]
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
     made = measure.Workspace(tmp_path_factory.mktemp("bench"), SMALL)
-    made.provide(frozenset(inputs.FILES), room_for_output=True)
+    made.provide(frozenset(inputs.FILES) - {"ranks128", "ranks512"}, room_for_output=True)
+    # Hundreds of ranks take too long to write, and differ only in their number.
+    for role in "ranks128", "ranks512":
+        made.path(role).symlink_to("rows")
     return made
 
 
@@ -46,6 +49,12 @@ def test_every_value_of_the_drifted_file_differs(workspace):
     counts = {difference["path"][0]: difference["count"] for difference in loose["differences"]}
     assert counts == pytest.approx(far, rel=0.01, abs=1)
     assert 0.3 < sum(far.values()) / (SMALL.size // 4) < 0.7
+
+
+@pytest.mark.parametrize("role", ["rows", "columns", "zero", "dcp"])
+def test_each_folder_of_ranks_holds_the_model(workspace, role):
+    selection = {"zero": ["--select", "module"], "dcp": ["--select", "model"]}.get(role, [])
+    run("sd-diff", workspace.path(role), workspace.path("model"), *selection)
 
 
 def test_all_readers_find_the_same_sum(workspace, capsys):

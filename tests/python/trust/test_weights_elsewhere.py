@@ -1,4 +1,4 @@
-"""Weights and scales that lie outside the state dict's tensors are kept, or the write is refused."""
+"""Weights and scales outside the state dict's tensors are kept, or the write is refused."""
 
 import pickle
 import shlex

@@ -21,7 +21,8 @@ typedef struct voter {
     uint32_t *side_by_choice;    /* by choice: 1 + index; all zeros between votes */
     sd_map prefixes;             /* the votes on wrappers, by their choices */
     sd_difference_counts counts; /* of disputes */
-    bool has_lone_slice;         /* in the current row */
+    bool has_lone_slice;         /* like the next, in the current row */
+    bool has_shared_slice;
 } voter;
 
 static int larger_first(const void *left, const void *right)
@@ -133,7 +134,8 @@ static bool vote_on_values(voter *v, size_t index, uint32_t key, bool holds_tens
         v->has_lone_slice = true;
         return true;
     }
-    census->summary.tensors += (row->flags & SD_ITEM_TENSOR) != 0;
+    census->summary.tensors += (row->flags & SD_ITEM_TENSOR) && !v->has_shared_slice;
+    v->has_shared_slice = row->flags & SD_ITEM_SLICE;
     if (v->side_count < 2)
         return true;
     sd_vote *vote = add_vote(v, row->path);
@@ -269,7 +271,7 @@ static bool vote_on_rows(voter *v)
             (census->summary.tensors_only && !holds_tensors[i]))
             continue;
         size_t disputes = census->votes.count;
-        v->has_lone_slice = false;
+        v->has_lone_slice = v->has_shared_slice = false;
         ok = vote_on_each_key(v, i, holds_tensors[i]) &&
              (!v->has_lone_slice ||
               SD_PUSH(&census->not_checked,

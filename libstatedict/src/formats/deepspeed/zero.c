@@ -3,6 +3,8 @@
  * Under stages 1 and 2, a group's vectors in rank order hold its parameters one after another.
  * Under stage 3, each rank's vectors in group order hold an equal part of every parameter. */
 #include "formats/deepspeed/model.h"
+#include "tensor/lazy/assembled.h"
+#include "torch/synthesize.h"
 #include "view/import.h"
 
 typedef struct rank {
@@ -206,6 +208,18 @@ static sd_status note_unmerged(merger *z, const sd_node *key)
                : sd_fail_memory(m->err);
 }
 
+/* An optimizer adds to each "step" in place, so no two may share a storage. */
+static sd_status copy_scalar(sd_node **out, const sd_zero_model *m, const sd_node *value)
+{
+    const sd_tensor *tensor = sd_node_tensor(value);
+    if (!tensor || !tensor->plain || !tensor->storage || tensor->fault)
+        return sd_import(out, m->whole, value, m->err);
+    sd_bytes *bytes = sd_assemble(tensor, &(sd_chunk){tensor, .offsets = (int64_t[]){0}}, 1);
+    *out = bytes ? sd_make_tensor_on(m->whole, tensor, bytes) : NULL;
+    sd_bytes_release(bytes);
+    return *out ? SD_OK : sd_fail_memory(m->err);
+}
+
 static sd_status add_state(merger *z, sd_node *name, const sd_whole *whole, place at)
 {
     sd_zero_model *m = &z->model;
@@ -219,9 +233,8 @@ static sd_status add_state(merger *z, sd_node *name, const sd_whole *whole, plac
         sd_node *value = NULL;
         if (!sd_is_string(key))
             continue;
-        status = tensor && tensor->rank > 0
-                     ? make_tensor(&value, z, *whole, at, key->text.data)
-                     : sd_import(&value, m->whole, sd_value_at(saved, i), m->err);
+        status = tensor && tensor->rank > 0 ? make_tensor(&value, z, *whole, at, key->text.data)
+                                            : copy_scalar(&value, m, sd_value_at(saved, i));
         if (status == SD_OK && !value)
             status = note_unmerged(z, key);
         else if (status == SD_OK &&

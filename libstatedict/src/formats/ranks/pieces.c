@@ -116,12 +116,12 @@ static sd_status check_last_rank(const sd_piece_table *table, uint64_t ranks, sd
         return sd_fail_memory(err);
     if (!example)
         return SD_OK;
-    sd_error_fill_cause(
-        err, SD_CAUSE_BROKEN_SET,
-        "%s: rank %" PRIu64 " (shard-%05" PRIu64 ") seems to be missing: '%.300s' has %" PRId64
-        " rows, and only with %zu more of its pieces would it match the other layers",
-        table->checkpoint->name, ranks, ranks + 1, example->whole.name.data, example->shape[0],
-        lacking);
+    sd_error_fill_cause(err, SD_CAUSE_BROKEN_SET,
+                        "%s: rank %" PRIu64 " (shard-%05" PRIu64
+                        ") seems to be missing: '%.300s' has %" PRId64
+                        " rows, and would match the other layers only with %zu more of its pieces",
+                        table->checkpoint->name, ranks, ranks + 1, example->whole.name.data,
+                        example->shape[0], lacking);
     sd_advise(err, "Gather the files from all machines. If they are all there, name them by a "
                    "pattern, with " SD_RANK_MARK " in place of the number after shard-.");
     return SD_ERR_FORMAT;

@@ -63,23 +63,33 @@ static bool is_damaged(const sd_tensor *tensor)
     return status != SD_OK && sd_error_cause(&err) == SD_CAUSE_DAMAGED;
 }
 
+static bool has_crc(const sd_tensor *tensor)
+{
+    return tensor->storage && tensor->storage->bytes->has_crc && !tensor->conj && !tensor->neg &&
+           sd_tensor_is_contiguous(tensor);
+}
+
+/* FSDP2 pads an uneven piece, so its storage's CRC can prove it equal but not different. */
 static sd_status same_tensors(bool *same, const sd_assembly *assembly, const sd_tensor *a,
                               const sd_tensor *b, sd_error *err)
 {
-    bool has_crcs = sd_tensor_fills_storage(a) && sd_tensor_fills_storage(b) &&
-                    a->storage->bytes->has_crc && b->storage->bytes->has_crc;
-    if (!has_crcs || assembly->checkpoint->salvage)
-        return a->fault || b->fault ? SD_OK : sd_same_elements(same, a, b, err);
-    *same = a->dtype == b->dtype && sd_tensor_same_shape(a, b) &&
-            a->storage->bytes->crc == b->storage->bytes->crc;
-    return SD_OK;
+    *same = false;
+    if (a->fault || b->fault)
+        return SD_OK;
+    if (has_crc(a) && has_crc(b) && !assembly->checkpoint->salvage) {
+        *same = a->dtype == b->dtype && sd_tensor_same_shape(a, b) && a->offset == b->offset &&
+                a->storage->size == b->storage->size &&
+                a->storage->bytes->crc == b->storage->bytes->crc;
+        if (*same || (sd_tensor_fills_storage(a) && sd_tensor_fills_storage(b)))
+            return SD_OK;
+    }
+    return sd_same_elements(same, a, b, err);
 }
 
 sd_status sd_same_on_ranks(bool *same, const sd_assembly *assembly, const sd_node *a,
                            const sd_node *b, sd_error *err)
 {
     if (sd_comparable_tensor(a) && sd_comparable_tensor(b)) {
-        *same = false;
         sd_status status =
             same_tensors(same, assembly, sd_comparable_tensor(a), sd_comparable_tensor(b), err);
         /* The diagnosis itself names the damaged record. */

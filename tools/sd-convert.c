@@ -132,7 +132,7 @@ static void remark(const rewrite *job, const sd_listing *result)
              counted(wrapper->tensors, "key"),
              !strips && strcmp(wrapper->name, "module.") == 0 ? "--strip-prefix"
                                                               : "sd-strip-prefix --all");
-    if (dtype && rewrite_count(job, SD_CHANGE_CAST) == 0)
+    if (dtype && rewrite_count(job, SD_CHANGE_CAST) + rewrite_count(job, SD_CHANGE_COMPUTED) == 0)
         note(job->input, "no tensor needed a cast to %s", dtype_name);
     if (rewrite_count(job, SD_CHANGE_CAST) > 0)
         tell_of_detached_optimizer(job);

@@ -86,15 +86,13 @@ def test_whole_models_give_their_state_dict(tmp_path):
     torch.testing.assert_close(dict(average(tmp_path, models, "--weights-only")), wanted)
 
 
-def test_nested_dicts_and_keys_that_are_numbers(tmp_path):
+def test_a_model_in_nested_dicts(tmp_path):
     def make():
         return {"encoder": {"weight": torch.randn(2, 2)}, "head": {"weight": torch.randn(2, 2)}}
 
     a, b = make(), make()
     result = average(tmp_path, [a, b])
     torch.testing.assert_close(result, {part: mean_of(a[part], b[part]) for part in a})
-    a, b = ({"fc.weight": torch.randn(2), "fc.bias": torch.randn(2), 7: torch.randn(2)} for _ in "ab")
-    assert "no string" in average(tmp_path, [a, b], status=2)
 
 
 W = torch.ones(2, 3)

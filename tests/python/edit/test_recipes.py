@@ -174,7 +174,7 @@ MISTAKES = [
     ({"op": "rename", "from": "a.0.weight"}, ['"to"']),
     ({"op": "transpose", "from": "a.0.weight", "shape": [6, 4]}, ["[4, 6]", "[6, 4]"]),
     ({"op": "split", "from": "a.0.weight", "to": list("xy"), "part": [1, 2]}, ['"part"']),
-    ({"op": "resize", "from": "a.0.weight", "size": 2**52}, []),
+    ({"op": "resize", "from": "a.0.weight", "size": 2**52}, ["--max-expansion"]),
     ({"op": "resize", "from": "a.0.weight", "size": -1}, ["-1"]),
     ({"op": "flip", "from": "a.0.weight"}, ["flip"]),
     ("transpose", ['"op"']),

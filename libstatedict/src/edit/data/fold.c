@@ -2,8 +2,12 @@
 
 #include "edit/data/lora.h"
 #include "edit/data/model_config.h"
+#include "view/view.h"
 
 #include <math.h>
+
+static const char ONLY_ITS_CODE[] =
+    "Only its own code can compute the weight. Call remove_parametrizations() in PyTorch.";
 
 sd_status sd_fold_drop(sd_folding *f, sd_named *entry, sd_error *err)
 {
@@ -68,9 +72,7 @@ static sd_status refuse_rest(sd_folding *f, sd_named *entry, sd_error *err)
             "'%s' is quantized, and is no float8 weight with a plain scale", key);
     if (strstr(key, ".parametrizations.") ||
         sd_text_starts(entry->key, sd_text_of("parametrizations.")))
-        return sd_weights_fail(&f->weights, err, SD_ERR_UNSUPPORTED,
-                               "Only its own code can compute the weight. Call "
-                               "remove_parametrizations() in PyTorch.",
+        return sd_weights_fail(&f->weights, err, SD_ERR_UNSUPPORTED, ONLY_ITS_CODE,
                                "'%s' belongs to a parametrization that cannot be folded", key);
     if (sd_ends_in_component(entry->key, "weight_g") ||
         sd_ends_in_component(entry->key, "weight_orig"))
@@ -79,6 +81,26 @@ static sd_status refuse_rest(sd_folding *f, sd_named *entry, sd_error *err)
                                "it lacks the tensors that belong to '%s'", key);
     return sd_value_subclass(entry->value) ? sd_weights_need_tensor(&f->weights, entry, err)
                                            : SD_OK;
+}
+
+/* A second parametrization of a weight may have no tensors, and then shows only in _metadata. */
+static sd_status refuse_chains(sd_weights *w, sd_error *err)
+{
+    const sd_node *modules = sd_metadata_of(w->container->node);
+    for (size_t i = 0; modules && i < sd_value_count(modules); i++) {
+        const sd_node *key = sd_value_key(modules, i);
+        if (!sd_is_string(key) || !sd_text_ends(key->text, ".1"))
+            continue;
+        sd_text list = {key->text.data, key->text.size - strlen(".1")};
+        const char *dot = sd_text_last(list, '.');
+        sd_text holder = {list.data, dot ? (size_t)(dot - list.data) : 0};
+        if (sd_ends_in_component(holder, "parametrizations") &&
+            (sd_weights_find(w, list, ".original") || sd_weights_find(w, list, ".original0")))
+            return sd_weights_fail(w, err, SD_ERR_UNSUPPORTED, ONLY_ITS_CODE,
+                                   "'%.*s' has several parametrizations", (int)list.size,
+                                   list.data);
+    }
+    return SD_OK;
 }
 
 typedef sd_status fold_fn(sd_folding *f, sd_named *entry, sd_error *err);
@@ -97,8 +119,8 @@ static sd_status fold_dict(sd_folding *f, const sd_container *container, bool *c
     /* The tensors of a norm may be pruned, and LoRA may be added to any weight. */
     static fold_fn *const steps[] = {sd_fold_float8, sd_fold_mask, sd_fold_spectral_norm,
                                      sd_fold_weight_norm};
-    sd_status status = SD_OK;
     sd_weights_open(&f->weights, &f->edit.containers, container);
+    sd_status status = refuse_chains(&f->weights, err);
     for (size_t i = 0; i < SD_COUNT_OF(steps) && status == SD_OK; i++)
         status = for_each(f, steps[i], err);
     if (status == SD_OK)

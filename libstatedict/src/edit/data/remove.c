@@ -1,4 +1,5 @@
 #include "edit/account.h"
+#include "edit/data/weights.h"
 #include "view/reach.h"
 #include "view/view.h"
 
@@ -7,6 +8,8 @@
 typedef struct remover {
     sd_edit edit;
     uint8_t *uses; /* by node id, up to 2 */
+    sd_map gone;   /* the keys that are removed from the root */
+    sd_node *root; /* its draft, once there is such a key */
 } remover;
 
 static bool count_uses(remover *r)
@@ -89,6 +92,11 @@ static sd_status mark(remover *r, const char *path, sd_error *err)
     const sd_node *key = selected.path->key;
     sd_text name =
         sd_is_string(key) ? key->text : sd_text_of(sd_value_describe(key, text, sizeof text));
+    if (selected.parent == edit->checkpoint->root && sd_is_string(key)) {
+        r->root = draft;
+        if (!sd_map_put(&r->gone, name, 0))
+            return sd_fail_memory(err);
+    }
     return sd_edit_releases(edit, selected.node)
                ? sd_edit_log(edit, SD_CHANGE_DROPPED, selected.path->parent, name, sd_text_of(""),
                              err)
@@ -103,6 +111,29 @@ static void close_gaps(sd_node *draft)
             draft->items[kept++] = draft->items[i];
     }
     draft->count = kept;
+}
+
+/* A file may store a tied weight under one of its names. The other names keep the tensor. */
+static sd_status store_tied_names(remover *r, sd_error *err)
+{
+    sd_checkpoint *checkpoint = r->edit.checkpoint;
+    sd_graph *graph = &checkpoint->graph;
+    const sd_container *root = sd_container_of(&r->edit.containers, checkpoint->root);
+    if (!r->root || !root || !checkpoint->notes)
+        return SD_OK;
+    sd_weights w;
+    sd_status status = SD_OK;
+    sd_weights_open(&w, &r->edit.containers, root);
+    for (const sd_named *e = NULL; status == SD_OK && (e = sd_weights_next(&w, e));) {
+        if (!e->alias_of || !sd_map_find(&r->gone, e->alias_of->key))
+            continue;
+        status =
+            sd_append_entry(graph, r->root, sd_make_text(graph, SD_NODE_STRING, e->key), e->value)
+                ? sd_edit_log(&r->edit, SD_CHANGE_REARRANGED, root->path, e->key,
+                              sd_text_of("copy"), err)
+                : sd_fail_memory(err);
+    }
+    return sd_weights_free(&w, status, err);
 }
 
 sd_status sd_checkpoint_remove(sd_checkpoint *checkpoint, const char *const *paths, size_t count,
@@ -121,6 +152,9 @@ sd_status sd_checkpoint_remove(sd_checkpoint *checkpoint, const char *const *pat
         status = mark(&r, paths[i], err);
     for (size_t i = 0; i < r.edit.drafts.count; i++)
         close_gaps(r.edit.drafts.items[i].copy);
+    if (status == SD_OK)
+        status = store_tied_names(&r, err);
+    sd_map_free(&r.gone);
     free(r.uses);
     return sd_edit_finish(&r.edit, status, err);
 }

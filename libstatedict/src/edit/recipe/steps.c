@@ -308,6 +308,12 @@ static sd_status resize(sd_applying *a, const sd_match *match, size_t dim, sd_er
     if (tensor->count == 0 || !sd_can_round_to(tensor->dtype) || !can_grow(tensor, dim, size))
         return REFUSE(a, err, "%s of %s cannot be extended to %" PRId64 " with a mean",
                       SD_MATCH_LABEL(match), sd_dtype_name(tensor->dtype), size);
+    uint64_t added = sd_tensor_size(tensor) / (uint64_t)tensor->shape[dim] *
+                     (uint64_t)(size - tensor->shape[dim]);
+    if (added > a->edit.checkpoint->options.max_expansion)
+        return sd_fail_with(err, SD_CAUSE_MAX_EXPANSION,
+                            "%s: %s: %s would grow by %" PRIu64 " bytes", a->edit.checkpoint->name,
+                            a->weights.context, SD_MATCH_LABEL(match), added);
     const sd_tensor **mean = sd_pool_result(pool, "mean", dim, &tensor, 1);
     status = !mean ? sd_fail_memory(err) : *mean ? SD_OK : find_mean(mean, pool, tensor, dim, err);
     if (status != SD_OK)

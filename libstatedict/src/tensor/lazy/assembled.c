@@ -83,6 +83,8 @@ static uint64_t count_before(const assembled *a, size_t chunk, uint64_t index)
     const sd_tensor *tensor = a->computed.inputs[chunk];
     uint64_t before = 0;
     uint64_t inner = tensor->count;
+    if (a->rank == 0)
+        return index;
     for (size_t d = 0; d < a->rank; d++) {
         int64_t at = (int64_t)(index / (uint64_t)a->strides[d]) - a->boxes[chunk].offsets[d];
         index %= (uint64_t)a->strides[d];

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from torch._C._distributed_c10d import HashStore
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard
 
@@ -15,7 +16,7 @@ Tensors = dict[str, torch.Tensor]
 
 def write_dtensors(tensors: Tensors, folder: Path, ranks: int, dimension: int) -> None:
     for rank in range(ranks):
-        dist.init_process_group("fake", rank=rank, world_size=ranks, store=dist.HashStore())
+        dist.init_process_group("fake", rank=rank, world_size=ranks, store=HashStore())
         mesh = init_device_mesh("cpu", (ranks,))
         state = {}
         for key, whole in tensors.items():

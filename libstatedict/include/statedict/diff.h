@@ -28,7 +28,7 @@ typedef struct sd_diff_options {
     double atol;
     bool tolerate;
     bool ignore_prefix; /* keys may differ by a wrapper such as "module." */
-    bool replicas;      /* BatchNorm's running_mean and running_var may differ, if finite */
+    bool replicas;      /* finite BatchNorm statistics may differ, as may ranks' own slices */
     /* Shell patterns for members to leave out, by key (with or without wrappers) or by path. */
     const char *const *ignore;
     size_t ignore_count;

@@ -95,6 +95,7 @@ def seeds(build: Path) -> dict[str, list[bytes]]:
         "streams": streams + wrapped,
         "json": [*safetensors, *listings(build)],
         "folders": files("sharded/*/*.index.json", "distributed/*/.metadata"),
+        "ranks": files("ranks/*/*/*_rank_[01].pt", "ranks/*/*/shard-*", "ranks/*/*/*/*.pt"),
         "texts": TEXTS,
         "rewrite": zips + streams + safetensors,
         "salvage": zips + streams + safetensors + [data[: len(data) * 2 // 3] for data in zips],

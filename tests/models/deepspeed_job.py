@@ -8,7 +8,17 @@ import torch
 import torch.distributed as dist
 from ranks_model import Net
 
-RUNS = {"zero1": (1, False), "zero2": (2, True), "zero3": (3, True), "bf16": (0, True)}
+RUNS = {"zero1": (1, False), "zero2": (2, True), "zero3": (3, True), "bf16": (1, True)}
+
+
+def link_moments(engine, groups):
+    """DeepSpeed leaves a rank's moments unlinked from the parameters if they are padded."""
+    inner = engine.optimizer.optimizer
+    for parameters, flat in zip(groups, inner.param_groups, strict=True):
+        state = inner.state[flat["params"][0]]
+        for parameter in parameters:
+            if getattr(parameter, "_hp_mapping", None):
+                parameter._hp_mapping.set_optim_state_fragment(state["exp_avg"], state)
 
 
 def work(rank, ranks):
@@ -26,22 +36,22 @@ def work(rank, ranks):
         torch.manual_seed(0)
         model = Net(17, 7)
         trained = {key: p for key, p in model.named_parameters() if p.requires_grad}
-        groups = [{"params": [p for p in trained.values() if p.ndim == n]} for n in (2, 1)]
+        groups = [[p for p in trained.values() if p.ndim == n] for n in (2, 1)]
+        optimizer = torch.optim.AdamW([{"params": list(group)} for group in groups], 0.01)
         config = {
             "train_micro_batch_size_per_gpu": 6,
             "bf16": {"enabled": half},
             "zero_optimization": {"stage": stage, "sub_group_size": 50, "reduce_bucket_size": 2000},
         }
         if name == "bf16":
-            config["zero_optimization"]["stage"] = 1
             config["data_types"] = {"grad_accum_dtype": "fp32"}
-        engine, *_ = deepspeed.initialize(
-            model=model, optimizer=torch.optim.AdamW(groups, 0.01), config=config
-        )
+        engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
         for step in range(2):
             engine.backward(engine(torch.arange(6) + rank + step).float().square().mean())
             engine.step()
         engine.save_checkpoint(name)
+        if stage < 3:
+            link_moments(engine, groups)
         held = {
             key: {"weight": safe_get_full_fp32_param(p).clone()}
             | {

@@ -113,6 +113,32 @@ static sd_status read_parameter(reader *r, const sd_whole *whole)
                : sd_fail_memory(m->err);
 }
 
+/* The converter also writes float32 copies of buffers, frozen parameters and tied names. */
+static sd_status is_copy_from_module(bool *is_copy, reader *r, const char *key)
+{
+    sd_zero_model *m = &r->model;
+    const sd_tensor *own = sd_node_tensor(sd_value_find(sd_zero_field(m, "module"), key));
+    *is_copy = false;
+    if (!own || !own->storage || own->fault || sd_tensor_layout(own) != SD_STRIDED)
+        return SD_OK;
+    sd_node *value = NULL;
+    sd_whole whole = {.name = sd_text_of(key), .rank = own->rank, .shape = own->shape};
+    sd_status status = read_value(&value, r, &whole, "fp32.pt");
+    const sd_tensor *copy = sd_node_tensor(value);
+    if (status != SD_OK || !copy || !sd_tensor_same_shape(copy, own))
+        return status;
+    float numbers[2][1024];
+    *is_copy = true;
+    for (uint64_t at = 0, count; at < own->count && *is_copy; at += count) {
+        count = sd_min(own->count - at, SD_COUNT_OF(numbers[0]));
+        status = sd_tensor_read_float32(own, at, numbers[0], count, m->err);
+        if (status == SD_OK)
+            status = sd_tensor_read_float32(copy, at, numbers[1], count, m->err);
+        *is_copy = status == SD_OK && memcmp(numbers[0], numbers[1], count * sizeof(float)) == 0;
+    }
+    return status;
+}
+
 static sd_status check_all_read(reader *r)
 {
     sd_zero_model *m = &r->model;
@@ -123,8 +149,11 @@ static sd_status check_all_read(reader *r)
     sd_status status = code ? sd_fail_system(m->err, folder, "read", code) : SD_OK;
     for (size_t i = 0; i < files.count && status == SD_OK; i++) {
         const char *name = sd_os_list_at(&files, i);
-        if (name[0] != '.' && strcmp(name, "optimizer_state.pt") != 0 &&
-            !sd_map_find(&r->shapes, sd_text_of(name)))
+        bool is_known = name[0] == '.' || strcmp(name, "optimizer_state.pt") == 0 ||
+                        sd_map_find(&r->shapes, sd_text_of(name));
+        if (!is_known)
+            status = is_copy_from_module(&is_known, r, name);
+        if (status == SD_OK && !is_known)
             status =
                 sd_add_unread(m->whole, SD_UNREAD_CHECKPOINT, sd_text_of(name),
                               "a parameter in zero/ that the model file does not list", m->err);

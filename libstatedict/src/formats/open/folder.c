@@ -4,6 +4,8 @@
 #include "formats/shards/shards.h"
 #include "formats/shared/json.h"
 
+#include <errno.h>
+
 /* A run's folder may hold a whole data set, which must not slow down opening its model. */
 enum { MOST_GLANCED = 2000 };
 
@@ -267,7 +269,7 @@ static sd_status visit_folder(walker *w, const char *folder)
     sd_folder_list files;
     int code = sd_os_list(&files, path);
     sd_status status = SD_OK;
-    if (code && !folder[0])
+    if (code == ENOMEM || (code && !folder[0]))
         status = sd_fail_system(w->err, w->input->name, "read", code);
     else if (code)
         status = add(w, folder, SD_PART_SUSPECT, "a folder that cannot be read");

@@ -13,6 +13,7 @@ typedef struct scope {
     sd_parts *parts;
     const char *top;
     const char *prefix;
+    bool out_of_memory;
 } scope;
 
 /* The part's name from that folder on; NULL if it lies elsewhere. */
@@ -64,18 +65,20 @@ static const char *find_preferred(sd_choices *best, const scope *s)
 void sd_choose_preferred(sd_parts *parts, const char *folder)
 {
     sd_choices best = {0};
-    const char *found = find_preferred(&best, &(scope){parts, folder, ""});
+    const char *found = find_preferred(&best, &(scope){parts, folder, .prefix = ""});
     parts->usual = best.count == 1 ? found : NULL;
 }
 
 /* False unless the file holds one name within its folder. */
-static bool read_pointer(char text[SD_NAME_SIZE], const scope *s, const char *name)
+static bool read_pointer(char text[SD_NAME_SIZE], scope *s, const char *name)
 {
     char path[PATH_MAX];
     sd_source *source = NULL;
-    bool ok = sd_os_stat(path_of(path, s, name)).kind == SD_FILE_REGULAR &&
-              sd_source_open_one_of_many(&source, path, false, NULL) == SD_OK &&
-              source->size < SD_NAME_SIZE / 2 &&
+    sd_status status = sd_os_stat(path_of(path, s, name)).kind == SD_FILE_REGULAR
+                           ? sd_source_open_one_of_many(&source, path, false, NULL)
+                           : SD_ERR_NOT_FOUND;
+    s->out_of_memory |= status == SD_ERR_MEMORY;
+    bool ok = status == SD_OK && source->size < SD_NAME_SIZE / 2 &&
               sd_source_read(source, 0, text, source->size, NULL) == SD_OK;
     text[ok ? source->size : 0] = '\0';
     text[strcspn(text, "\r\n")] = '\0';
@@ -86,7 +89,7 @@ static bool read_pointer(char text[SD_NAME_SIZE], const scope *s, const char *na
 
 /* The subfolder of the newest save, as DeepSpeed, the Hugging Face cache, Megatron or verl name it.
  */
-static bool find_latest(char folder[SD_NAME_SIZE + 16], const scope *s)
+static bool find_latest(char folder[SD_NAME_SIZE + 16], scope *s)
 {
     enum { SIZE = SD_NAME_SIZE + 16 };
     char text[SD_NAME_SIZE];
@@ -161,7 +164,7 @@ static const char *find_only_model(sd_text *subfolder, const scope *s)
 
 bool sd_choose_usual(sd_parts *parts, const char *folder)
 {
-    scope s = {parts, folder, ""};
+    scope s = {parts, folder, .prefix = ""};
     for (size_t size = 0; size < PATH_MAX; size = strlen(s.prefix)) {
         const sd_part *distributed =
             size > 0 ? sd_parts_find(parts, (sd_text){s.prefix, size - 1}) : NULL;
@@ -173,6 +176,8 @@ bool sd_choose_usual(sd_parts *parts, const char *folder)
         }
         char latest[SD_NAME_SIZE + 16];
         bool is_pointed_at = find_latest(latest, &s);
+        if (s.out_of_memory)
+            return false;
         sd_text subfolder = is_pointed_at ? sd_text_of(latest) : (sd_text){0};
         if (!is_pointed_at && (parts->usual = find_only_model(&subfolder, &s)))
             return true;
@@ -192,7 +197,7 @@ sd_status sd_fail_folder(sd_error *err, const sd_parts *parts, const char *folde
 {
     sd_choices best = {0};
     char path[PATH_MAX];
-    scope s = {(sd_parts *)parts, folder, ""};
+    scope s = {(sd_parts *)parts, folder, .prefix = ""};
     if (find_preferred(&best, &s)) {
         sd_error_fill_cause(err, SD_CAUSE_SEVERAL_FILES, "%s: the folder holds %zu checkpoints",
                             folder, best.count);

@@ -113,15 +113,38 @@ sd_status sd_bytes_accept(sd_bytes *bytes, uint32_t crc, sd_error *err)
     return SD_OK;
 }
 
+enum { CHECK_PIECES = 64 };
+
+typedef struct check {
+    sd_bytes *bytes;
+    sd_work *work;
+    uint64_t piece_size;
+    sd_sum sums[CHECK_PIECES];
+} check;
+
+static sd_status sum_piece(void *context, size_t index, void *block, sd_error *err)
+{
+    check *c = context;
+    uint64_t start = index * c->piece_size;
+    sd_cursor cursor = {.bytes = c->bytes, .sum = &c->sums[index], .is_extra_pass = true};
+    return sd_cursor_skim(&cursor, start, sd_min(start + c->piece_size, c->bytes->size), block,
+                          c->work, err);
+}
+
 sd_status sd_bytes_verify(sd_bytes *bytes, sd_work *work, sd_error *err)
 {
     bytes = bytes->has_crc ? bytes : bytes->origin;
     if (!bytes || bytes->read_through)
         return SD_OK;
-    sd_sum sum = {0};
-    sd_cursor cursor = {.bytes = bytes, .sum = &sum, .is_extra_pass = true};
-    sd_status status = sd_cursor_skim(&cursor, 0, bytes->size, NULL, work, err);
-    return status == SD_OK ? sd_bytes_accept(bytes, sum.crc, err) : status;
+    size_t count = work && !bytes->ops
+                       ? sd_min(1 + bytes->size / (2 * (size_t)SD_BLOCK_SIZE), CHECK_PIECES)
+                       : 1;
+    check c = {bytes, work, .piece_size = bytes->size / count + 1};
+    sd_status status = count > 1 ? sd_work_run(work, count, sum_piece, &c, SD_BLOCK_SIZE, err)
+                                 : sum_piece(&c, 0, NULL, err);
+    for (size_t i = 1; i < count; i++)
+        sd_sum_join(c.sums, c.sums[i]);
+    return status == SD_OK ? sd_bytes_accept(bytes, c.sums->crc, err) : status;
 }
 
 void sd_swap_bytes(void *data, size_t size, size_t width)

@@ -29,6 +29,8 @@ typedef struct sd_bytes_ops {
     sd_status (*read)(sd_cursor *cursor, uint64_t offset, void *buffer, size_t size, sd_error *err);
     void (*close)(sd_cursor *cursor); /* called if state is set */
     void (*destroy)(sd_bytes *bytes); /* all but the struct and its source; may be NULL */
+    /* Checks on all threads the CRCs that a read would check on one. May be NULL. */
+    sd_status (*verify_inputs)(sd_bytes *bytes, sd_work *work, sd_error *err);
 } sd_bytes_ops;
 
 /* Other kinds embed this as their first member. */
@@ -85,7 +87,7 @@ sd_status sd_cursor_skim(sd_cursor *cursor, uint64_t start, uint64_t end, void *
 sd_status sd_bytes_accept(sd_bytes *bytes, uint32_t crc, sd_error *err);
 
 /* Checks their CRC, or else their origin's, in a pass of its own, unless that was done before. work
- * may be NULL. */
+ * may be NULL; otherwise its threads share the pass. */
 sd_status sd_bytes_verify(sd_bytes *bytes, sd_work *work, sd_error *err);
 
 /* Reverses each group of width bytes. */

@@ -186,6 +186,8 @@ void sd_sink_add_bytes(sd_sink *sink, sd_bytes *bytes, size_t swap_width, uint32
     turn_to_source(sink, bytes->source);
     if (sink->status == SD_OK && bytes->origin && !bytes->mirrors_origin)
         sink->status = sd_bytes_verify(bytes->origin, sink->work, sink->err);
+    if (sink->status == SD_OK && bytes->ops && bytes->ops->verify_inputs)
+        sink->status = bytes->ops->verify_inputs(bytes, sink->work, sink->err);
     bool verbatim = !bytes->ops && swap_width <= 1 && bytes->has_crc == (crc != NULL);
     transfer job;
     job.sink = sink;

@@ -254,7 +254,7 @@ static void destroy_record(sd_bytes *bytes)
 
 sd_bytes *sd_inflater_bytes(sd_inflater **shared, sd_source *source, size_t index, uint64_t size)
 {
-    static const sd_bytes_ops ops = {read_record, close_stream, destroy_record};
+    static const sd_bytes_ops ops = {read_record, close_stream, .destroy = destroy_record};
     if (!*shared) {
         *shared = malloc(sizeof **shared);
         if (!*shared)

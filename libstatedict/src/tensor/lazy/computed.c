@@ -68,7 +68,18 @@ static void destroy_computed(sd_bytes *bytes)
     free(self->inputs);
 }
 
-static const sd_bytes_ops ops = {read_computed, close_computed, destroy_computed};
+static sd_status verify_inputs(sd_bytes *bytes, sd_work *work, sd_error *err)
+{
+    const sd_computed *self = (sd_computed *)bytes;
+    sd_status status = SD_OK;
+    if (bytes->has_crc || bytes->mirrors_origin)
+        return SD_OK;
+    for (size_t i = 0; i < self->input_count && status == SD_OK; i++)
+        status = sd_bytes_verify(self->inputs[i]->storage->bytes, work, err);
+    return status;
+}
+
+static const sd_bytes_ops ops = {read_computed, close_computed, destroy_computed, verify_inputs};
 
 sd_computed *sd_computed_of(sd_bytes *bytes)
 {

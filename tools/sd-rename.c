@@ -1,3 +1,4 @@
+#include "common/draft.h"
 #include "common/fitting.h"
 #include "common/messages.h"
 #include "common/rewrite.h"
@@ -12,6 +13,7 @@ static cli_list replacements;
 static cli_list keeps;
 static cli_list drops;
 static const char *like;
+static const char *draft;
 
 static const cli_option options[] = {
     {0, "rule", "PATTERN REPLACEMENT",
@@ -21,17 +23,22 @@ static const cli_option options[] = {
      .list = &keeps},
     {0, "drop", "GLOB", "drop the keys that match, by their old names. Repeatable", .list = &drops},
     {0, "like", "TARGET", "work out the rules that make IN fit the model in TARGET", .text = &like},
+    {0, "by-order", NULL, "for --like: pair what names leave open by its order in the two files",
+     .flag = &reading_options.by_order},
+    {0, "draft", "FILE", "for --like: write a recipe for sd-convert, and no checkpoint",
+     .text = &draft},
     {0},
 };
 
 static const cli_tool tool = {
     .name = "sd-rename",
-    .usage = "IN (RULES | --like TARGET) (-o OUT | -i | -n) [OPTIONS]",
+    .usage = "IN (RULES | --like TARGET) (-o OUT | -i | -n | --draft FILE) [OPTIONS]",
     .summary = "Renames and drops the keys of a model's state dict, by your rules or by those that "
                "make it fit another checkpoint of the model. All else stays.",
     .options = {options, target_options, rewrite_options, input_options},
     .examples = "  sd-rename ckpt.pt --like model.pt -o fixed.pt\n"
                 "  sd-rename ckpt.pt --rule '\\.gamma$' .weight --drop 'head.*' -n\n"
+                "  sd-rename timm.pt --like transformers.pt --by-order --draft recipe.json\n"
                 "  sd-rename dino.pt --keep 'teacher.*' --like vit.pt -o teacher.pt\n",
     .fewest_inputs = 1,
     .most_inputs = 1,
@@ -66,12 +73,18 @@ static sd_status refuse_to_choose(const rewrite *job, sd_error *err)
         command_add_rules(&start, given);
         command_repeat(&end, rewrite_options);
     }
+    report_remarks(readings, job->input);
     report_readings(readings, start.text, end.text);
     free(start.text);
     free(end.text);
-    return refuse(err, SD_ERR_AMBIGUOUS, job->input,
-                  "several readings fit equally well, so nothing was written",
-                  "Give the rules of one, or narrow --like with --keep, --drop or --rule.");
+    return refuse(
+        err, SD_ERR_AMBIGUOUS, job->input,
+        formatted("%s readings fit equally well, so nothing was written",
+                  count_text(sd_readings_total(readings))),
+        formatted("Give the rules of one, or narrow --like with --keep, --drop or --rule. "
+                  "%s --draft writes a recipe that you can correct.",
+                  reading_options.by_order ? "The order of the two files does not settle it."
+                                           : "--by-order goes by the order of the two files."));
 }
 
 static sd_status give_up(const rewrite *job, sd_error *err)
@@ -83,6 +96,7 @@ static sd_status give_up(const rewrite *job, sd_error *err)
         fit_as_json(outcome);
     if (prints_text())
         print_fit(outcome);
+    report_remarks(readings, job->input);
     if (sd_fit_summarize(outcome)->partial > 0)
         return refuse(err, SD_ERR_NOT_FOUND, job->input,
                       "it is one rank's part of a model, so nothing was written",
@@ -91,16 +105,17 @@ static sd_status give_up(const rewrite *job, sd_error *err)
         return refuse(err, SD_ERR_NOT_FOUND, job->input,
                       "no rename can fix FSDP flat parameters, so nothing was written",
                       "Save the model again with StateDictType.FULL_STATE_DICT.");
-    return refuse(err, SD_ERR_NOT_FOUND, job->input,
-                  "its keys are too unlike the target's, so nothing was written",
-                  "Tensors are never paired by shape alone. Say which is which with --rule.");
+    return refuse_unlike(err, job->input);
 }
 
 static sd_status rename_like(rewrite *job, sd_error *err)
 {
     sd_status status = open_needs(&needs, like, err);
     if (status == SD_OK)
-        status = sd_readings_new(&readings, job->checkpoint, job->edit.selection, needs, err);
+        status = sd_readings_find(&readings, job->checkpoint, job->edit.selection, needs,
+                                  &reading_options, err);
+    if (status == SD_OK)
+        status = refuse_obstacle(readings, job->input, err);
     if (status != SD_OK)
         return status;
     if (sd_readings_count(readings) != 1)
@@ -156,6 +171,7 @@ static void remark(const rewrite *job, const sd_listing *result)
             "\nWhat no rule fixes; unexpected and mismatched keys are left out of the result.\n");
         print_fit(outcome);
     }
+    report_remarks(readings, job->input);
     if (!fits)
         warning(job->input, "the result lacks %s, so it needs strict=False",
                 counted(totals->missing + totals->mismatched, "key"));
@@ -167,7 +183,7 @@ static int run(void)
     if (read_rules(&err) != SD_OK)
         return report_error(&err);
     int status = rewrite_run(&(rewrite_steps){.edit = edit, .remark = remark});
-    bool stopped = readings && sd_readings_count(readings) != 1;
+    bool stopped = readings && sd_readings_count(readings) != 1 && !sd_readings_obstacle(readings);
     if (stopped && cli.json && json_started()) {
         json_field("written", json_false());
         json_finish();
@@ -181,8 +197,15 @@ int main(int argc, char **argv)
     cli_start(&tool, argc, argv);
     if (!like && replacements.count + keeps.count + drops.count == 0)
         cli_usage_error("say what to change, with --rule, --keep, --drop or --like");
-    if (!like && target_selection)
-        cli_usage_error("--target-select needs --like");
+    if (!like && (target_selection || reading_options.by_order || draft))
+        cli_usage_error("--target-select, --by-order and --draft need --like");
+    if (draft && (rewriting.output || rewriting.in_place))
+        cli_usage_error("--draft writes no checkpoint, so leave out -o and -i");
+    if (draft && replacements.count + keeps.count + drops.count > 0)
+        cli_usage_error(
+            "a draft starts from the keys of IN, so apply --rule, --keep and --drop first");
+    if (draft)
+        return cli_finish(write_draft(cli.inputs[0], like, draft));
     int status = run();
     sd_fit_free(outcome);
     sd_readings_free(readings);

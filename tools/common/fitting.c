@@ -1,8 +1,13 @@
 #include "common/fitting.h"
 
+#include "common/command.h"
 #include "common/messages.h"
+#include "common/text.h"
+
+#include <stdlib.h>
 
 const char *target_selection;
+sd_readings_options reading_options = SD_OPTIONS(sd_readings_options);
 
 const cli_option target_options[] = {
     {0, "target-select", "PATH", "the state dict in TARGET, if it holds several",
@@ -73,4 +78,33 @@ sd_status try_reading(sd_fit **out, const sd_checkpoint *checkpoint, const char 
         *out = fuller;
     }
     return status;
+}
+
+sd_status refuse_obstacle(const sd_readings *readings, const char *input, sd_error *err)
+{
+    const sd_error *obstacle = sd_readings_obstacle(readings);
+    if (!obstacle)
+        return SD_OK;
+    *err = *obstacle;
+    if (sd_error_cause(obstacle) != SD_CAUSE_NEEDS_FOLDING)
+        return err->status;
+    command line = {0};
+    command_start(&line, "sd-convert", input, cli.selection);
+    command_add(&line, "--fold");
+    command_add(&line, "-o");
+    command_add_file(&line, free_name_beside(input, "folded"));
+    if (prints_text())
+        printf("To fold it into plain weights:\n  %s\n", line.text);
+    advise(err, formatted("Fold it first, and use the result: %s", line.text));
+    free(line.text);
+    return err->status;
+}
+
+sd_status refuse_unlike(sd_error *err, const char *input)
+{
+    return refuse(
+        err, SD_ERR_NOT_FOUND, input,
+        "its keys are too unlike the target's, so nothing was written",
+        "Tensors are never paired by shape alone. Say which is which with --rule, or give "
+        "--by-order if both have the same modules in the same order.");
 }

@@ -111,12 +111,19 @@ static void report_fix(const inquiry *q)
 {
     command line = {0};
     command end = {0};
+    sd_error err;
+    if (refuse_obstacle(q->readings, q->input, &err) != SD_OK) {
+        warning(NULL, "%s. %s", err.message, advice_for(&err));
+        return;
+    }
+    report_remarks(q->readings, q->input);
     bool ambiguous = sd_readings_count(q->readings) > 1;
     bool fixable = !ambiguous && helps(q);
     if (ambiguous || fixable)
         frame_command(&line, &end, q);
     if (ambiguous && prints_text())
-        printf("\nThere are several ways to rename it, and they fit equally well.\n");
+        printf("\nThere are %s ways to rename it, and they fit equally well.\n",
+               count_text(sd_readings_total(q->readings)));
     if (ambiguous)
         report_readings(q->readings, line.text, end.text);
     if (fixable && line.text)

@@ -54,6 +54,7 @@ const char *advice_for(const sd_error *err)
         [SD_CAUSE_NO_SPECTRAL_DIM] =
             "Give --spectral-dim 1 for a transposed convolution, and else --spectral-dim 0.",
         [SD_CAUSE_LONE_ADAPTER] = "Merge it into its model: sd-convert BASE --merge-lora ADAPTER",
+        [SD_CAUSE_NEEDED_TENSOR] = " To go without it, name it with sd-rename's --drop.",
         [SD_CAUSE_SCALED_WEIGHT] = " sd-convert --fold makes those from float8 with scales.",
     };
     sd_cause cause = sd_error_cause(err);

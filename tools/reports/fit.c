@@ -1,5 +1,6 @@
 #include "reports/fit.h"
 
+#include "common/messages.h"
 #include "common/text.h"
 
 #include <stdio.h>
@@ -88,8 +89,11 @@ json_t *rules_as_json(const sd_rules *rules)
 
 void report_readings(const sd_readings *readings, const char *start, const char *end)
 {
-    if (cli.json)
+    uint64_t total = sd_readings_total(readings);
+    if (cli.json) {
+        json_field("reading_count", json_count(total));
         json_list("readings");
+    }
     for (size_t i = 0; i < sd_readings_count(readings); i++) {
         const sd_rules *rules = sd_readings_at(readings, i);
         command line = {0};
@@ -100,7 +104,7 @@ void report_readings(const sd_readings *readings, const char *start, const char 
             json_item(json_pack("{s:o, s:o}", "rules", rules_as_json(rules), "command",
                                 json_text(whole)));
         } else if (!cli.quiet) {
-            printf("Reading %zu:\n", i + 1);
+            printf("Reading %zu of %s:\n", i + 1, count_text(total));
             print_rules(rules, whole ? MOST_GROUPS : SIZE_MAX);
             if (whole)
                 printf("To choose it:\n  %s\n", whole);
@@ -108,4 +112,35 @@ void report_readings(const sd_readings *readings, const char *start, const char 
         free(whole);
         free(line.text);
     }
+    if (prints_text() && total > sd_readings_count(readings))
+        printf("... and %s more, which are not shown.\n",
+               count_text(total - sd_readings_count(readings)));
+}
+
+void report_remarks(const sd_readings *readings, const char *input)
+{
+    static const char *const kinds[] = {
+        [SD_REMARK_TRANSPOSED] = "transposed", [SD_REMARK_FUSED] = "fused",
+        [SD_REMARK_SPLIT] = "split",           [SD_REMARK_TIED] = "tied",
+        [SD_REMARK_CHOICE] = "choice",         [SD_REMARK_ROTARY] = "rotary",
+        [SD_REMARK_REORDERED] = "reordered"};
+    bool needs_recipe = false;
+    size_t shown = 0;
+    if (cli.json)
+        json_list("remarks");
+    const sd_remark *remark;
+    for (size_t i = 0; (remark = sd_readings_remark(readings, i)); i++) {
+        needs_recipe |= remark->kind <= SD_REMARK_SPLIT;
+        if (cli.json)
+            json_item(json_pack("{s:s, s:o}", "kind", kinds[remark->kind], "text",
+                                json_text(remark->text)));
+        if (remark->kind >= SD_REMARK_ROTARY)
+            warning(input, "%s", remark->text);
+        else if (prints_text() && shown++ < MOST_GROUPS)
+            printf("%s  %s\n", shown == 1 ? "\nBeyond the names:\n" : "", remark->text);
+    }
+    if (shown > MOST_GROUPS)
+        printf("  ... and %s more\n", count_text(shown - MOST_GROUPS));
+    if (needs_recipe && prints_text())
+        printf("No rename changes a tensor. sd-rename --draft writes a recipe that does.\n");
 }

@@ -21,6 +21,9 @@ json_t *rules_as_json(const sd_rules *rules);
  * there is a start for it, which is followed by the rules and then by end. */
 void report_readings(const sd_readings *readings, const char *start, const char *end);
 
+/* Shows what rules cannot express, or makes the field "remarks" of it. */
+void report_remarks(const sd_readings *readings, const char *input);
+
 /* Adds the rules as the options of sd-rename. */
 void command_add_rules(command *line, const sd_rules *rules);
 

@@ -114,7 +114,9 @@ typedef enum sd_cause {
     SD_CAUSE_NO_BLOCK_SIZE = 38,       /* NOT_FOUND: float8 scales, without their blocks' size */
     SD_CAUSE_NO_SPECTRAL_DIM = 39,     /* NOT_FOUND: spectral norm, without its dimension */
     SD_CAUSE_LONE_ADAPTER = 40,        /* NOT_FOUND: LoRA factors, without their base's weights */
-    SD_CAUSE_SCALED_WEIGHT = 41        /* CONFLICT: the edit needs weights without a scale */
+    SD_CAUSE_SCALED_WEIGHT = 41,       /* CONFLICT: the edit needs weights without a scale */
+    SD_CAUSE_NEEDS_FOLDING = 42,       /* CONFLICT: the model needs plain weights */
+    SD_CAUSE_NEEDED_TENSOR = 43        /* CONFLICT: the model lacks a bias or the like */
 } sd_cause;
 
 /* This and the next two need an error as the library filled it, or a copy of the whole struct. */

@@ -75,9 +75,21 @@ SD_API const sd_fit_summary *sd_fit_summarize(const sd_fit *fit);
 SD_API sd_status sd_fit_report(sd_fit *fit, size_t most_groups, const char **text, sd_error *err);
 
 /* A reading is a list of rules that turns a checkpoint's keys into a model's. It renames what it
- * can, and drops what the model could not load. sd-rename(1) says how the best ones are found. */
+ * can, and drops what the model could not load. sd-rename(1) says how modules are paired. */
 typedef struct sd_readings sd_readings;
 
+typedef struct sd_readings_options {
+    size_t struct_size;
+    bool by_order; /* the caller's word that both sides have their modules in one order */
+    bool draft;    /* prepare sd_readings_draft() */
+} sd_readings_options;
+
+/* options may be NULL. Neither the checkpoint nor the needs have to outlive the call. */
+SD_API sd_status sd_readings_find(sd_readings **out, const sd_checkpoint *checkpoint,
+                                  const char *selection, const sd_needs *needs,
+                                  const sd_readings_options *options, sd_error *err);
+
+/* The same without options. */
 SD_API sd_status sd_readings_new(sd_readings **out, const sd_checkpoint *checkpoint,
                                  const char *selection, const sd_needs *needs, sd_error *err);
 SD_API void sd_readings_free(sd_readings *readings);
@@ -87,8 +99,40 @@ SD_API void sd_readings_free(sd_readings *readings);
  * It may leave keys missing, so check the fit again after applying it. */
 SD_API size_t sd_readings_count(const sd_readings *readings);
 
+/* How many readings there are, of which only the first few are kept. At most UINT64_MAX. */
+SD_API uint64_t sd_readings_total(const sd_readings *readings);
+
 /* NULL past the end. */
 SD_API const sd_rules *sd_readings_at(const sd_readings *readings, size_t index);
+
+/* Why there is no reading although the keys could be paired; otherwise NULL. Renaming would part a
+ * weight from a tensor that gives it its meaning. The cause is SD_CAUSE_NEEDS_FOLDING,
+ * SD_CAUSE_LONE_ADAPTER or SD_CAUSE_NEEDED_TENSOR. */
+SD_API const sd_error *sd_readings_obstacle(const sd_readings *readings);
+
+typedef enum sd_remark_kind {
+    SD_REMARK_TRANSPOSED = 1,
+    SD_REMARK_FUSED = 2,  /* the model has the tensor in parts */
+    SD_REMARK_SPLIT = 3,  /* the model has it joined with others */
+    SD_REMARK_TIED = 4,   /* a missing key is, or may be, another name for one that is there */
+    SD_REMARK_CHOICE = 5, /* the readings differ in where this module goes */
+    SD_REMARK_ROTARY =
+        6, /* the two implementations order the rows of queries and keys differently */
+    SD_REMARK_REORDERED = 7 /* the checkpoint's optimizer has the parameters in another order */
+} sd_remark_kind;
+
+typedef struct sd_remark {
+    sd_remark_kind kind;
+    const char *text; /* one line that is safe to print, with keys grouped as in sd_fit_report() */
+} sd_remark;
+
+/* What was found that rules cannot express. NULL past the end. */
+SD_API const sd_remark *sd_readings_remark(const sd_readings *readings, size_t index);
+
+/* A recipe's JSON for the first reading, which also transposes, splits and joins. Each step that
+ * names and shapes do not prove has a "guess". NULL unless it was asked for and anything was
+ * paired. */
+SD_API const char *sd_readings_draft(const sd_readings *readings);
 
 SD_END_DECLS
 

@@ -79,6 +79,8 @@ static const struct {
                                   "Give it: 1 for a transposed convolution, and else 0."},
     [SD_CAUSE_LONE_ADAPTER] = {SD_ERR_NOT_FOUND, "Merge the adapter into its base model."},
     [SD_CAUSE_SCALED_WEIGHT] = {SD_ERR_CONFLICT, "Use weights that are not quantized."},
+    [SD_CAUSE_NEEDS_FOLDING] = {SD_ERR_CONFLICT, "Fold it into plain weights first."},
+    [SD_CAUSE_NEEDED_TENSOR] = {SD_ERR_CONFLICT, "Use a model that has it."},
 };
 
 static details details_of(const sd_error *err)

@@ -47,6 +47,7 @@ typedef struct sd_share {
 struct sd_checkpoint {
     const char *name; /* for errors */
     sd_format format;
+    int protocol;
     sd_open_options options; /* with the defaults filled in */
     sd_source *source;       /* NULL if it was built in memory */
     const char *wrapping;    /* both as the public functions of these names give them */
@@ -60,10 +61,10 @@ struct sd_checkpoint {
     bool converted;   /* an edit took out its state dict, or changed its tensors */
     bool dequantized; /* like the next, it makes the model's config.json untrue */
     bool head_untied;
+    bool repaired;             /* its file is damaged, so saving in place must replace it */
     const sd_path *taken_from; /* where the root lay in the input, if an edit took it out */
 
     struct sd_salvage *salvage; /* lent while it is being diagnosed; else NULL */
-    bool repaired;              /* its file is damaged, so saving in place must replace it */
 
     uint64_t file_size; /* all three as checkpoint/budget.h counts them */
     uint64_t stored;
@@ -71,7 +72,6 @@ struct sd_checkpoint {
 
     sd_graph graph;
     sd_node *root;
-    int protocol;
     SD_VECTOR(sd_storage *) storages; /* also those that edits left without a use */
     bool storages_give_order;         /* of the tensors in a file that does not nest them */
     sd_map adopted;                   /* the storages that came from elsewhere, by their bytes */

@@ -201,3 +201,14 @@ sd_status sd_edit_prefix(sd_text *out, sd_edit *edit, const char *prefix, sd_err
     *out = (sd_text){sd_arena_join(&edit->scratch, text, sd_text_of(".")), text.size + 1};
     return out->data ? SD_OK : sd_fail_memory(err);
 }
+
+sd_status sd_warn_of_optimizer(sd_edit *edit, sd_error *err)
+{
+    bool found;
+    sd_status status = sd_has_optimizer(&found, edit->checkpoint, err);
+    return !found ? status
+                  : sd_edit_log(edit, SD_CHANGE_OUTDATED, NULL, sd_text_of("the optimizer"),
+                                sd_text_of("its state is that of the old parameters, so the new "
+                                           "model's optimizer may not load it"),
+                                err);
+}

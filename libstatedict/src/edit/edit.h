@@ -75,4 +75,7 @@ sd_status sd_edit_mark_state_dicts(sd_edit *edit, sd_error *err);
 /* Checks a prefix that a caller gave, and adds its final dot if that is missing. */
 sd_status sd_edit_prefix(sd_text *out, sd_edit *edit, const char *prefix, sd_error *err);
 
+/* Logs a warning if the checkpoint has an optimizer, whose state the edit left as it was. */
+sd_status sd_warn_of_optimizer(sd_edit *edit, sd_error *err);
+
 #endif

@@ -39,6 +39,8 @@ static const char *mismatch_reason(sd_arena *arena, const sd_slot *needed, const
     else
         add_shape(&line, "is", value);
     add_shape(&line, needed->kind == SD_SLOT_SPARSE ? ", needs sparse" : ", needs", needed);
+    if (sd_slot_is_transposed(needed, value))
+        sd_line_printf(&line, ": it is transposed");
     return sd_arena_text(arena, sd_text_of(sd_line_finish(&line)));
 }
 

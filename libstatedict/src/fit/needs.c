@@ -57,7 +57,7 @@ static sd_slot describe(sd_text key, const sd_node *value)
                          stated->rank,
                          stated->shape,
                          stated->count,
-                         true,
+                         .is_subclass = true,
                          .is_slice = stated->is_slice};
     if (sd_ends_in_component(key, "_extra_state") || (!tensor && sd_is_subclass_call(value)))
         return (sd_slot){.key = key, .kind = SD_SLOT_OPAQUE};
@@ -68,7 +68,7 @@ static sd_slot describe(sd_text key, const sd_node *value)
                                                                         : SD_SLOT_TENSOR;
     if (sd_tensor_layout(tensor) != SD_STRIDED)
         kind = SD_SLOT_SPARSE;
-    return (sd_slot){key, kind, tensor->rank, tensor->shape, .elements = tensor->count};
+    return (sd_slot){key, kind, tensor->rank, tensor->shape, tensor->count, .dtype = tensor->dtype};
 }
 
 static bool add_version(sd_needs *needs, sd_text module, int64_t version)
@@ -174,6 +174,12 @@ bool sd_slot_accepts(const sd_slot *needed, const sd_slot *value)
         return value->shape[0] == 1;
     return needed->rank == value->rank &&
            memcmp(needed->shape, value->shape, value->rank * sizeof(int64_t)) == 0;
+}
+
+bool sd_slot_is_transposed(const sd_slot *needed, const sd_slot *value)
+{
+    return needed->rank == 2 && value->rank == 2 && value->shape[0] != value->shape[1] &&
+           needed->shape[0] == value->shape[1] && needed->shape[1] == value->shape[0];
 }
 
 bool sd_is_flat_parameter(const sd_slot *slot)

@@ -23,6 +23,7 @@ typedef struct sd_slot {
     size_t rank;
     const int64_t *shape;
     uint64_t elements;
+    sd_dtype dtype; /* SD_DTYPE_NONE if it is not known */
     bool is_subclass;
     bool is_slice;
     bool is_placeholder;
@@ -48,6 +49,9 @@ static inline bool sd_slot_has_shape(const sd_slot *slot)
 
 /* Whether load_state_dict() can copy a value into the place that needs one. */
 bool sd_slot_accepts(const sd_slot *needed, const sd_slot *value);
+
+/* Whether a value is an oblong matrix that would fit if it were transposed. */
+bool sd_slot_is_transposed(const sd_slot *needed, const sd_slot *value);
 
 /* Whether a value is not the tensor that a plain model needs, but one rank's share of it. */
 static inline bool sd_slot_is_partial(const sd_slot *slot)

@@ -75,6 +75,19 @@ bool sd_names_flat_parameter(sd_text key)
     return sd_ends_in_component(key, "_flat_param") || sd_ends_in_component(key, "flat_param");
 }
 
+sd_status sd_has_optimizer(bool *found, const sd_checkpoint *checkpoint, sd_error *err)
+{
+    sd_containers all;
+    sd_status status = sd_containers_find(&all, checkpoint, NULL, err);
+    if (status == SD_OK && sd_find_state_dicts(&all) == SD_ABSENT)
+        status = sd_fail_memory(err);
+    *found = false;
+    for (size_t i = 0; status == SD_OK && i < all.list.count; i++)
+        *found |= all.list.items[i].in_optimizer || all.list.items[i].has_optimizer;
+    sd_containers_free(&all);
+    return status;
+}
+
 bool sd_has_table_of_scales(const sd_containers *containers)
 {
     for (size_t i = 1; i < containers->list.count; i++) {

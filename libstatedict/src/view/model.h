@@ -37,6 +37,9 @@ bool sd_find_narrow_weight(bool *found, const sd_containers *containers);
 /* Whether a container beside the state dicts, which are marked, has the name of scales. */
 bool sd_has_table_of_scales(const sd_containers *containers);
 
+/* Whether there is an optimizer anywhere in the checkpoint. */
+sd_status sd_has_optimizer(bool *found, const sd_checkpoint *checkpoint, sd_error *err);
+
 /* Whether a key is that of the vector into which FSDP1 joins a layer's parameters. */
 bool sd_names_flat_parameter(sd_text key);
 

@@ -213,7 +213,7 @@ static bool hidden_count(const sd_row *container)
     bool count = true;
     for (sd_hidden_kind a = SD_HIDDEN_NONE; a <= SD_HIDDEN_LISTED; a++) {
         for (sd_hidden_kind b = SD_HIDDEN_NONE; b <= a; b++) {
-            unsigned both = SD_ITEM_HIDDEN_KIND << a | SD_ITEM_HIDDEN_KIND << b;
+            unsigned both = (unsigned)(SD_ITEM_HIDDEN_KIND << a | SD_ITEM_HIDDEN_KIND << b);
             count &= (container->flags & both) != both || sd_hidden_compare(a, b);
         }
     }

@@ -86,9 +86,9 @@ static sd_status refuse_rest(sd_folding *f, sd_named *entry, sd_error *err)
 /* A second parametrization of a weight may have no tensors, and then shows only in _metadata. */
 static sd_status refuse_chains(sd_weights *w, sd_error *err)
 {
-    const sd_node *modules = sd_metadata_of(w->container->node);
-    for (size_t i = 0; modules && i < sd_value_count(modules); i++) {
-        const sd_node *key = sd_value_key(modules, i);
+    const sd_node *modules = sd_entries(sd_metadata_of(w->container->node));
+    for (size_t i = 0; modules && i < modules->count; i += 2) {
+        const sd_node *key = modules->items[i];
         if (!sd_is_string(key) || !sd_text_ends(key->text, ".1"))
             continue;
         sd_text list = {key->text.data, key->text.size - strlen(".1")};

@@ -228,18 +228,3 @@ sd_path_label sd_named_label(sd_text key, const sd_tensor *tensor)
     sd_line_finish(&line);
     return label;
 }
-
-sd_status sd_warn_of_optimizer(sd_edit *edit, sd_error *err)
-{
-    sd_containers all;
-    sd_status status = sd_containers_find(&all, edit->checkpoint, NULL, err);
-    if (status == SD_OK && sd_find_state_dicts(&all) == SD_ABSENT)
-        status = sd_fail_memory(err);
-    bool found = false;
-    for (size_t i = 0; status == SD_OK && i < all.list.count; i++)
-        found |= all.list.items[i].in_optimizer || all.list.items[i].has_optimizer;
-    sd_containers_free(&all);
-    return !found ? status
-                  : sd_edit_log(edit, SD_CHANGE_OUTDATED, NULL, sd_text_of("the optimizer"),
-                                sd_text_of("its state is that of the old parameters"), err);
-}

@@ -94,7 +94,4 @@ void sd_weights_fill_error(const sd_weights *w, sd_error *err, sd_status status,
 sd_path_label sd_named_label(sd_text key, const sd_tensor *tensor);
 #define SD_LABEL(entry) sd_named_label((entry)->key, (entry)->tensor).text
 
-/* Logs a warning if the checkpoint has an optimizer, whose state the edit left as it was. */
-sd_status sd_warn_of_optimizer(sd_edit *edit, sd_error *err);
-
 #endif

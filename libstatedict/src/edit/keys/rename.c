@@ -6,6 +6,7 @@ typedef struct renaming {
     sd_edit edit;
     sd_matcher keys;
     sd_matcher followers; /* a match in a module's path or an optimizer does not count as a use */
+    bool has_dropped;
 } renaming;
 
 static sd_status replace_only(void *context, sd_arena *arena, sd_text *name, sd_error *err)
@@ -26,6 +27,7 @@ static sd_status rename_key(void *context, sd_arena *arena, sd_text *name, sd_er
     sd_text key = *name;
     if (!sd_matcher_keeps(&r->keys, key)) {
         *name = (sd_text){0};
+        r->has_dropped = true;
         return SD_OK;
     }
     sd_status status = sd_matcher_replace(&r->keys, arena, name, err);
@@ -82,6 +84,8 @@ sd_status sd_checkpoint_apply_rules(sd_checkpoint *checkpoint, const sd_rules *r
     }
     if (status == SD_OK)
         status = log_unused_rules(&r, err);
+    if (status == SD_OK && r.has_dropped)
+        status = sd_warn_of_optimizer(&r.edit, err);
     sd_matcher_free(&r.keys);
     sd_matcher_free(&r.followers);
     return sd_edit_finish(&r.edit, status, err);

@@ -102,8 +102,9 @@ static sd_status add_match(sd_applying *a, sd_map *groups, sd_match match,
             return sd_fail_memory(err);
         match.group = *first;
     }
-    sd_status status =
-        step->op == SD_OP_RENAME ? SD_OK : sd_weights_need_tensor(&a->weights, match.entry, err);
+    sd_status status = step->op == SD_OP_RENAME || step->op == SD_OP_DROP
+                           ? SD_OK
+                           : sd_weights_need_tensor(&a->weights, match.entry, err);
     sd_weights_remove(&a->weights, match.entry);
     return status != SD_OK || SD_PUSH(&a->matches, match) ? status : sd_fail_memory(err);
 }

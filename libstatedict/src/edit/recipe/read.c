@@ -21,6 +21,7 @@ static const struct {
     [SD_OP_UNSTACK] = {"unstack", " dim shape ", "to", SD_OP_STACK},
     [SD_OP_ROPE] = {"rope", " dim head_size shape ", "head_size", SD_OP_ROPE},
     [SD_OP_RESIZE] = {"resize", " dim size shape ", "size", SD_OP_COUNT},
+    [SD_OP_DROP] = {"drop", " ", "from", SD_OP_COUNT},
 };
 
 const char *sd_op_name(sd_op op)
@@ -145,8 +146,8 @@ static sd_status read_step(sd_recipe *recipe, sd_step *step, sd_error *err)
         step->op++;
     if (!op || step->op == SD_OP_COUNT)
         return sd_fail(err, SD_ERR_FORMAT,
-                       "\"op\" must be rename, transpose, split, join, stack, unstack, rope or "
-                       "resize%s%s%s",
+                       "\"op\" must be rename, transpose, split, join, stack, unstack, rope, "
+                       "resize or drop%s%s%s",
                        op ? ", not '" : "", op ? op : "", op ? "'" : "");
     sd_status status =
         read_patterns(&step->from, recipe, step, "from", step->op == SD_OP_JOIN, err);

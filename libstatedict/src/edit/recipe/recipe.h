@@ -17,6 +17,7 @@ typedef enum sd_op {
     SD_OP_UNSTACK,
     SD_OP_ROPE,
     SD_OP_RESIZE,
+    SD_OP_DROP,
     SD_OP_COUNT
 } sd_op;
 

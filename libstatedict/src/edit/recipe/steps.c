@@ -348,6 +348,9 @@ static sd_status change(sd_applying *a, const sd_match *group, size_t count, sd_
 
 sd_status sd_run_step(sd_applying *a, const sd_match *group, size_t count, sd_error *err)
 {
+    if (a->step->op == SD_OP_DROP)
+        return sd_edit_log(&a->edit, SD_CHANGE_DROPPED, a->weights.container->path, group->key,
+                           sd_text_of(""), err);
     /* "shape" is that of the written step's result, which its inverse starts from. */
     const sd_named *entry = group->entry;
     sd_status status =

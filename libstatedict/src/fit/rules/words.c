@@ -1,4 +1,4 @@
-#include "fit/infer/words.h"
+#include "fit/rules/words.h"
 
 #include <stdio.h>
 
@@ -30,7 +30,6 @@ bool sd_split_words(sd_words *out, sd_vocabulary *vocabulary, sd_arena *arena, s
         const size_t *word = sd_map_put(&vocabulary->index, text, vocabulary->facts.count);
         if (!word || (*word == vocabulary->facts.count && !learn(vocabulary, text)))
             return false;
-        vocabulary->facts.items[*word].uses++;
         words[count++] = (sd_word)*word;
         more = dot != NULL;
         key = sd_text_from(key, text.size + more);

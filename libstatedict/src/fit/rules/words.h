@@ -1,7 +1,7 @@
-/* Keys as rows of numbered words, their dot-separated components, and rewrites of such rows. The
- * search tries many rewrites this way, and only those that it keeps become regular expressions. */
-#ifndef SD_FIT_INFER_WORDS_H
-#define SD_FIT_INFER_WORDS_H
+/* Keys as rows of numbered words, their dot-separated components, and rewrites of such rows.
+ * Many rewrites are tried this way, and only those that are kept become regular expressions. */
+#ifndef SD_FIT_RULES_WORDS_H
+#define SD_FIT_RULES_WORDS_H
 
 #include "base/map.h"
 #include "base/memory.h"
@@ -23,7 +23,6 @@ typedef struct sd_word_facts {
     sd_text text;
     bool is_number;
     bool spellable; /* it can stand in a printed rule */
-    size_t uses;
 } sd_word_facts;
 
 typedef struct sd_vocabulary {

@@ -1,39 +1,4 @@
-#include "fit/infer/drops.h"
-
-#include "edit/keys/rules.h"
-
-/* Keys that fit one place all stay, so that renaming merges them or refuses to choose. */
-static sd_status find_kept(bool *kept, const sd_rules *rules, const sd_needs *values,
-                           const sd_needs *needs, sd_error *err)
-{
-    sd_matcher matcher;
-    sd_arena arena = {0};
-    sd_map unknown = {0}; /* names that the model has only under another spelling, if at all */
-    size_t *sources = calloc(needs->slots.count + 1, sizeof *sources);
-    sd_status status = sd_matcher_start(&matcher, rules, err);
-    for (size_t i = 0; i < values->slots.count && status == SD_OK; i++) {
-        const sd_slot *value = &values->slots.items[i];
-        sd_text name = value->key;
-        status = sd_matcher_replace(&matcher, &arena, &name, err);
-        size_t need = status == SD_OK ? sd_map_get(&needs->index, name) : SD_ABSENT;
-        kept[i] = need == SD_ABSENT ? sd_may_be_unlisted(needs, value)
-                                    : sd_slot_accepts(&needs->slots.items[need], value);
-        if (status == SD_OK && need == SD_ABSENT && !sd_map_put(&unknown, name, i))
-            status = sd_fail_memory(err);
-    }
-    if (status == SD_OK && !(sources && sd_find_sources(sources, needs, &unknown)))
-        status = sd_fail_memory(err);
-    for (size_t i = 0; i < needs->slots.count && status == SD_OK; i++) {
-        if (sources[i] != SD_ABSENT)
-            kept[sources[i]] =
-                sd_slot_accepts(&needs->slots.items[i], &values->slots.items[sources[i]]);
-    }
-    free(sources);
-    sd_map_free(&unknown);
-    sd_arena_free(&arena);
-    sd_matcher_free(&matcher);
-    return status;
-}
+#include "fit/rules/drops.h"
 
 /* The two kinds of glob besides a whole key: "start.*" and "*.end". */
 typedef enum side { START, END } side;
@@ -122,8 +87,7 @@ static sd_status drop_key(sd_rules *rules, coverage *c, sd_text key, sd_error *e
     return add_glob(rules, best == END ? "*" : "", parts[best], best == START ? "*" : "", err);
 }
 
-static sd_status drop_others(sd_rules *rules, const sd_needs *values, const bool *kept,
-                             sd_error *err)
+sd_status sd_add_drops(sd_rules *rules, const sd_needs *values, const bool *kept, sd_error *err)
 {
     coverage c = {0};
     bool ok = true;
@@ -138,24 +102,5 @@ static sd_status drop_others(sd_rules *rules, const sd_needs *values, const bool
         sd_map_free(&c.keys[s]);
         sd_map_free(&c.written[s]);
     }
-    return status;
-}
-
-sd_status sd_add_drops(sd_rules *rules, bool *useful, const sd_needs *values, const sd_needs *needs,
-                       sd_error *err)
-{
-    bool *kept = calloc(values->slots.count + 1, sizeof *kept);
-    sd_status status = kept ? find_kept(kept, rules, values, needs, err) : sd_fail_memory(err);
-    bool loads = values->slots.count == 0 && needs->slots.count == 0;
-    bool loses_weights = false;
-    for (size_t i = 0; i < values->slots.count && status == SD_OK; i++) {
-        const sd_slot *value = &values->slots.items[i];
-        loads |= kept[i] && !sd_may_be_unlisted(needs, value);
-        loses_weights |= !kept[i] && sd_is_flat_parameter(value);
-    }
-    *useful = loads && !loses_weights;
-    if (status == SD_OK && *useful)
-        status = drop_others(rules, values, kept, err);
-    free(kept);
     return status;
 }

@@ -1,0 +1,74 @@
+/* Wrappers such as _orig_mod can stand anywhere in a path. They are words that the other side never
+ * has, so a path without those is looked up there as it is. */
+#include "fit/infer/steps.h"
+
+typedef struct unwrapper {
+    sd_pairing *p;
+    size_t side;    /* that has the wrappers */
+    bool *is_known; /* by word: the other side has it */
+    sd_buffer path;
+} unwrapper;
+
+/* The open module of the other side with this one's path, less its wrappers. *words is what is left
+ * of that path, or 0 if only numbers are. */
+static sd_module *find_bare(size_t *words, unwrapper *u, const sd_module *m)
+{
+    const sd_tree *other = &u->p->sides[!u->side];
+    bool has_name = false;
+    *words = u->path.size = 0;
+    for (sd_text rest = sd_module_path(m); rest.size > 0;) {
+        sd_text component = sd_take_component(&rest);
+        size_t word = sd_map_get(&u->p->ids, component);
+        if (word != SD_ABSENT && !u->is_known[word] && !sd_is_number(component))
+            continue;
+        sd_buffer_add(&u->path, ".", (*words)++ > 0);
+        sd_buffer_add(&u->path, component.data, component.size);
+        has_name |= !sd_is_number(component);
+    }
+    u->p->out_of_memory |= u->path.failed;
+    *words *= has_name;
+    size_t index = u->path.size > 0
+                       ? sd_map_get(&other->by_path, (sd_text){(char *)u->path.data, u->path.size})
+                       : SD_ABSENT;
+    return index != SD_ABSENT && sd_is_open(&other->modules.items[index])
+               ? &other->modules.items[index]
+               : NULL;
+}
+
+static void unwrap_side(sd_pairing *p, size_t side, sd_arena *arena)
+{
+    sd_tree *own = &p->sides[side];
+    const sd_tree *other = &p->sides[!side];
+    unwrapper u = {p, side, .is_known = sd_pairing_alloc(p, arena, p->ids.count, sizeof(bool))};
+    size_t *claims = sd_pairing_alloc(p, arena, other->modules.count, sizeof *claims);
+    const size_t *counts = sd_count_open(p, arena);
+    if (p->out_of_memory)
+        return;
+    for (size_t i = 0; i < other->branches.count; i++)
+        u.is_known[other->branches.items[i].word] = true;
+    /* The first pass finds the paths that several modules would get. */
+    for (size_t pass = 0; pass < 2; pass++) {
+        for (sd_module *m = own->modules.items; m < own->modules.items + own->modules.count; m++) {
+            size_t words;
+            sd_module *bare = sd_is_open(m) ? find_bare(&words, &u, m) : NULL;
+            sd_module *source = side == SD_SOURCE ? m : bare;
+            sd_module *target = side == SD_SOURCE ? bare : m;
+            if (!bare || sd_match_members(NULL, source, target) == 0)
+                continue;
+            if (pass == 0)
+                claims[bare - other->modules.items]++;
+            else if (claims[bare - other->modules.items] == 1 &&
+                     (words > 1 || sd_has_no_rival(counts, source, target)))
+                sd_pair(source, target, SD_BY_NAME);
+        }
+    }
+    sd_buffer_free(&u.path);
+}
+
+void sd_pair_through_wrappers(sd_pairing *p)
+{
+    sd_arena arena = {0};
+    unwrap_side(p, SD_SOURCE, &arena);
+    unwrap_side(p, SD_TARGET, &arena);
+    sd_arena_free(&arena);
+}

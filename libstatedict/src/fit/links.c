@@ -1,0 +1,68 @@
+#include "fit/links.h"
+
+static void add_module(sd_links *links, const sd_module *m, const sd_member **counterparts)
+{
+    const sd_needs *needs = links->pairing->sides[SD_TARGET].slots;
+    if (sd_is_matched(m))
+        sd_match_members(counterparts, m, m->partner);
+    for (size_t i = 0; i < m->count; i++) {
+        sd_link link = {&m->members[i], m, .target = sd_is_matched(m) ? counterparts[i] : NULL};
+        link.loads = link.target && sd_slot_accepts(link.target->slot, link.member->slot);
+        if (link.loads)
+            links->is_filled[link.target->slot - needs->slots.items] = true;
+        links->loaded += link.loads;
+        links->has_transposed |= sd_link_is_transposed(&link);
+        links->items[links->count++] = link;
+    }
+}
+
+bool sd_find_links(sd_links *links, const sd_pairing *pairing)
+{
+    const sd_tree *sources = &pairing->sides[SD_SOURCE];
+    size_t count = sources->slots->slots.count;
+    const sd_member **counterparts = calloc(count + 1, sizeof *counterparts);
+    *links = (sd_links){pairing, calloc(count + 1, sizeof *links->items),
+                        .is_filled =
+                            calloc(pairing->sides[SD_TARGET].slots->slots.count + 1, sizeof(bool))};
+    bool ok = !pairing->out_of_memory && counterparts && links->items && links->is_filled;
+    for (size_t i = 0; i < sources->modules.count && ok; i++)
+        add_module(links, &sources->modules.items[i], counterparts);
+    free(counterparts);
+    return ok;
+}
+
+void sd_links_free(sd_links *links)
+{
+    free(links->items);
+    free(links->is_filled);
+}
+
+bool sd_link_is_kept(const sd_links *links, const sd_link *link)
+{
+    return link->loads ||
+           (!link->target &&
+            sd_may_be_unlisted(links->pairing->sides[SD_TARGET].slots, link->member->slot));
+}
+
+bool sd_link_is_transposed(const sd_link *link)
+{
+    const sd_module *m = link->module;
+    if (m->reason != SD_BY_FUSION)
+        return link->target && sd_slot_is_transposed(link->target->slot, link->member->slot);
+    return link->member == m->weight && m->partner->next_part &&
+           m->weight->slot->shape[1] != m->partner->weight->slot->shape[1];
+}
+
+bool sd_link_may_be_transposed(const sd_links *links, const sd_link *link)
+{
+    const sd_slot *slot = link->member->slot;
+    return links->has_transposed && link->loads && slot->rank == 2 &&
+           slot->shape[0] == slot->shape[1] && strpbrk(slot->key.data, "0123456789");
+}
+
+const sd_member *sd_like_member(const sd_module *module, const sd_member *member)
+{
+    if (member->kind == SD_MEMBER_WEIGHT)
+        return module->weight;
+    return sd_text_is(member->part, "bias") ? module->bias : NULL;
+}

@@ -1,0 +1,112 @@
+/* A weight that is kept must keep the tensors that give it its meaning. */
+#include "fit/links.h"
+#include "numeric/dtype.h"
+
+static bool is_quantized(const sd_slot *weight)
+{
+    return weight->dtype && (sd_dtype_size(weight->dtype) == 1 ||
+                             sd_dtype_describe(weight->dtype)->family != SD_FAMILY_FLOAT);
+}
+
+/* A head of another size goes whole, with all that belongs to it. */
+static bool is_needed(const sd_module *m)
+{
+    const sd_member *wanted = sd_is_matched(m) ? m->partner->weight : NULL;
+    if (m->weight && m->partner)
+        return !sd_is_matched(m) ||
+               (wanted && (sd_slot_accepts(wanted->slot, m->weight->slot) ||
+                           sd_slot_is_transposed(wanted->slot, m->weight->slot) ||
+                           is_quantized(m->weight->slot)));
+    return false;
+}
+
+/* Some libraries keep a layer's factors beside it, and not within it. */
+static bool has_paired_neighbour(const sd_tree *tree, const sd_module *m)
+{
+    enum { NEAREST = 16 };
+    size_t parent = tree->branches.items[m->branch].parent;
+    const sd_branch *around = &tree->branches.items[parent == SD_ABSENT ? 0 : parent];
+    size_t index = (size_t)(m - tree->modules.items);
+    for (size_t i = sd_max(around->first, index - sd_min(index, NEAREST));
+         i < sd_min(around->end, index + NEAREST); i++) {
+        if (tree->modules.items[i].partner && tree->modules.items[i].weight)
+            return true;
+    }
+    return false;
+}
+
+static bool has_part(const sd_module *m, const char *ending)
+{
+    for (size_t i = 0; i < m->count; i++) {
+        if (sd_text_ends(m->members[i].part, ending))
+            return true;
+    }
+    return false;
+}
+
+static const char *describe_form(const sd_link *link)
+{
+    const sd_module *m = link->module;
+    if (link->member->kind == SD_MEMBER_ADAPTER)
+        return strstr(link->member->slot->key.data, "lora") ? "an unmerged LoRA adapter" : NULL;
+    if (has_part(m, "_u"))
+        return "weights under spectral norm";
+    if (has_part(m, "weight_g"))
+        return "weights under weight norm";
+    if (has_part(m, "mask"))
+        return "pruned weights with their masks";
+    sd_dtype dtype = m->weight->slot->dtype;
+    return dtype && sd_dtype_size(dtype) == 1 && sd_dtype_describe(dtype)->family == SD_FAMILY_FLOAT
+               ? "float8 weights with their scales"
+               : NULL;
+}
+
+static void explain(sd_error *err, const sd_link *link, const char *file)
+{
+    const sd_module *m = link->module;
+    const char *key = link->member->slot->key.data;
+    const char *form = link->member->kind == SD_MEMBER_BIAS ? NULL : describe_form(link);
+    if (form) {
+        sd_error_fill_cause(err, SD_CAUSE_NEEDS_FOLDING,
+                            "%s: it holds %s, such as '%s', which the model lacks; no rename gives "
+                            "the weights that were trained",
+                            file, form, key);
+    } else if (m->weight && is_quantized(m->weight->slot) && link->member->kind != SD_MEMBER_BIAS) {
+        sd_error_fill_cause(err, SD_CAUSE_NEEDED_TENSOR,
+                            "%s: it holds quantized weights, which mean nothing without tensors "
+                            "such as '%s', and the model lacks those",
+                            file, key);
+        sd_advise(err, "Dequantize it with the library that wrote it.");
+    } else {
+        sd_error_fill_cause(err, SD_CAUSE_NEEDED_TENSOR,
+                            "%s: the model has no place for '%s', and its layer would compute "
+                            "something else without it",
+                            file, key);
+    }
+}
+
+bool sd_find_obstacle(sd_error *err, const sd_links *links, const char *file)
+{
+    const sd_link *found = NULL;
+    for (const sd_link *link = links->items; link < links->items + links->count; link++) {
+        const sd_module *m = link->module;
+        sd_member_kind kind = link->member->kind;
+        if (link->loads || link->member == m->weight || kind == SD_MEMBER_FURTHER ||
+            kind == SD_MEMBER_OPTIONAL || !sd_slot_has_shape(link->member->slot) ||
+            (kind == SD_MEMBER_BIAS && (m->reason == SD_BY_FUSION || link->target)))
+            continue;
+        if (kind == SD_MEMBER_ADAPTER && !m->weight && links->loaded == 0) {
+            sd_error_fill_cause(err, SD_CAUSE_LONE_ADAPTER,
+                                "%s: it is an adapter, with '%s' but no weight for it", file,
+                                link->member->slot->key.data);
+            return true;
+        }
+        bool is_beside = kind == SD_MEMBER_ADAPTER && !m->weight &&
+                         has_paired_neighbour(&links->pairing->sides[SD_SOURCE], m);
+        if ((is_beside || is_needed(m)) && (!found || found->member->kind < kind))
+            found = link;
+    }
+    if (found)
+        explain(err, found, file);
+    return found != NULL;
+}

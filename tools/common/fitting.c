@@ -95,7 +95,8 @@ sd_status refuse_obstacle(const sd_readings *readings, const char *input, sd_err
     command_add_file(&line, free_name_beside(input, "folded"));
     if (prints_text())
         printf("To fold it into plain weights:\n  %s\n", line.text);
-    advise(err, formatted("Fold it first, and use the result: %s", line.text));
+    advise(err, formatted("Fold it first, and use the result: %s",
+                          prints_text() ? "sd-convert --fold does that." : line.text));
     free(line.text);
     return err->status;
 }

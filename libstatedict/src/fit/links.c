@@ -57,7 +57,7 @@ bool sd_link_may_be_transposed(const sd_links *links, const sd_link *link)
 {
     const sd_slot *slot = link->member->slot;
     return links->has_transposed && link->loads && slot->rank == 2 &&
-           slot->shape[0] == slot->shape[1] && strpbrk(slot->key.data, "0123456789");
+           slot->shape[0] == slot->shape[1] && sd_has_digits(slot->key);
 }
 
 const sd_member *sd_like_member(const sd_module *module, const sd_member *member)

@@ -11,13 +11,12 @@ static bool is_quantized(const sd_slot *weight)
 /* A head of another size goes whole, with all that belongs to it. */
 static bool is_needed(const sd_module *m)
 {
-    const sd_member *wanted = sd_is_matched(m) ? m->partner->weight : NULL;
-    if (m->weight && m->partner)
-        return !sd_is_matched(m) ||
-               (wanted && (sd_slot_accepts(wanted->slot, m->weight->slot) ||
-                           sd_slot_is_transposed(wanted->slot, m->weight->slot) ||
-                           is_quantized(m->weight->slot)));
-    return false;
+    if (!m->weight || !sd_is_matched(m))
+        return m->weight && m->partner;
+    const sd_slot *own = m->weight->slot;
+    const sd_slot *wanted = m->partner->weight ? m->partner->weight->slot : NULL;
+    return wanted && (sd_slot_accepts(wanted, own) || sd_slot_is_transposed(wanted, own) ||
+                      is_quantized(own));
 }
 
 /* Some libraries keep a layer's factors beside it, and not within it. */

@@ -19,27 +19,8 @@ from architectures import (
     within,
 )
 from fitting import assert_holds, commands, paste
-from support import load_trusted, run, save, snapshot
+from support import load_trusted, run, snapshot
 from torch import nn
-
-
-@pytest.fixture
-def like(tmp_path):
-    """Saves a source and a target, and makes out.pt of them."""
-
-    def like(source, target, *args, status=0):
-        save(source, tmp_path / "in.pt")
-        save(target, tmp_path / "target.pt")
-        (tmp_path / "out.pt").unlink(missing_ok=True)
-        arguments = ["in.pt", "--like", "target.pt", "-o", "out.pt", *args]
-        return run("sd-rename", *arguments, status=status, cwd=tmp_path)
-
-    return like
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.pt"
 
 
 def rules_in(text):
@@ -208,9 +189,12 @@ def test_shapes_alone_pair_nothing(like, out, prefix, leaves):
     assert not out.exists()
 
 
-def test_a_lone_tensor_is_not_paired_by_its_shape(like, out):
-    state = llama().state_dict()
-    like(renamed(state, lambda key: key.replace("lm_head", "probe")), state, status=1)
+def test_a_lone_tensor_is_paired_if_nothing_else_is_left(like, out):
+    state = trained(llama()).state_dict()
+    source = renamed(state, lambda key: key.replace("lm_head", "probe"))
+    like(source, state)
+    assert_holds(load_trusted(out), state)
+    like({**source, "other.weight": torch.zeros(3, 3)}, state, status=1)
     assert "lm_head.weight" not in load_trusted(out)
 
 

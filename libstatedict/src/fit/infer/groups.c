@@ -100,11 +100,19 @@ static void count_module(sorter *s, size_t side, sd_module *m)
     }
 }
 
+/* Within one implementation, a norm in a layer's attention is not one that lies beside it. */
+static bool holds_its_modules(const sorter *s, const tally *t)
+{
+    enum { FEWEST = 3 };
+    const sd_branch *scope = &s->p->sides[SD_SOURCE].branches.items[t->scope];
+    return !s->p->is_foreign && scope->end - scope->first >= FEWEST && sd_has_digits(scope->path);
+}
+
 static void place_module(sorter *s, size_t side, sd_module *m)
 {
     size_t branch = m->branch;
     tally *t = next_tally(s, side, m, &branch);
-    while (t && t->count[0] != t->count[1] && branch != SD_ABSENT)
+    while (t && t->count[0] != t->count[1] && branch != SD_ABSENT && !holds_its_modules(s, t))
         t = next_tally(s, side, m, &branch);
     if (!t || t->count[!side] == 0 || m->is_withheld)
         return;

@@ -35,6 +35,13 @@ static inline bool sd_is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
+static inline bool sd_has_digits(sd_text text)
+{
+    while (text.size > 0 && !sd_is_digit(text.data[0]))
+        text = sd_text_from(text, 1);
+    return text.size > 0;
+}
+
 static inline bool sd_is_number(sd_text text)
 {
     return sd_text_to_number(text, &(uint64_t){0});

@@ -64,6 +64,7 @@ typedef struct sd_pairing {
     sd_map ids;
     sd_arena arena;
     bool by_order;
+    bool is_foreign;       /* names paired little, so that a different name means nothing */
     uint64_t choices_left; /* the reading's number, with a digit for each choice to come */
     uint64_t readings;     /* the product of the options at each choice so far */
     sd_map disordered;     /* pairs of families that number their modules differently */

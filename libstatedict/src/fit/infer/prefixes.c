@@ -184,13 +184,6 @@ static bool covers_side(const election *e, const candidate *c, size_t side, size
     return share * size_of(e, c, side) >= e->p->sides[side].modules.count;
 }
 
-static bool has_digits(sd_text path)
-{
-    while (path.size > 0 && !sd_is_digit(path.data[0]))
-        path = sd_text_from(path, 1);
-    return path.size > 0;
-}
-
 /* layer3 and layer4 are different layers, however alike they are. */
 static bool differ_only_in_numbers(sd_text a, sd_text b)
 {
@@ -225,7 +218,7 @@ static bool is_acceptable(const election *e, const candidate *c)
     bool is_whole = covers_side(e, c, SD_SOURCE, 1) && covers_side(e, c, SD_TARGET, 1);
     if (c->fitting == 0 || 2 * c->named <= smaller || differ_only_in_numbers(from, to))
         return false;
-    if ((has_digits(from) || has_digits(to)) && !covers_side(e, c, SD_SOURCE, 2) &&
+    if ((sd_has_digits(from) || sd_has_digits(to)) && !covers_side(e, c, SD_SOURCE, 2) &&
         !covers_side(e, c, SD_TARGET, 2))
         return false;
     /* features.1 may well be blocks.0, so lists under other names must agree in every item. */

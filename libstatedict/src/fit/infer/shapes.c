@@ -9,7 +9,6 @@ enum { FEWEST_ROUNDS = 24, MODULES_IN_ALL_ROUNDS = 1000000 };
 typedef struct solver {
     sd_pairing *p;
     sd_groups groups;
-    bool is_foreign; /* names paired little, so that a different name means nothing */
     bool has_chosen; /* all that follows rests on a guess */
 } solver;
 
@@ -47,7 +46,7 @@ static bool pair_in_turn(const solver *s, const sd_group *group, sd_reason reaso
 static bool is_closed(const solver *s, const sd_group *group)
 {
     return group->count[0] == group->count[1] && group->count[0] > 0 &&
-           (group->surplus <= s->is_foreign || (s->is_foreign && group->count[0] > 1));
+           (group->surplus <= s->p->is_foreign || (s->p->is_foreign && group->count[0] > 1));
 }
 
 static bool pair_only_ways(solver *s)
@@ -329,7 +328,8 @@ void sd_pair_by_shapes(sd_pairing *p)
     size_t named = 0;
     for (size_t i = 0; i < sources->modules.count; i++)
         named += sources->modules.items[i].partner != NULL;
-    solver s = {p, .is_foreign = 2 * named < smaller};
+    p->is_foreign = 2 * named < smaller;
+    solver s = {.p = p};
     withhold_if_transposed(p, &s.groups.arena);
     size_t rounds = FEWEST_ROUNDS + MODULES_IN_ALL_ROUNDS / (sources->modules.count + 1000);
     while (named < smaller && rounds-- > 0 && play_round(&s))

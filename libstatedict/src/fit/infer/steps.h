@@ -19,10 +19,10 @@ void sd_find_pairs(sd_pairing *p, uint64_t reading);
 /* Whether the numbers of these two modules' families are known to run differently. */
 bool sd_is_disordered(const sd_pairing *p, const sd_module *source, const sd_module *target);
 
-/* Whether no other open module, on either side, has the signature of one of these two. counts has
- * two numbers for each id, and comes from sd_count_open(). */
+/* How many open modules have each signature, at twice its id plus the side. */
 size_t *sd_count_open(sd_pairing *p, sd_arena *arena);
 
+/* Whether no other open module could take the place of one of these two. */
 static inline bool sd_has_no_rival(const size_t *counts, const sd_module *source,
                                    const sd_module *target)
 {

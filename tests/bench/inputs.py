@@ -5,6 +5,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 
+import model_folders
 import numpy
 import rank_sets
 import safetensors.torch
@@ -51,11 +52,14 @@ INPUTS = {
         Input("small", "1 MB", transformer(2, 64, 1024)),
         Input("2gb", "2 GB", transformer(24, 1280, 40_000)),
         Input("20gb", "20 GB", transformer(260, 1280, 40_000)),
+        Input("llama", "2 GB Llama", model_folders.llama()),
         Input("thousand", "1,000 tensors", {f"layers.{i}.weight": (512, 8) for i in range(1000)}),
         Input("quarter", "25,000 tensors", experts(25_000)),
         Input("many", "100,000 tensors", experts(100_000)),
     ]
 }
+
+FOLDER_WRITERS = {**rank_sets.WRITERS, **model_folders.WRITERS}
 
 # The files that a command can ask for, by the placeholder that stands for each.
 FILES = {
@@ -64,7 +68,7 @@ FILES = {
     "drifted": "drifted.pt",  # every value differs, about half of them by more than 1e-5 of it
     "safetensors": "model.safetensors",
     "target": "target.pt",  # without the prefix, and with a wrapper inside each key
-    **{role: role for role in rank_sets.WRITERS},  # folders
+    **{role: role for role in FOLDER_WRITERS},
 }
 
 
@@ -82,15 +86,15 @@ def state_dict(spec: Input, drifted: bool) -> OrderedDict[str, torch.Tensor]:
 
 
 def write(spec: Input, role: str, path: Path) -> None:
-    tensors = state_dict(spec, drifted=role == "drifted")
+    tensors = state_dict(spec, drifted=role in ("drifted", "tuned"))
     if role == "target":
         tensors = OrderedDict(
             (key.removeprefix("module.").replace(".experts.", "._orig_mod.experts."), tensor)
             for key, tensor in tensors.items()
         )
-    if role in rank_sets.WRITERS:
+    if role in FOLDER_WRITERS:
         path.mkdir()
-        rank_sets.WRITERS[role](tensors, path)
+        FOLDER_WRITERS[role](tensors, path)
     elif role == "safetensors":
         safetensors.torch.save_file({key: t.clone() for key, t in tensors.items()}, path)
     else:

@@ -28,6 +28,7 @@ class Figures:
     without_import: float | None  # for Python
     peak_memory: float
     new_space: float
+    cpu_seconds: float = 0
 
 
 def summary(runs: Sequence[Figures]) -> Figures:
@@ -38,6 +39,7 @@ def summary(runs: Sequence[Figures]) -> Figures:
         statistics.median(own) if own else None,
         max(run.peak_memory for run in runs),
         max(run.new_space for run in runs),
+        statistics.median(run.cpu_seconds for run in runs),
     )
 
 
@@ -148,9 +150,9 @@ class Workspace:
         flush(self.folder)
         if done.returncode != command.status:
             raise RuntimeError(f"{command.line} ended with {done.returncode}: {done.stderr}")
-        seconds, peak_memory = map(float, timing.read_text().split())
+        seconds, peak_memory, cpu_seconds = map(float, timing.read_text().split())
         own = float(printed.read_text().split()[-1]) if command.is_python else None
-        return Figures(seconds, own, peak_memory, new_space)
+        return Figures(seconds, own, peak_memory, new_space, cpu_seconds)
 
     def measure(self, commands: list[Command], warm: bool, repeats: int) -> dict[Command, Figures]:
         """The commands take turns, so that a slow moment of the machine hits them alike."""

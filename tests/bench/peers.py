@@ -42,14 +42,35 @@ def accelerate(folder: str, out: str) -> None:
     importlib.import_module(FRAMEWORKS["accelerate"]).merge_fsdp_weights(folder, out)
 
 
+def peft(base: str, adapter: str, out: str) -> None:
+    model = importlib.import_module("transformers").AutoModelForCausalLM.from_pretrained(base)
+    model = importlib.import_module("peft").PeftModel.from_pretrained(model, adapter)
+    model.merge_and_unload().save_pretrained(out)
+
+
+def mergekit(first: str, second: str, out: str) -> None:
+    models = [{"model": model, "parameters": {"weight": 0.5}} for model in (first, second)]
+    merge = importlib.import_module(FRAMEWORKS["mergekit"])
+    config = merge.MergeConfiguration.model_validate({"merge_method": "linear", "models": models})
+    options = merge.MergeOptions(copy_tokenizer=False, write_model_card=False, quiet=True)
+    merge.run_merge(config, out, options)
+
+
 # What a job imports besides PyTorch.
-FRAMEWORKS = {"zero_to_fp32": "deepspeed.utils.zero_to_fp32", "accelerate": "accelerate.utils"}
+FRAMEWORKS = {
+    "zero_to_fp32": "deepspeed.utils.zero_to_fp32",
+    "accelerate": "accelerate.utils",
+    "peft": "peft",
+    "mergekit": "mergekit.merge",
+}
 
 JOBS: dict[str, Callable[..., object]] = {
     "import": lambda: None,
     "load": load,
     "zero_to_fp32": zero_to_fp32,
     "accelerate": accelerate,
+    "peft": peft,
+    "mergekit": mergekit,
     "strip": strip,
     "equal": lambda a, b: compare(torch.equal, a, b),
     "allclose": lambda a, b: compare(torch.allclose, a, b),
@@ -60,7 +81,7 @@ JOBS: dict[str, Callable[..., object]] = {
 }
 
 if __name__ == "__main__":
-    os.environ["DS_ACCELERATOR"] = "cpu"
+    os.environ.update(DS_ACCELERATOR="cpu", HF_HUB_OFFLINE="1")
     importlib.import_module(FRAMEWORKS.get(sys.argv[1], "torch"))
     start = time.perf_counter()
     JOBS[sys.argv[1]](*sys.argv[2:])

@@ -39,6 +39,8 @@ class Result:
     def ratio(self, peer: Peer) -> float:
         """Our time as a multiple of the peer's."""
         theirs = self.figures[peer.command.label]
+        if peer.by_cpu:
+            return self.ours.cpu_seconds / theirs.cpu_seconds
         return self.ours.seconds / (peer.without_import and theirs.without_import or theirs.seconds)
 
     def meets(self, peer: Peer) -> bool:

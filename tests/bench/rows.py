@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
+from pathlib import Path
 
 from inputs import FILES
 
@@ -39,6 +40,7 @@ class Peer:
     command: Command
     goal: float | None = None  # the most that our time may be, as a multiple of this peer's
     without_import: bool = False  # whether the goal is set against its time without imports
+    by_cpu: bool = False  # whether it is set against CPU time, on both sides
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ def ours(line: str, status: int = 0) -> Command:
 
 
 LARGE = ("2gb", "20gb")
+RECIPES = shlex.quote(str(Path(__file__).with_name("recipes")))
+CP_FOLDER = Command("cp", "cp -r {base} {out}/a")
 MEMORY_GOAL = 64e6  # bytes, on the large inputs
 CLONE_SPACE_GOAL = 0.01  # of the input's size
 
@@ -154,6 +158,42 @@ ROWS = [
         ours("sd-convert {ranks512} -o {out}/a.safetensors"),
         (Peer(Command("128 ranks", "sd-convert {ranks128} -o {out}/a.safetensors"), 5),),
         most_memory=512e6,
+    ),
+    *(
+        Row(
+            name,
+            title,
+            ("llama",),
+            ours(f"{line} -o {{out}}/a.safetensors"),
+            peers,
+            most_memory=MEMORY_GOAL,
+        )
+        for name, title, line, peers in [
+            (
+                "recipe-rows",
+                "Recipe: rope, join, split and stack",
+                f"sd-convert {{base}} --recipe {RECIPES}/rows.json",
+                (Peer(CP_FOLDER, 1.3),),
+            ),
+            (
+                "recipe-transpose",
+                "Recipe: transpose every matrix",
+                f"sd-convert {{base}} --recipe {RECIPES}/transpose.json",
+                (Peer(CP_FOLDER, 3),),
+            ),
+            (
+                "average",
+                "Mean of two",
+                "sd-average {base} {tuned}",
+                (Peer(CP_FOLDER, 2), Peer(Command("mergekit", "peer mergekit {base} {tuned} {out}"))),
+            ),
+            (
+                "lora",
+                "Merge a LoRA of rank 16",
+                "sd-convert {base} --merge-lora {adapter}",
+                (Peer(Command("PEFT", "peer peft {base} {adapter} {out}"), 1 / 5, by_cpu=True),),
+            ),
+        ]
     ),
     Row(
         "read",

@@ -30,6 +30,8 @@ def ratio_text(result: Result, peer: Peer) -> str:
     ratio = result.ratio(peer)
     if peer.goal is None:
         return f"{rounded(1 / ratio)}× as fast"
+    if peer.by_cpu:
+        return judged(f"{ratio:.2f}× its CPU time", f"{peer.goal:g}×", result.meets(peer))
     if peer.goal < 1:
         return judged(f"{rounded(1 / ratio)}× as fast", f"{1 / peer.goal:g}×", result.meets(peer))
     against = "time after imports" if peer.without_import else "time"

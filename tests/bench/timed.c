@@ -1,5 +1,6 @@
-/* timed FILE COMMAND...: runs the command, and writes its seconds and its peak resident bytes to
- * FILE. A process inherits its parent's peak, so the parent must be smaller than Python. */
+/* timed FILE COMMAND...: runs the command, and writes its seconds, its peak resident bytes and its
+ * seconds of CPU time to FILE. A process inherits its parent's peak, so the parent must be smaller
+ * than Python. */
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,7 +35,9 @@ int main(int argc, char **argv)
     FILE *file = fopen(argv[1], "w");
     if (!file)
         return 126;
-    fprintf(file, "%.6f %ld\n", seconds, usage.ru_maxrss * 1024);
+    double busy = (double)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) +
+                  (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
+    fprintf(file, "%.6f %ld %.6f\n", seconds, usage.ru_maxrss * 1024, busy);
     if (fclose(file) != 0)
         return 126;
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);

@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <openssl/evp.h>
 
-enum { TILE_SIZE = 4 << 20 };
+enum { MEGABYTE = 1 << 20, SMALLEST_TILE = 4 * MEGABYTE, LARGEST_TILE = 14 * MEGABYTE };
 
 static bool is_packed(const sd_tensor *tensor)
 {
@@ -53,12 +53,8 @@ sd_elements sd_elements_open(const sd_tensor *tensor, uint64_t start, uint64_t e
 
 void sd_elements_seek(sd_elements *elements, uint64_t position)
 {
-    /* The tile has room only for what lay ahead of it. */
-    if (position < elements->tile_start) {
-        free(elements->tile);
-        elements->tile = NULL;
+    if (position < elements->tile_start)
         elements->tile_start = elements->tile_end = 0;
-    }
     elements->position = position;
 }
 
@@ -69,9 +65,36 @@ void sd_elements_close(sd_elements *elements)
     elements->tile = NULL;
 }
 
+static bool is_transposed(const sd_tensor *tensor)
+{
+    return tensor->rank > 1 && tensor->strides[tensor->rank - 1] > 1;
+}
+
+/* A tile of a transposed matrix takes one read for each element of a row. So it has enough rows to
+ * make those reads long, and no part of a row, which would double their number. */
+static size_t tile_size(const sd_tensor *tensor)
+{
+    enum { READS_PER_MEGABYTE = 256 };
+    uint64_t reads = is_transposed(tensor) ? (uint64_t)tensor->shape[tensor->rank - 1] : 0;
+    return sd_max(SMALLEST_TILE,
+                  sd_min(reads / READS_PER_MEGABYTE, LARGEST_TILE / MEGABYTE) * MEGABYTE);
+}
+
+static size_t tile_unit(const sd_tensor *tensor)
+{
+    size_t width = sd_dtype_size(tensor->dtype);
+    uint64_t row = is_transposed(tensor) ? (uint64_t)tensor->shape[tensor->rank - 1] * width : 0;
+    return row > 0 && row <= SD_BLOCK_SIZE ? row : width;
+}
+
+static size_t tile_room(const sd_tensor *tensor)
+{
+    return sd_min(sd_tensor_size(tensor), tile_size(tensor) + 2 * tile_unit(tensor));
+}
+
 size_t sd_elements_memory(const sd_tensor *tensor)
 {
-    size_t own = is_one_run(tensor) ? 0 : sd_min(sd_tensor_size(tensor), TILE_SIZE) + SD_BLOCK_SIZE;
+    size_t own = is_one_run(tensor) ? 0 : tile_room(tensor) + SD_BLOCK_SIZE;
     return own + (tensor->storage ? tensor->storage->bytes->read_memory : 0);
 }
 
@@ -86,20 +109,29 @@ static sd_status collect(sd_elements *e, uint64_t start, void *buffer, size_t si
     return sd_gather(e->tensor, &e->cursor, start / width, size / width, buffer, err);
 }
 
+static sd_status load_tile(sd_elements *e, uint64_t at, size_t ahead, sd_error *err)
+{
+    size_t unit = tile_unit(e->tensor);
+    uint64_t start = at - at % unit;
+    uint64_t end = (at + ahead + unit - 1) / unit * unit;
+    if (!e->tile)
+        e->tile = malloc(tile_room(e->tensor));
+    sd_status status = e->tile ? collect(e, start, e->tile, end - start, err) : sd_fail_memory(err);
+    e->tile_start = status == SD_OK ? start : 0;
+    e->tile_end = status == SD_OK ? end : 0;
+    return status;
+}
+
 static sd_status read_scattered(sd_elements *e, uint8_t *buffer, size_t size, sd_error *err)
 {
     for (uint64_t at = e->position, stop = at + size; at < stop;) {
         if (at >= e->tile_end) {
-            size_t ahead = sd_min(e->end - at, TILE_SIZE);
+            size_t ahead = sd_min(e->end - at, tile_size(e->tensor));
             if (stop - at >= ahead)
                 return collect(e, at, buffer, stop - at, err);
-            if (!e->tile)
-                e->tile = malloc(ahead);
-            sd_status status = e->tile ? collect(e, at, e->tile, ahead, err) : sd_fail_memory(err);
+            sd_status status = load_tile(e, at, ahead, err);
             if (status != SD_OK)
                 return status;
-            e->tile_start = at;
-            e->tile_end = at + ahead;
         }
         size_t part = sd_min(stop, e->tile_end) - at;
         memcpy(buffer, e->tile + (at - e->tile_start), part);

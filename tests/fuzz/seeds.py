@@ -20,6 +20,27 @@ TEXTS = [
     b"\x40\0\1",
 ]
 
+LAYERS = b"".join(
+    b"h.%d.qkv.weight 93\nh.%d.qkv.bias 9\nh.%d.ln1.weight 3\nh.%d.ln2.weight 3\n" % (4 * (n,))
+    + b"h.%d.fc.weight 36\nh.%d.fc.bias 6\n=l.%d.up.weight 63\n=l.%d.up.bias 6\n" % (4 * (n,))
+    + b"".join(b"=l.%d.%c.weight 33\n=l.%d.%c.bias 3\n" % (n, c, n, c) for c in b"qkv")
+    + b"=l.%d.a.weight 3\n=l.%d.b.weight 3\n" % (n, n)
+    for n in range(2)
+)
+CONVERSIONS = [
+    LAYERS,
+    b"s.a.weight 2\ns.b.gamma 3\ns.b.beta 3\nt.a.weight 2\nt.b.weight 3\n=a.weight 2\n=b.weight 3\n",
+    b"a.weight_g 31\na.weight_v 32\nb.weight_orig 22\nb.weight_u 2\nb.weight_v 2\n"
+    b"c.base_layer.weight 23\nc.lora_A.x.weight 13\nc.lora_B.x.weight 21\n"
+    b'd.weight_orig 2\nd.weight_mask 2\n=a.weight 32\n{"steps": []}',
+    b'e.0 42\ne.1 42\n{"steps": [{"op": "rope", "from": "e.{n}", "head_size": 4},'
+    b'{"op": "stack", "from": "e.{n}", "to": "s", "dim": 1},'
+    b'{"op": "transpose", "from": "{all*}", "dims": [0, 2]},'
+    b'{"op": "split", "from": "s", "to": ["a", "b"], "parts": [1, 1], "groups": 2, "dim": -1},'
+    b'{"op": "join", "from": ["b", "a"], "to": "j"}, {"op": "resize", "from": "j", "size": "2 * 3"},'
+    b'{"op": "unstack", "from": "j", "to": "u.{n}"}, {"op": "drop", "from": "u.0"}]}',
+]
+
 
 def files(*patterns: str) -> list[bytes]:
     return [path.read_bytes() for pattern in patterns for path in sorted(FIXTURES.glob(pattern))]
@@ -97,6 +118,7 @@ def seeds(build: Path) -> dict[str, list[bytes]]:
         "folders": files("sharded/*/*.index.json", "distributed/*/.metadata"),
         "ranks": files("ranks/*/*/*_rank_[01].pt", "ranks/*/*/shard-*", "ranks/*/*/*/*.pt"),
         "texts": TEXTS,
+        "conversions": CONVERSIONS,
         "rewrite": zips + streams + safetensors,
         "salvage": zips + streams + safetensors + [data[: len(data) * 2 // 3] for data in zips],
     }

@@ -1,6 +1,7 @@
 """Each path that uses threads gives with four what it gives with one. `.ci/run threads` runs this
 under ThreadSanitizer, which turns a race into another exit status."""
 
+import json
 import shutil
 import zipfile
 
@@ -30,6 +31,12 @@ def folder(tmp_path_factory):
     damaged[100_000] ^= 1
     damaged[10_000_000] ^= 1
     (folder / "damaged.pt").write_bytes(damaged)
+    steps = [
+        {"op": "transpose", "from": "module.{n}.weight"},
+        {"op": "stack", "from": "module.{n}.weight", "to": "all"},
+        {"op": "split", "from": "module.large", "to": ["first", "second"]},
+    ]
+    (folder / "recipe.json").write_text(json.dumps({"steps": steps}))
     shutil.copytree(FIXTURES / "distributed/dcp_2ranks", folder / "dcp")
     return folder
 
@@ -52,6 +59,8 @@ def folder(tmp_path_factory):
         ("sd-strip-prefix packed.pt -o out/a.pt", 0),
         ("sd-convert b.pt --dtype float16 -o out/a.safetensors", 0),
         ("sd-convert b.pt --max-shard-size 2MB -o out/", 0),
+        ("sd-convert a.pt --recipe recipe.json -o out/a.pt", 0),
+        ("sd-average b.pt b.pt -o out/a.pt", 0),
         ("sd-convert damaged.pt --format legacy -o out/a.pt", 2),
     ],
 )

@@ -32,13 +32,13 @@ static const cli_option options[] = {
 
 static const cli_tool tool = {
     .name = "sd-rename",
-    .usage = "IN (RULES | --like TARGET) (-o OUT | -i | -n | --draft FILE) [OPTIONS]",
+    .usage = "IN (RULES | --like TARGET) (-o OUT | -i | -n) [OPTIONS]",
     .summary = "Renames and drops the keys of a model's state dict, by your rules or by those that "
                "make it fit another checkpoint of the model. All else stays.",
     .options = {options, target_options, rewrite_options, input_options},
     .examples = "  sd-rename ckpt.pt --like model.pt -o fixed.pt\n"
                 "  sd-rename ckpt.pt --rule '\\.gamma$' .weight --drop 'head.*' -n\n"
-                "  sd-rename timm.pt --like transformers.pt --by-order --draft recipe.json\n"
+                "  sd-rename timm.pt --like vit.pt --by-order --draft recipe.json\n"
                 "  sd-rename dino.pt --keep 'teacher.*' --like vit.pt -o teacher.pt\n",
     .fewest_inputs = 1,
     .most_inputs = 1,

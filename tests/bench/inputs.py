@@ -52,7 +52,7 @@ INPUTS = {
         Input("small", "1 MB", transformer(2, 64, 1024)),
         Input("2gb", "2 GB", transformer(24, 1280, 40_000)),
         Input("20gb", "20 GB", transformer(260, 1280, 40_000)),
-        Input("llama", "2 GB Llama", model_folders.llama()),
+        Input("llama", "2 GB Llama", model_folders.llama(14, 1536, 4096, 32_000)),
         Input("thousand", "1,000 tensors", {f"layers.{i}.weight": (512, 8) for i in range(1000)}),
         Input("quarter", "25,000 tensors", experts(25_000)),
         Input("many", "100,000 tensors", experts(100_000)),

@@ -185,7 +185,10 @@ ROWS = [
                 "average",
                 "Mean of two",
                 "sd-average {base} {tuned}",
-                (Peer(CP_FOLDER, 2), Peer(Command("mergekit", "peer mergekit {base} {tuned} {out}"))),
+                (
+                    Peer(CP_FOLDER, 2),
+                    Peer(Command("mergekit", "peer mergekit {base} {tuned} {out}")),
+                ),
             ),
             (
                 "lora",

@@ -149,7 +149,9 @@ def keys_by_use(model):
         is_shortcut = has_shortcuts and bool(re.search(r"\d\.proj\.|downsample|shortcut", key))
         found[state[key].shape, is_shortcut].append(key)
         if key.endswith("running_mean"):
-            found["counters", is_shortcut].append(key.replace("running_mean", "num_batches_tracked"))
+            found["counters", is_shortcut].append(
+                key.replace("running_mean", "num_batches_tracked")
+            )
     return found
 
 

@@ -14,7 +14,9 @@ from support import run
 def convert(folder, source, target, *options):
     torch.save(source.state_dict(), folder / "in.pt")
     torch.save(target.state_dict(), folder / "target.pt")
-    return run("sd-rename", "in.pt", "--like", "target.pt", *options, status=None, cwd=folder).status
+    return run(
+        "sd-rename", "in.pt", "--like", "target.pt", *options, status=None, cwd=folder
+    ).status
 
 
 @pytest.mark.parametrize("backwards", [False, True])

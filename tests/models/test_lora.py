@@ -143,4 +143,6 @@ def test_the_weights_of_merge_and_unload(tmp_path, case, dtype):
 def test_other_variants_are_refused_by_name(tmp_path, config, name):
     source = save(llama().state_dict(), tmp_path / "base.pt")
     peft.get_peft_model(llama(), config).save_pretrained(tmp_path / "adapter")
-    assert name in run("sd-convert", source, "--merge-lora", tmp_path / "adapter", "-n", status=2).err
+    assert (
+        name in run("sd-convert", source, "--merge-lora", tmp_path / "adapter", "-n", status=2).err
+    )

@@ -54,14 +54,17 @@ def run_llama(weights, tokens):
     for layer in "layers.0", "layers.1":
         x = norm(f"{layer}.attention_norm", h)
         q, k, v = (
-            linear(f"{layer}.attention.w{n}", x).unflatten(1, (-1, 8)).transpose(0, 1) for n in "qkv"
+            linear(f"{layer}.attention.w{n}", x).unflatten(1, (-1, 8)).transpose(0, 1)
+            for n in "qkv"
         )
         heads = functional.scaled_dot_product_attention(
             rotate(q), rotate(k), v, is_causal=True, enable_gqa=True
         )
         h = h + linear(f"{layer}.attention.wo", heads.transpose(0, 1).flatten(1))
         x, mlp = norm(f"{layer}.ffn_norm", h), f"{layer}.feed_forward"
-        h = h + linear(f"{mlp}.w2", functional.silu(linear(f"{mlp}.w1", x)) * linear(f"{mlp}.w3", x))
+        h = h + linear(
+            f"{mlp}.w2", functional.silu(linear(f"{mlp}.w1", x)) * linear(f"{mlp}.w3", x)
+        )
     return linear("output", norm("norm", h))
 
 

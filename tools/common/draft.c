@@ -62,11 +62,7 @@ static sd_status save_recipe(const draft *d, sd_error *err)
         return refuse(err, SD_ERR_EXISTS, d->path, "it exists, and is no recipe",
                       "Choose another name, or remove it first.");
     sd_recipe_free(old);
-    if (rewriting.dry_run)
-        return SD_OK;
-    FILE *file = fopen(d->path, replaces ? "w" : "wx");
-    bool written = file && fputs(sd_readings_draft(d->readings), file) >= 0;
-    if (file && fclose(file) == 0 && written)
+    if (rewriting.dry_run || write_text_file(d->path, sd_readings_draft(d->readings), replaces))
         return SD_OK;
     return refuse(err, SD_ERR_IO, d->path, formatted("cannot write: %s", strerror(errno)),
                   "Check its folder, and the space on that disk.");

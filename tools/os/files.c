@@ -42,6 +42,13 @@ bool make_folder(const char *path)
     return mkdir(path, 0777) == 0;
 }
 
+bool write_text_file(const char *path, const char *text, bool replaces)
+{
+    FILE *file = fopen(path, replaces ? "w" : "wx");
+    bool written = file && fputs(text, file) >= 0;
+    return file && fclose(file) == 0 && written;
+}
+
 uint64_t file_size(const char *path)
 {
     return (uint64_t)describe(stat, path).st_size;

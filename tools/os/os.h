@@ -16,6 +16,9 @@ bool can_write_in(const char *folder);
 bool make_folder(const char *path);   /* errno says why not */
 uint64_t file_size(const char *path); /* 0 if it is unknown */
 
+/* Unless it replaces one, the file must be new. errno says why it failed. */
+bool write_text_file(const char *path, const char *text, bool replaces);
+
 /* Whether a command could read the file again, as it cannot a pipe. */
 bool can_be_reread(const char *path);
 

@@ -55,7 +55,9 @@ def training_state(epoch):
 
 
 def mean_of(a, b):
-    return {k: ((t.double() + a[k]) / 2).float() if t.is_floating_point() else t for k, t in b.items()}
+    return {
+        k: ((t.double() + a[k]) / 2).float() if t.is_floating_point() else t for k, t in b.items()
+    }
 
 
 def test_all_else_comes_from_the_last_input(tmp_path):

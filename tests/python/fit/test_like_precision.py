@@ -142,7 +142,7 @@ def randomised(model):
 def split(state):
     result = {}
     for key, value in state.items():
-        for name, part in zip("qkv", value.chunk(3), strict=True) if "qkv" in key else [("", value)]:
+        for name, part in zip("qkv", value.chunk(3) if "qkv" in key else [value], strict=False):
             result[key.replace("qkv", name)] = part
     return result
 
@@ -163,7 +163,10 @@ def test_transposed_weights_without_a_bias_do_not_change_places(like, out):
 
 def test_fused_split_and_tied_are_named(like):
     state = randomised(vit())
-    assert "is fused; the model has it split into q, k and v" in like(state, split(state), status=1).out
+    assert (
+        "is fused; the model has it split into q, k and v"
+        in like(state, split(state), status=1).out
+    )
     remarks = like(split(state), state, "--json", status=1).json["remarks"]
     assert [remark["kind"] for remark in remarks] == ["split"] * 6
     model = llama()
@@ -239,7 +242,11 @@ def test_the_two_spellings_of_weight_norm_are_paired(like, out):
 
 W = torch.ones(4, 4)
 NEEDED = {
-    "LoRA": {"fc.base_layer.weight": W, "fc.lora_A.x.weight": W[:2], "fc.lora_B.x.weight": W[:, :2]},
+    "LoRA": {
+        "fc.base_layer.weight": W,
+        "fc.lora_A.x.weight": W[:2],
+        "fc.lora_B.x.weight": W[:, :2],
+    },
     "LoRA adapter": {"fc.weight": W, "processor.fc_lora.down.weight": W[:2]},
     "ia3_l": {"fc.base_layer.weight": W, "fc.ia3_l.default": W[:, :1]},
     "float8": {"fc.weight": W.to(torch.float8_e4m3fn), "fc.weight_scale_inv": W[0, 0]},

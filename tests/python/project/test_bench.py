@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import chart
 import inputs
 import measure
+import model_folders
 import peers
 import pytest
 import results
@@ -21,7 +22,11 @@ SMALL = inputs.INPUTS["small"]
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
     made = measure.Workspace(tmp_path_factory.mktemp("bench"), SMALL)
-    made.provide(frozenset(inputs.FILES) - {"ranks128", "ranks512"}, room_for_output=True)
+    roles = frozenset(inputs.FILES) - {"ranks128", "ranks512", *model_folders.WRITERS}
+    made.provide(roles, room_for_output=True)
+    llama = inputs.Input("llama", "", model_folders.llama(2, 48, 64, 100))
+    for role in model_folders.WRITERS:
+        inputs.write(llama, role, made.path(role))
     # Hundreds of ranks take too long to write, and differ only in their number.
     for role in "ranks128", "ranks512":
         made.path(role).symlink_to("rows")

@@ -226,7 +226,9 @@ static bool is_acceptable(const election *e, const candidate *c)
     if (c->has_numbers && c->alike < smaller &&
         !(is_wrapper && (is_whole || (is_most && c->alike == c->named))))
         return false;
-    return c->named > 1 || (is_wrapper && !c->has_rivals && (c->shared > 0 || is_whole));
+    bool is_only = e->p->sides[0].modules.count == 1 || e->p->sides[1].modules.count == 1;
+    return c->named > 1 ||
+           (is_wrapper && (is_only || !c->has_rivals) && (c->shared > 0 || is_whole));
 }
 
 /* A key whose name is taken goes there too, so that renaming merges the two or refuses. */

@@ -189,7 +189,8 @@ static sd_status add_rules_for(speller *s, size_t index, const char *file, sd_er
 {
     sd_status status = SD_OK;
     sd_rewrite rewrite;
-    while (status == SD_OK && s->keys[index].distance > 0 && find_rewrite(&rewrite, s, index)) {
+    while (status == SD_OK && s->ok && s->keys[index].distance > 0 &&
+           find_rewrite(&rewrite, s, index)) {
         if (sd_rules_count(s->rules) * s->count > MOST_RULES_TIMES_KEYS) {
             sd_error_fill(err, SD_ERR_UNSUPPORTED, "%s: its keys need over %zu rules", file,
                           sd_rules_count(s->rules));

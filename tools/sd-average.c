@@ -2,6 +2,7 @@
 #include "common/messages.h"
 #include "common/rewrite.h"
 #include "common/text.h"
+#include "reports/overflows.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -113,6 +114,16 @@ static void remark(const rewrite *job, const sd_listing *result)
         note(NULL, "the factors add up to %g and not to 1, so this is a sum and no mean", sum);
     if (rewrite_count(job, SD_CHANGE_COMPUTED) == 0)
         warning(job->input, "it has no floating-point tensors, so nothing was averaged");
+    for (size_t i = 0; i < sd_changes_count(job->edit.changes); i++) {
+        const sd_change *change = sd_changes_at(job->edit.changes, i);
+        if (change->kind != SD_CHANGE_COMPUTED || !strstr(change->from, "lora_A"))
+            continue;
+        warning(job->input,
+                "the mean of LoRA's factors is not the mean of their products; for that, "
+                "average the merged models");
+        break;
+    }
+    tell_of_overflows(job);
     if (cli.json)
         json_list("inputs");
     for (size_t i = 0; cli.json && i < cli.input_count; i++)

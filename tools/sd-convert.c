@@ -3,11 +3,9 @@
 #include "common/pipeline.h"
 #include "common/tensor_edits.h"
 #include "common/text.h"
-#include "reports/listing.h"
+#include "reports/overflows.h"
 
 #include <string.h>
-
-enum { MOST_OVERFLOW_WARNINGS = 20 };
 
 static const char *dtype_name;
 static bool strips;
@@ -58,41 +56,6 @@ static sd_status edit(rewrite *job, sd_error *err)
     if (status == SD_OK && dtype)
         status = sd_checkpoint_cast(job->checkpoint, dtype, &job->edit, err);
     return status;
-}
-
-static void tell_of_overflow(const rewrite *job, const sd_path *path, uint64_t count, size_t told)
-{
-    if (cli.json)
-        json_item(json_pack("{s:o, s:o}", "path", json_path(path), "count", json_count(count)));
-    if (told < MOST_OVERFLOW_WARNINGS)
-        warning(job->input, "'%s': %s became infinite in %s", path_text(path),
-                counted(count, "finite value"), dtype_name);
-}
-
-static void tell_of_overflows(const rewrite *job)
-{
-    sd_listing *listing;
-    sd_error err;
-    size_t told = 0;
-    if (cli.json)
-        json_list("overflows");
-    sd_status status = sd_listing_new(&listing, job->checkpoint, job->edit.selection, &err);
-    const sd_entry *entry;
-    for (size_t i = 0; status == SD_OK && (entry = entry_or_other(listing, i)); i++) {
-        uint64_t count = 0;
-        if (entry->tensor)
-            status = sd_tensor_overflows(entry->tensor, &count, NULL, &err);
-        if (count > 0)
-            tell_of_overflow(job, entry->path, count, told++);
-    }
-    sd_listing_free(listing);
-    if (told > MOST_OVERFLOW_WARNINGS)
-        warning(job->input, "so did values in %s; --json lists them",
-                counted(told - MOST_OVERFLOW_WARNINGS, "more tensor"));
-    if (told > 0 && dtype == SD_FLOAT16)
-        note(job->input, "float16 ends at 65504, while bfloat16 has the range of float32");
-    if (status != SD_OK)
-        warning(job->input, "could not look for overflows: %s", err.message);
 }
 
 /* A pickled optimizer holds the model's very parameters, and keeps them as they were. */

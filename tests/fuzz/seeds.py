@@ -29,7 +29,8 @@ LAYERS = b"".join(
 )
 CONVERSIONS = [
     LAYERS,
-    b"s.a.weight 2\ns.b.gamma 3\ns.b.beta 3\nt.a.weight 2\nt.b.weight 3\n=a.weight 2\n=b.weight 3\n",
+    b"s.a.weight 2\ns.b.gamma 3\ns.b.beta 3\n"
+    b"t.a.weight 2\nt.b.weight 3\n=a.weight 2\n=b.weight 3\n",
     b"a.weight_g 31\na.weight_v 32\nb.weight_orig 22\nb.weight_u 2\nb.weight_v 2\n"
     b"c.base_layer.weight 23\nc.lora_A.x.weight 13\nc.lora_B.x.weight 21\n"
     b'd.weight_orig 2\nd.weight_mask 2\n=a.weight 32\n{"steps": []}',
@@ -37,7 +38,8 @@ CONVERSIONS = [
     b'{"op": "stack", "from": "e.{n}", "to": "s", "dim": 1},'
     b'{"op": "transpose", "from": "{all*}", "dims": [0, 2]},'
     b'{"op": "split", "from": "s", "to": ["a", "b"], "parts": [1, 1], "groups": 2, "dim": -1},'
-    b'{"op": "join", "from": ["b", "a"], "to": "j"}, {"op": "resize", "from": "j", "size": "2 * 3"},'
+    b'{"op": "join", "from": ["b", "a"], "to": "j"},'
+    b'{"op": "resize", "from": "j", "size": "2 * 3"},'
     b'{"op": "unstack", "from": "j", "to": "u.{n}"}, {"op": "drop", "from": "u.0"}]}',
 ]
 

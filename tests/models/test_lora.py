@@ -146,3 +146,41 @@ def test_other_variants_are_refused_by_name(tmp_path, config, name):
     assert (
         name in run("sd-convert", source, "--merge-lora", tmp_path / "adapter", "-n", status=2).err
     )
+
+
+def neox():
+    return transformers.GPTNeoXForCausalLM(transformers.GPTNeoXConfig(**SIZES))
+
+
+def llava():
+    vision = transformers.CLIPVisionConfig(**SIZES, image_size=8, patch_size=4)
+    config = transformers.LlavaConfig(vision_config=vision, text_config=llama().config)
+    return transformers.LlavaForConditionalGeneration(config)
+
+
+def masked_bert():
+    return transformers.BertForMaskedLM(transformers.BertConfig(**SIZES))
+
+
+@pytest.mark.parametrize(
+    ("make", "targets", "options", "status"),
+    [
+        (neox, ["query_key_value"], {"modules_to_save": ["lm_head"]}, 0),
+        (llava, ["q_proj", "lm_head"], {}, 0),
+        (gpt2, ["attn.c_proj", "lm_head"], {}, 0),
+        (masked_bert, ["query"], {"modules_to_save": ["word_embeddings"]}, 2),
+        (tied_llama, ["embed_tokens", "lm_head"], {"use_dora": True}, 2),
+    ],
+)
+def test_files_that_differ_from_the_model_in_memory(tmp_path, make, targets, options, status):
+    base = make().eval()
+    base.save_pretrained(tmp_path / "base")
+    model = trained(base, targets, options)
+    model.save_pretrained(tmp_path / "adapter")
+    run(
+        "sd-convert", "base", "--merge-lora", "adapter", "-o", "tuned/", status=status, cwd=tmp_path
+    )
+    if status == 0:
+        wanted = model.merge_and_unload()
+        tuned = type(base).from_pretrained(tmp_path / "tuned")
+        torch.testing.assert_close(tuned.state_dict(), wanted.state_dict())

@@ -30,7 +30,8 @@ SD_API sd_status sd_checkpoint_cast(sd_checkpoint *checkpoint, sd_dtype dtype,
 
 /* The number of elements that overflowed to infinity when this tensor was cast. 0 if the last edit
  * of its data was not a cast, so ask before sd_checkpoint_keep_weights() or another cast. After a
- * save, it reads the tensor again only if some elements overflowed. */
+ * save, it reads the tensor again only if some elements overflowed. For a 16-bit result of
+ * sd_checkpoint_average(), it counts those that the reads so far have met. */
 SD_API sd_status sd_tensor_overflows(const sd_tensor *tensor, uint64_t *count,
                                      const sd_work_options *work, sd_error *err);
 

@@ -1,5 +1,14 @@
 #include "fit/links.h"
 
+/* A BatchNorm may have a Linear's number on the other side, and its bias is not that layer's. */
+static bool is_other_layer(const sd_module *m)
+{
+    sd_text path = sd_module_path(m);
+    const sd_member *other = m->partner->weight;
+    return path.size > 0 && sd_is_digit(path.data[path.size - 1]) && m->weight && other &&
+           (m->weight->slot->rank == 1) != (other->slot->rank == 1);
+}
+
 static void add_module(sd_links *links, const sd_module *m, const sd_member **counterparts)
 {
     const sd_needs *needs = links->pairing->sides[SD_TARGET].slots;
@@ -7,6 +16,8 @@ static void add_module(sd_links *links, const sd_module *m, const sd_member **co
         sd_match_members(counterparts, m, m->partner);
     for (size_t i = 0; i < m->count; i++) {
         sd_link link = {&m->members[i], m, .target = sd_is_matched(m) ? counterparts[i] : NULL};
+        if (link.target && link.member != m->weight && is_other_layer(m))
+            link.target = NULL;
         link.loads = link.target && sd_slot_accepts(link.target->slot, link.member->slot);
         if (link.loads)
             links->is_filled[link.target->slot - needs->slots.items] = true;

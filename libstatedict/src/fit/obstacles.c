@@ -34,6 +34,57 @@ static bool has_paired_neighbour(const sd_tree *tree, const sd_module *m)
     return false;
 }
 
+static bool is_norm_or_scale(const sd_link *link)
+{
+    static const char *const words[] = {"norm", "Norm", "gamma", "lambda", "scale", "ln"};
+    const sd_slot *slot = link->member->slot;
+    sd_text name = sd_module_name(link->module);
+    bool is_named = false;
+    for (size_t i = 0; i < SD_COUNT_OF(words); i++)
+        is_named |= memmem(name.data, name.size, words[i], strlen(words[i])) != NULL;
+    return is_named && link->member == link->module->weight && slot->rank > 0 &&
+           slot->elements == (uint64_t)slot->shape[0];
+}
+
+/* A norm or a layer scale that is all that its layer loses is no branch of its own. */
+static bool leaves_kept_layer(const sd_tree *tree, const sd_module *m)
+{
+    enum { LARGEST_LAYER = 256 };
+    const sd_branch *layer = NULL;
+    for (size_t b = tree->branches.items[m->branch].parent;
+         b != SD_ABSENT && sd_has_digits(tree->branches.items[b].path);
+         b = tree->branches.items[b].parent) {
+        const sd_branch *around = &tree->branches.items[b];
+        bool has_kept = false;
+        for (size_t i = around->first; i < sd_min(around->end, around->first + LARGEST_LAYER);
+             i++) {
+            const sd_module *other = &tree->modules.items[i];
+            if (!other->partner && other->is_layer && other->weight &&
+                other->weight->slot->rank > 1)
+                return false;
+            has_kept |= other->partner != NULL;
+        }
+        layer = has_kept ? around : layer;
+    }
+    return layer != NULL;
+}
+
+static const sd_link *find_lost_norm(const sd_links *links)
+{
+    const sd_pairing *p = links->pairing;
+    for (size_t i = 0; i < p->sides[SD_TARGET].modules.count; i++) {
+        /* The result is known not to fit, and the norm may be one that it lacks. */
+        if (!p->sides[SD_TARGET].modules.items[i].partner)
+            return NULL;
+    }
+    for (const sd_link *link = links->items; link < links->items + links->count; link++) {
+        if (!link->module->partner && is_norm_or_scale(link) &&
+            leaves_kept_layer(&p->sides[SD_SOURCE], link->module))
+            return link;
+    }
+    return NULL;
+}
+
 static bool has_part(const sd_module *m, const char *ending)
 {
     for (size_t i = 0; i < m->count; i++) {
@@ -64,7 +115,7 @@ static void explain(sd_error *err, const sd_link *link, const char *file)
 {
     const sd_module *m = link->module;
     const char *key = link->member->slot->key.data;
-    const char *form = link->member->kind == SD_MEMBER_BIAS ? NULL : describe_form(link);
+    const char *form = link->member->kind <= SD_MEMBER_BIAS ? NULL : describe_form(link);
     if (form) {
         sd_error_fill_cause(err, SD_CAUSE_NEEDS_FOLDING,
                             "%s: it holds %s, such as '%s', which the model lacks; no rename gives "
@@ -105,6 +156,7 @@ bool sd_find_obstacle(sd_error *err, const sd_links *links, const char *file)
         if ((is_beside || is_needed(m)) && (!found || found->member->kind < kind))
             found = link;
     }
+    found = found ? found : find_lost_norm(links);
     if (found)
         explain(err, found, file);
     return found != NULL;

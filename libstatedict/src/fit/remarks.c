@@ -85,6 +85,10 @@ static bool says_choice(sd_line *line, const sd_links *links, const sd_link *lin
 {
     (void)links;
     const sd_module *m = link->module;
+    if (m->is_shifted && link->member == m->members) {
+        sd_line_printf(line, " is in a sequence that the model numbers anew; go by the order");
+        return true;
+    }
     if (m->reason != SD_BY_CHOICE || link->member != m->members ||
         sd_text_equal(sd_module_name(m), sd_module_name(m->partner)))
         return false;

@@ -165,12 +165,13 @@ void sd_divide_numbers(double *values, double divisor, size_t count)
         divide(values, divisor, count);
 }
 
-void sd_round_numbers(const sd_float_path *path, const double *values, sd_dtype dtype, void *output,
-                      size_t count)
+size_t sd_round_numbers(const sd_float_path *path, const double *values, sd_dtype dtype,
+                        void *output, size_t count)
 {
     /* A number that is cut to 13 bits, with the last one set if it is inexact, is exactly a float.
      * It lies on the same side of every tie between two 16-bit floats as before. */
     static const uint64_t beyond_13_bits = (UINT64_C(1) << 40) - 1;
+    size_t overflows = 0;
     if (dtype == SD_FLOAT64) {
         memcpy(output, values, count * sizeof *values);
     } else if (dtype == SD_FLOAT32) {
@@ -180,9 +181,10 @@ void sd_round_numbers(const sd_float_path *path, const double *values, sd_dtype 
             float floats[BATCH];
             size_t part = sd_min(count - done, BATCH);
             to_floats((char *)floats, values + done, beyond_13_bits, part);
-            sd_cast(path, SD_FLOAT32, floats, dtype, (char *)output + 2 * done, part);
+            overflows += sd_cast(path, SD_FLOAT32, floats, dtype, (char *)output + 2 * done, part);
         }
     }
+    return overflows;
 }
 
 void sd_add_product(float *values, const sd_row_product *product, size_t count)

@@ -20,9 +20,10 @@ void sd_add_numbers(const sd_float_path *path, double *sums, double factor, sd_d
 void sd_multiply(double *values, double factor, size_t count);
 void sd_divide_numbers(double *values, double divisor, size_t count);
 
-/* Rounds once, to nearest. The output need not be aligned. */
-void sd_round_numbers(const sd_float_path *path, const double *values, sd_dtype dtype, void *output,
-                      size_t count);
+/* Rounds once, to nearest. The output need not be aligned. Returns how many overflow a 16-bit
+ * dtype. */
+size_t sd_round_numbers(const sd_float_path *path, const double *values, sd_dtype dtype,
+                        void *output, size_t count);
 
 /* A row vector times a matrix, whose rows lie stride floats apart. */
 typedef struct sd_row_product {

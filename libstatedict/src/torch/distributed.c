@@ -4,7 +4,7 @@
 
 static bool is_distributed_class(const sd_node *class)
 {
-    return sd_is(class, SD_NODE_GLOBAL) &&
+    return class && class->kind == SD_NODE_GLOBAL &&
            sd_text_starts(*class->module, sd_text_of("torch.distributed."));
 }
 

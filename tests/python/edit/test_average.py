@@ -138,3 +138,20 @@ def test_every_input_is_checked_and_guarded(tmp_path, which):
     paths[which].write_bytes(paths[which].read_bytes().replace(bits(w[0, :4]), bytes(16)))
     assert paths[which].name in run("sd-average", *paths, "-o", tmp_path / "out.pt", status=2).err
     assert not (tmp_path / "out.pt").exists()
+
+
+def test_an_overflow_is_named(tmp_path):
+    paths = [save({"w": torch.tensor([1.0, x]).half()}, tmp_path / f"{x}.pt") for x in (1.0, 6e4)]
+    result = run("sd-average", *paths, "--weights", "-1,2", "-o", tmp_path / "out.pt")
+    assert "'w': 1 finite value became infinite in float16" in result.err
+
+
+@pytest.mark.parametrize(("alpha", "said", "status"), [(8, "products", 0), (64, "lora_alpha", 2)])
+def test_adapters_need_one_scale_and_get_a_warning(tmp_path, alpha, said, status):
+    for name, own in ("a", 8), ("b", alpha):
+        (tmp_path / name).mkdir()
+        save_file(
+            {"fc.lora_A.weight": torch.ones(2)}, tmp_path / name / "adapter_model.safetensors"
+        )
+        (tmp_path / name / "adapter_config.json").write_text(f'{{"lora_alpha": {own}}}')
+    assert said in run("sd-average", "a", "b", "-o", "out/", status=status, cwd=tmp_path).err

@@ -145,3 +145,8 @@ def test_lora_factors_in_the_file_need_their_alpha(tmp_path):
     assert "--merge-lora" in fold(tmp_path, alone, "--lora-alpha", "6", status=2)
     tensors["base_model.model.fc.lora_A.other.weight"] = a
     assert "several adapters" in fold(tmp_path, tensors, "--lora-alpha", "6", status=2)
+
+
+def test_another_kind_of_adapter_is_not_called_plain(tmp_path):
+    ia3 = {"fc.base_layer.weight": torch.ones(2, 2), "fc.ia3_l.default": torch.ones(2, 1)}
+    assert "neither LoRA nor DoRA" in fold(tmp_path, ia3, status=2)

@@ -130,3 +130,17 @@ def test_damage_is_found_and_the_adapter_is_not_overwritten(tmp_path):
     source.write_bytes(source.read_bytes().replace(bits(w[0, :4]), bytes(16)))
     run(*line, tmp_path / "out.pt", status=2)
     assert not (tmp_path / "out.pt").exists()
+
+
+def test_the_adapters_own_folder_would_apply_it_twice(tmp_path):
+    merge(tmp_path, {"fc.weight": torch.ones(3, 2)}, factors("fc", 3, 2)[0])
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/adapter_config.json").write_text("{}")
+    arguments = ["base.pt", "--merge-lora", "adapter", "-o", "run/"]
+    assert "adapter_config.json" in run("sd-convert", *arguments, status=2, cwd=tmp_path).err
+
+
+def test_a_saved_module_is_not_added_beside_the_one_that_it_replaces(tmp_path):
+    base = {"fc.weight": torch.ones(3, 2), "h.0.moe.gate.weight": torch.ones(2, 2)}
+    tensors = factors("fc", 3, 2)[0] | {"h.0.mlp.gate.weight": torch.ones(2, 2)}
+    assert "has no use" in merge(tmp_path, base, tensors, status=2, modules_to_save=["gate"])

@@ -283,3 +283,42 @@ def test_the_user_is_told_if_the_optimizer_no_longer_suits(like):
     assert "another order" in like(source, dict(reversed(model.state_dict().items()))).err
     del model.fc
     assert "optimizer may not load" in like(source, model.state_dict()).err
+
+
+def perceptron(*between):
+    sizes = [(3, 4), (4, 4), (4, 4), (4, 4), (4, 2)]
+    layers = [layer for size in sizes for layer in (nn.Linear(*size), *between)]
+    return nn.Sequential(*layers).state_dict()
+
+
+def test_equal_numbers_in_a_sequence_with_dropout_are_no_names(like, out):
+    source, wanted = perceptron(nn.ReLU()), perceptron(nn.ReLU(), nn.Dropout())
+    assert "numbers anew" in like(source, wanted, status=1).out
+    assert list(load_trusted(out)) == ["0.weight", "0.bias"]
+    like(source, wanted, "--by-order")
+    assert_holds(load_trusted(out), dict(zip(wanted, source.values(), strict=True)))
+
+
+def test_a_norms_bias_does_not_become_that_of_a_linear(like, out):
+    source = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4)).state_dict()
+    like(source, nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 4)).state_dict(), status=1)
+    assert list(load_trusted(out)) == ["0.weight", "0.bias"]
+
+
+def test_all_of_a_stage_that_counts_the_other_way_stays_unpaired(like, out):
+    def decoder(name, numbers):
+        names = [f"{name}.{i}.block" for i in numbers] + [f"{name}.{i}.grow" for i in numbers[:2]]
+        stem = {f"stem.{i}.weight": torch.ones(i + 5) for i in range(6)}
+        return stem | linears(names, [(4, 4), (3, 4), (2, 3), (9, 9), (9, 9)])
+
+    like(decoder("up", [2, 1, 0]), decoder("up_blocks", [0, 1, 2]), status=1)
+    assert not [key for key in load_trusted(out) if key.startswith("up")]
+
+
+def test_a_layer_scale_is_not_dropped_but_a_whole_branch_with_its_norm_is(like):
+    scaled, crossed = vit(), vit()
+    for one, other in zip(scaled.blocks, crossed.blocks, strict=True):
+        one.ls1 = Holder(gamma=nn.Parameter(torch.ones(4)))
+        other.cross, other.norm3 = nn.Linear(4, 4), nn.LayerNorm(4)
+    assert "blocks.0.ls1.gamma" in like(scaled.state_dict(), vit().state_dict(), status=2).err
+    like(crossed.state_dict(), vit().state_dict())

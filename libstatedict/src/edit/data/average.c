@@ -1,3 +1,5 @@
+#include "edit/data/lora_config.h"
+#include "edit/data/model_config.h"
 #include "edit/data/weights.h"
 #include "numeric/arithmetic.h"
 #include "tensor/lazy/summed.h"
@@ -93,7 +95,7 @@ static sd_status check_term(const averager *a, const sd_named *own, const sd_wei
     bool is_scaled = entry->part == SD_PACKED_WEIGHT || entry->part == SD_SCALED_WEIGHT;
     sd_status status = is_float || is_scaled ? sd_weights_need_floats(w, entry, err)
                                              : sd_weights_need_tensor(w, entry, err);
-    if (status != SD_OK)
+    if (status != SD_OK || !own->tensor || !entry->tensor)
         return status;
     if (sd_is_placeholder(entry->key_node, entry->tensor))
         return sd_weights_fail(w, err, SD_ERR_CONFLICT, "Merge the files of all ranks first.",
@@ -127,7 +129,7 @@ static sd_status average_entry(averager *a, sd_named *own, sd_error *err)
             return status;
         a->terms[i] = entry->tensor;
     }
-    if (!any || !sd_can_round_to(sd_dtype_describe(own->tensor->dtype)->scalar))
+    if (!any || !own->tensor || !sd_can_round_to(sd_dtype_describe(own->tensor->dtype)->scalar))
         return SD_OK;
     const sd_tensor **sum = sd_pool_result(&w->pool, "sum", 0, a->terms, a->count);
     if (sum && !*sum)
@@ -158,6 +160,41 @@ static sd_status average_dict(averager *a, const sd_container *own, sd_error *er
     return sd_weights_close(w, &a->edit, status, err);
 }
 
+static sd_status read_adapter_config(json_t **config, const sd_checkpoint *checkpoint,
+                                     sd_error *err)
+{
+    char *path;
+    *config = NULL;
+    sd_status status = sd_find_beside(&path, checkpoint, "adapter_config.json", err);
+    if (path)
+        status = sd_read_settings(config, path, err);
+    free(path);
+    return status;
+}
+
+/* The factors of an adapter mean nothing without its scale. */
+static sd_status compare_scales(const sd_checkpoint *own, const sd_checkpoint *other, sd_error *err)
+{
+    static const char *const names[] = {"lora_alpha", "alpha_pattern", "use_rslora"};
+    json_t *configs[2] = {0};
+    sd_status status = read_adapter_config(&configs[0], own, err);
+    if (status == SD_OK)
+        status = read_adapter_config(&configs[1], other, err);
+    for (size_t i = 0; i < SD_COUNT_OF(names) && status == SD_OK; i++) {
+        const json_t *a = json_object_get(configs[0], names[i]);
+        const json_t *b = json_object_get(configs[1], names[i]);
+        if (!a || !b || json_equal(a, b) ||
+            (json_is_number(a) && json_number_value(a) == json_number_value(b)))
+            continue;
+        status = sd_fail(err, SD_ERR_CONFLICT, "%s: its adapter has another %s than that of %s",
+                         other->name, names[i], own->name);
+        sd_advise(err, "Merge each adapter into its base, and average the results.");
+    }
+    json_decref(configs[0]);
+    json_decref(configs[1]);
+    return status;
+}
+
 static sd_status prepare(averager *a, const sd_checkpoint *const *others,
                          const sd_average_options *how, sd_error *err)
 {
@@ -178,6 +215,8 @@ static sd_status prepare(averager *a, const sd_checkpoint *const *others,
             status = sd_fail(err, SD_ERR_ARGUMENT, "a factor of the sum is not finite");
         else if (i > 0)
             status = find_state_dicts(a, i, others[i - 1], how->selection, err);
+        if (status == SD_OK && i > 0)
+            status = compare_scales(a->edit.checkpoint, others[i - 1], err);
     }
     return status;
 }

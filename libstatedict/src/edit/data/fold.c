@@ -74,6 +74,10 @@ static sd_status refuse_rest(sd_folding *f, sd_named *entry, sd_error *err)
         sd_text_starts(entry->key, sd_text_of("parametrizations.")))
         return sd_weights_fail(&f->weights, err, SD_ERR_UNSUPPORTED, ONLY_ITS_CODE,
                                "'%s' belongs to a parametrization that cannot be folded", key);
+    if (strstr(key, ".base_layer.") || strstr(key, ".token_adapter."))
+        return sd_weights_fail(&f->weights, err, SD_ERR_UNSUPPORTED,
+                               "Merge it with PEFT's merge_and_unload().",
+                               "'%s' belongs to an adapter that is neither LoRA nor DoRA", key);
     if (sd_ends_in_component(entry->key, "weight_g") ||
         sd_ends_in_component(entry->key, "weight_orig"))
         return sd_weights_fail(&f->weights, err, SD_ERR_NOT_FOUND,

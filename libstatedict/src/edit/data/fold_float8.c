@@ -120,8 +120,8 @@ static sd_status drop_settings(sd_folding *f, sd_text layer, sd_error *err)
 sd_status sd_fold_float8(sd_folding *f, sd_named *entry, sd_error *err)
 {
     sd_weights *w = &f->weights;
-    const sd_dtype_info *info = sd_dtype_describe(entry->tensor ? entry->tensor->dtype : SD_BOOL);
-    if (info->family != SD_FAMILY_FLOAT || info->size != 1)
+    if (!entry->tensor || sd_dtype_size(entry->tensor->dtype) != 1 ||
+        sd_dtype_describe(entry->tensor->dtype)->family != SD_FAMILY_FLOAT)
         return SD_OK;
     /* ComfyUI's sign that the file has scales. */
     if (sd_ends_in_component(entry->key, "scaled_fp8"))

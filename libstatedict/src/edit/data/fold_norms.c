@@ -122,7 +122,8 @@ sd_status sd_fold_weight_norm(sd_folding *f, sd_named *entry, sd_error *err)
         return SD_OK;
     /* RWKV has unrelated parameters such as time_mix_g and time_mix_v. */
     const char *dot = sd_text_last(g.key, '.');
-    if (sd_text_ends(entry->key, "_v") && !strstr(dot ? dot : g.key.data, "weight"))
+    if (sd_text_ends(entry->key, "_v") && !strstr(dot ? dot : g.key.data, "weight") &&
+        !sd_ends_in_component(g.key, "bias"))
         return SD_OK;
     sd_status status = need_floats(w, &g, err);
     if (status != SD_OK)

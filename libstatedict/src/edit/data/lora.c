@@ -5,11 +5,10 @@
 #include "tensor/lazy/rearranged.h"
 #include "tensor/lazy/summed.h"
 
-static const char WRONG_BASE[] = "Use the model that the adapter was trained on, with its keys.";
-
 void sd_lora_free(sd_lora *lora)
 {
     json_decref(lora->config.json);
+    json_decref(lora->model);
     free(lora->layers.items);
     free(lora->tied.items);
 }
@@ -79,7 +78,7 @@ static sd_status find_weight(sd_lora *lora, sd_lora_layer *layer, sd_error *err)
     if (lora->source == lora->base)
         return sd_fail_with(err, SD_CAUSE_LONE_ADAPTER, "%s: it has '%s', but no weight for it",
                             lora->base->checkpoint->name, factor);
-    return sd_weights_fail(lora->base, err, SD_ERR_CONFLICT, WRONG_BASE,
+    return sd_weights_fail(lora->base, err, SD_ERR_CONFLICT, SD_LORA_WRONG_BASE,
                            "it lacks '%s.weight', so the adapter's '%s' has no use",
                            layer->module.data, factor);
 }
@@ -108,9 +107,22 @@ static sd_status match_layer(sd_lora *lora, sd_lora_layer *layer, sd_error *err)
         status = find_weight(lora, layer, err);
     if (status != SD_OK || fit_of(layer))
         return status;
-    return sd_weights_fail(lora->base, err, SD_ERR_CONFLICT, WRONG_BASE,
+    return sd_weights_fail(lora->base, err, SD_ERR_CONFLICT, SD_LORA_WRONG_BASE,
                            "%s does not fit the factors %s and %s", SD_LABEL(layer->weight),
                            SD_LABEL(layer->parts[SD_LORA_A]), SD_LABEL(layer->parts[SD_LORA_B]));
+}
+
+/* The c_attn beside a square c_proj is oblong, and of the same class. 0 if there is none. */
+static int fit_of_sibling(sd_lora *lora, const sd_lora_layer *layer)
+{
+    if (!sd_ends_in_component(layer->module, "c_proj"))
+        return 0;
+    sd_text parent = {layer->module.data, layer->module.size - strlen("c_proj")};
+    const sd_named *sibling = sd_weights_find(lora->base, parent, "c_attn.weight");
+    const sd_tensor *tensor = sibling ? sibling->tensor : NULL;
+    if (!tensor || tensor->rank != 2 || tensor->shape[0] == tensor->shape[1])
+        return 0;
+    return tensor->shape[0] < tensor->shape[1] ? FITS_TRANSPOSED : FITS_PLAIN;
 }
 
 /* PEFT goes by a layer's class, and saves fan_in_fan_out as its last layer had it. So a square
@@ -128,7 +140,9 @@ static sd_status orient(sd_lora *lora, sd_error *err)
     for (size_t i = 0; i < lora->layers.count; i++) {
         sd_lora_layer *layer = &lora->layers.items[i];
         int fit = fit_of(layer);
-        if (fit == FITS_BOTH && seen)
+        if (fit == FITS_BOTH && fit_of_sibling(lora, layer))
+            fit = fit_of_sibling(lora, layer);
+        else if (fit == FITS_BOTH && seen)
             fit = seen;
         else if (fit == FITS_BOTH && lora->config.json)
             fit = sd_lora_flag(&lora->config, "fan_in_fan_out") ? FITS_TRANSPOSED : FITS_PLAIN;
@@ -180,8 +194,8 @@ static sd_status check_length(const sd_lora *lora, const sd_lora_layer *layer, c
 {
     if (!part || part->tensor->count == (uint64_t)layer->parts[SD_LORA_B]->tensor->shape[0])
         return SD_OK;
-    return sd_weights_fail(lora->base, err, SD_ERR_CONFLICT, WRONG_BASE, "%s does not fit %s",
-                           SD_LABEL(part), SD_LABEL(layer->weight));
+    return sd_weights_fail(lora->base, err, SD_ERR_CONFLICT, SD_LORA_WRONG_BASE,
+                           "%s does not fit %s", SD_LABEL(part), SD_LABEL(layer->weight));
 }
 
 static sd_status merge_bias(sd_lora *lora, const sd_lora_layer *layer, double scale, sd_error *err)
@@ -189,7 +203,7 @@ static sd_status merge_bias(sd_lora *lora, const sd_lora_layer *layer, double sc
     const sd_named *update = layer->parts[SD_LORA_BIAS];
     sd_named *bias = sd_weights_find(lora->base, layer->module, ".bias");
     if (!bias)
-        return sd_weights_fail(lora->base, err, SD_ERR_CONFLICT, WRONG_BASE,
+        return sd_weights_fail(lora->base, err, SD_ERR_CONFLICT, SD_LORA_WRONG_BASE,
                                "it lacks '%s.bias', so '%s' has no use", layer->module.data,
                                update->key.data);
     sd_status status = sd_weights_need_floats(lora->base, bias, err);
@@ -228,6 +242,23 @@ static sd_status merge_weight(sd_lora *lora, const sd_lora_layer *layer, double 
     return sd_lora_set(lora, layer->weight, sd_pool_wrap(pool, weight, dtype, scaled), "DoRA", err);
 }
 
+/* DoRA's magnitudes were trained for a weight that the other layer's merge has changed. */
+static sd_status refuse_tied_dora(sd_lora *lora, sd_error *err)
+{
+    const sd_lora_layer *all = lora->layers.items;
+    for (size_t i = 0; i < lora->layers.count; i++) {
+        for (size_t j = 0; all[i].is_embedding && j < lora->layers.count; j++) {
+            if (i != j && all[j].parts[SD_LORA_MAGNITUDE] &&
+                sd_same_view(all[i].weight->tensor, all[j].weight->tensor))
+                return sd_weights_fail(lora->base, err, SD_ERR_UNSUPPORTED,
+                                       "Merge it with PEFT's merge_and_unload().",
+                                       "'%s' and '%s' are tied, and both have DoRA",
+                                       all[i].weight->key.data, all[j].weight->key.data);
+        }
+    }
+    return SD_OK;
+}
+
 sd_status sd_lora_merge_layers(sd_lora *lora, sd_error *err)
 {
     sd_status status = SD_OK;
@@ -235,6 +266,8 @@ sd_status sd_lora_merge_layers(sd_lora *lora, sd_error *err)
         status = match_layer(lora, &lora->layers.items[i], err);
     if (status == SD_OK)
         status = orient(lora, err);
+    if (status == SD_OK)
+        status = refuse_tied_dora(lora, err);
     for (size_t i = 0; i < lora->layers.count && status == SD_OK; i++) {
         const sd_lora_layer *layer = &lora->layers.items[i];
         double scale;

@@ -23,13 +23,26 @@ typedef struct sd_lora_layer {
     sd_named *weight;
 } sd_lora_layer;
 
+typedef struct sd_lora_renaming {
+    const char *from;
+    const char *to;
+} sd_lora_renaming;
+
+enum { SD_MOST_RENAMINGS = 12 };
+
+#define SD_LORA_WRONG_BASE                                                                        \
+    "Use the model that the adapter was trained on. If this is it, transformers has other names " \
+    "in memory: save it with save_original_format=False, or merge with PEFT's merge_and_unload()."
+
 typedef struct sd_lora {
     sd_edit *edit;
     sd_weights *base;
     sd_weights *source; /* of the factors; may be the base */
     sd_lora_config config;
     sd_dtype later_cast;
-    sd_text extra_prefix; /* that the adapter's names have, and the base's lack */
+    json_t *model; /* the base's configuration; may be NULL */
+    sd_lora_renaming renamings[SD_MOST_RENAMINGS];
+    size_t renaming_count;
     SD_VECTOR(sd_lora_layer) layers;
     sd_named_list tied; /* the base's entries that share their tensor */
     uint64_t sampled;   /* values that the update changes */
@@ -44,7 +57,7 @@ void sd_lora_free(sd_lora *lora);
 /* Whether a component of the key starts with "lora_". */
 bool sd_is_lora_key(sd_text key);
 
-/* A key or module without PEFT's wrappers: "base_model.model.", "base_layer." and the extra prefix.
+/* A key or module as the base has it: without "base_model.model." and "base_layer.", and renamed.
  */
 sd_text sd_lora_plain_name(sd_lora *lora, sd_text name);
 
@@ -53,6 +66,21 @@ sd_text sd_lora_inner_name(const sd_lora_layer *layer);
 
 /* Groups the source's factors into layers. Refuses any other key of LoRA's. */
 sd_status sd_lora_find_layers(sd_lora *lora, sd_error *err);
+
+/* lora_base.c */
+
+void sd_lora_find_renamings(sd_lora *lora);
+
+/* Gives the base the name lm_head.weight, if that is tied to its embedding and not stored. */
+void sd_lora_add_tied_head(sd_lora *lora);
+bool sd_lora_is_head_tied(sd_weights *w);
+
+/* Whether the entry is an embedding that a head of an unknown name may be tied to. */
+bool sd_lora_hides_head(sd_lora *lora, const sd_named *entry);
+
+/* Whether a saved module that the base lacks is a task's head, and not one that the base has under
+ * another name. */
+bool sd_lora_is_new_head(sd_lora *lora, sd_text key, const sd_tensor *tensor);
 
 /* lora.c */
 

@@ -34,8 +34,17 @@ sd_text sd_lora_plain_name(sd_lora *lora, sd_text name)
     name = without(lora->base, sd_weights_text(lora->base, name, ""), PEFT_PREFIX);
     /* The projection within a MultiheadAttention lies in two of them. */
     name = without(lora->base, without(lora->base, name, "base_layer."), "base_layer.");
-    bool has_extra = lora->extra_prefix.size > 0 && sd_text_starts(name, lora->extra_prefix);
-    return sd_text_from(name, has_extra ? lora->extra_prefix.size : 0);
+    sd_text dotted = sd_weights_text(lora->base, name, ".");
+    for (size_t i = 0; i < lora->renaming_count; i++) {
+        sd_text from = sd_text_of(lora->renamings[i].from);
+        if (!sd_text_starts(dotted, from))
+            continue;
+        sd_text renamed =
+            sd_weights_text(lora->base, sd_text_of(lora->renamings[i].to), dotted.data + from.size);
+        renamed.size -= renamed.size > 0;
+        return sd_weights_text(lora->base, renamed, "");
+    }
+    return name;
 }
 
 sd_text sd_lora_inner_name(const sd_lora_layer *layer)

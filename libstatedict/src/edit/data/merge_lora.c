@@ -6,63 +6,6 @@
 
 #include <statedict/weights.h>
 
-static bool any_key_starts(sd_weights *w, sd_text start)
-{
-    for (const sd_named *entry = NULL; (entry = sd_weights_next(w, entry));) {
-        if (sd_text_starts(entry->key, start))
-            return true;
-    }
-    return false;
-}
-
-/* transformers loads a file without a head into a model with one, and adds that model's prefix. */
-static void find_extra_prefix(sd_lora *lora)
-{
-    static const char *const prefixes[] = {"transformer.", "model.", "bert.", "roberta."};
-    for (size_t i = 0; i < SD_COUNT_OF(prefixes) && !lora->extra_prefix.size; i++) {
-        sd_text wrapped = sd_weights_text(lora->base, sd_text_of("base_model.model."), prefixes[i]);
-        if (any_key_starts(lora->source, wrapped) &&
-            !any_key_starts(lora->base, sd_text_of(prefixes[i])))
-            lora->extra_prefix = sd_text_of(prefixes[i]);
-    }
-}
-
-static const sd_named *find_embedding(sd_weights *w)
-{
-    static const char *const names[] = {"embed_tokens.weight", "wte.weight",
-                                        "word_embeddings.weight"};
-    const sd_named *found = NULL;
-    size_t count = 0;
-    for (const sd_named *entry = NULL; (entry = sd_weights_next(w, entry));) {
-        for (size_t i = 0; i < SD_COUNT_OF(names) && entry->tensor; i++) {
-            if (sd_ends_in_component(entry->key, names[i]) && count++ == 0)
-                found = entry;
-        }
-    }
-    return count == 1 ? found : NULL;
-}
-
-/* transformers does not store a head that is tied to the embedding. */
-static sd_status add_tied_head(sd_lora *lora, sd_error *err)
-{
-    sd_text key = sd_text_of("lm_head.weight");
-    const sd_named *embedding = find_embedding(lora->base);
-    json_t *config = NULL;
-    if (!embedding || sd_map_find(&lora->base->by_key, key))
-        return SD_OK;
-    sd_status status = sd_try_model_config(&config, lora->base->checkpoint, err);
-    const char *task = json_string_value(json_object_get(lora->config.json, "task_type"));
-    const char *class =
-        json_string_value(json_array_get(json_object_get(config, "architectures"), 0));
-    bool has_head = task ? sd_text_ends(sd_text_of(task), "_LM")
-                         : class && (strstr(class, "CausalLM") || strstr(class, "LMHead"));
-    if ((has_head || any_key_starts(lora->source, sd_text_of("base_model.model.lm_head."))) &&
-        !json_is_false(json_object_get(config, "tie_word_embeddings")))
-        sd_weights_add_alias(lora->base, embedding, key);
-    json_decref(config);
-    return status;
-}
-
 /* PEFT loads a tensor into the base's own, and so casts it. A later cast starts from the original.
  */
 static const sd_tensor *as_loaded(sd_lora *lora, const sd_tensor *tensor, const sd_tensor *own)
@@ -82,6 +25,13 @@ static sd_status add_module(sd_lora *lora, const sd_named *entry, sd_text key, s
         return sd_fail_memory(err);
     added->is_lossy = true;
     sd_status status = sd_weights_rename(lora->base, added, key, err);
+    if (status == SD_OK && lora->model && sd_text_ends(key, ".weight"))
+        status = sd_edit_log(lora->edit, SD_CHANGE_OUTDATED, NULL, sd_text_of("its config.json"),
+                             sd_weights_text(lora->base,
+                                             sd_text_of("they have a new head, so set its "
+                                                        "class and labels for "),
+                                             key.data),
+                             err);
     return status == SD_OK ? sd_weights_set(lora->base, added, entry->tensor, "replacement", err)
                            : status;
 }
@@ -96,21 +46,27 @@ static sd_status replace(sd_lora *lora, const sd_named *entry, sd_error *err)
                     strstr(entry->key.data, ".base_layer.") ||
                     sd_ends_in_component(key, "lm_head.weight") ||
                     sd_ends_in_component(key, "wte.weight");
-    if (!is_known || (!own && !is_copy))
-        return sd_weights_fail(lora->source, err, SD_ERR_CONFLICT,
-                               "Use the model that the adapter was trained on, and the "
-                               "configuration that PEFT saved with it.",
+    if (!is_known ||
+        (!own && !(is_copy && entry->tensor && sd_lora_is_new_head(lora, key, entry->tensor))))
+        return sd_weights_fail(lora->source, err, SD_ERR_CONFLICT, SD_LORA_WRONG_BASE,
                                "'%s' has no use in %s", entry->key.data, base->checkpoint->name);
+    if (own && is_copy && sd_lora_hides_head(lora, own))
+        return sd_weights_fail(base, err, SD_ERR_UNSUPPORTED,
+                               "Merge it with PEFT's merge_and_unload().",
+                               "the adapter replaces '%s' but not the head that is tied to it, "
+                               "whose name the files do not show",
+                               own->key.data);
     sd_status status = sd_weights_need_tensor(lora->source, entry, err);
     if (status != SD_OK || !own)
         return status == SD_OK ? add_module(lora, entry, key, err) : status;
     status =
         own->part ? sd_weights_need_floats(base, own, err) : sd_weights_need_tensor(base, own, err);
     if (status == SD_OK && !sd_tensor_same_shape(own->tensor, entry->tensor))
-        return sd_weights_fail(base, err, SD_ERR_CONFLICT,
-                               "If the adapter was trained with added tokens or labels, resize "
-                               "the base first.",
-                               "it has %s, but the adapter has %s", SD_LABEL(own), SD_LABEL(entry));
+        return sd_weights_fail(
+            base, err, SD_ERR_CONFLICT,
+            "If the adapter was trained with added tokens or labels, first resize "
+            "the base by a recipe, and correct the size in its config.json.",
+            "it has %s, but the adapter has %s", SD_LABEL(own), SD_LABEL(entry));
     if (status != SD_OK)
         return status;
     const sd_tensor *tensor = as_loaded(lora, entry->tensor, own->tensor);
@@ -119,25 +75,20 @@ static sd_status replace(sd_lora *lora, const sd_named *entry, sd_error *err)
                    : sd_lora_set(lora, own, tensor, "replacement", err);
 }
 
-/* Whether the head and the embedding are one tensor. */
-static bool is_head_tied(sd_weights *w)
-{
-    const sd_named *head = sd_weights_find(w, sd_text_of("lm_head.weight"), "");
-    const sd_named *embedding = find_embedding(w);
-    return head && embedding && sd_same_view(head->tensor, embedding->tensor);
-}
-
 static sd_status merge(sd_lora *lora, bool *unties, sd_error *err)
 {
-    find_extra_prefix(lora);
+    sd_lora_find_renamings(lora);
     sd_status status = sd_lora_find_layers(lora, err);
     if (status == SD_OK && lora->layers.count == 0)
         return sd_weights_fail(lora->source, err, SD_ERR_NOT_FOUND,
                                "Name the folder that PEFT's save_pretrained() wrote.",
                                "it has no LoRA factors");
     if (status == SD_OK)
-        status = add_tied_head(lora, err);
-    bool was_tied = is_head_tied(lora->base);
+        status = sd_try_model_config(&lora->model, lora->base->checkpoint, err);
+    if (status != SD_OK)
+        return status;
+    sd_lora_add_tied_head(lora);
+    bool was_tied = sd_lora_is_head_tied(lora->base);
     sd_lora_find_ties(lora);
     for (const sd_named *e = NULL; status == SD_OK && (e = sd_weights_next(lora->source, e));) {
         if (!sd_is_lora_key(e->key))
@@ -145,7 +96,7 @@ static sd_status merge(sd_lora *lora, bool *unties, sd_error *err)
     }
     if (status == SD_OK)
         status = sd_lora_merge_layers(lora, err);
-    *unties = status == SD_OK && was_tied && !is_head_tied(lora->base);
+    *unties = status == SD_OK && was_tied && !sd_lora_is_head_tied(lora->base);
     if (*unties)
         status = sd_edit_log(lora->edit, SD_CHANGE_OUTDATED, NULL, sd_text_of("its config.json"),
                              sd_text_of("the head is no longer tied to the embedding, so a copy in "

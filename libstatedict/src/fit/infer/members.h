@@ -35,11 +35,18 @@ static inline bool sd_is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
+/* The place of the first digit, or the text's size. */
+static inline size_t sd_find_digit(sd_text text)
+{
+    size_t at = 0;
+    while (at < text.size && !sd_is_digit(text.data[at]))
+        at++;
+    return at;
+}
+
 static inline bool sd_has_digits(sd_text text)
 {
-    while (text.size > 0 && !sd_is_digit(text.data[0]))
-        text = sd_text_from(text, 1);
-    return text.size > 0;
+    return sd_find_digit(text) < text.size;
 }
 
 static inline bool sd_is_number(sd_text text)

@@ -107,6 +107,8 @@ static void describe(sd_pairing *p, sd_module *m, const sd_needs *slots, sd_buff
     add_pattern(facts, path, start_of_last_number(path));
     add_members(facts, m, RANKS);
     m->role = id_of(p, facts);
+    sd_buffer_add(facts, path.data, sd_find_digit(path));
+    m->series = id_of(p, facts);
 }
 
 static bool lies_in(sd_text path, const sd_branch *branch)

@@ -43,12 +43,14 @@ typedef struct sd_module {
     sd_id transposed; /* the same with the weight transposed; 0 unless that is an oblong matrix */
     sd_id family;     /* its path without any numbers, and its parts and their ranks */
     sd_id role;       /* the same, but with the last number */
+    sd_id series;     /* its path up to its first number */
     bool is_layer;    /* it has a weight by that name, and so is no mere buffer */
 
     sd_reason reason;
     struct sd_module *partner;   /* of a fused module, the first part */
     struct sd_module *next_part; /* of the same fused module */
     size_t twin_depth;           /* of the copy of a paired branch that it lies in; 0 if none */
+    bool is_shifted;             /* its number is another layer's on the other side */
     bool is_withheld;            /* from being paired by its shape */
 } sd_module;
 
@@ -67,7 +69,7 @@ typedef struct sd_pairing {
     bool is_foreign;       /* names paired little, so that a different name means nothing */
     uint64_t choices_left; /* the reading's number, with a digit for each choice to come */
     uint64_t readings;     /* the product of the options at each choice so far */
-    sd_map disordered;     /* pairs of families that number their modules differently */
+    sd_map disordered;     /* pairs of families or series that number their modules differently */
     bool out_of_memory;
 } sd_pairing;
 
@@ -97,7 +99,7 @@ static inline void sd_pair(sd_module *source, sd_module *target, sd_reason reaso
 
 static inline bool sd_is_open(const sd_module *module)
 {
-    return !module->partner && !module->twin_depth;
+    return !module->partner && !module->twin_depth && !module->is_shifted;
 }
 
 /* Whether it has one partner, as a whole. */

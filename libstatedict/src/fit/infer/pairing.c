@@ -18,7 +18,19 @@ size_t *sd_count_open(sd_pairing *p, sd_arena *arena)
 bool sd_is_disordered(const sd_pairing *p, const sd_module *source, const sd_module *target)
 {
     sd_id families[] = {source->family, target->family};
-    return sd_map_find(&p->disordered, (sd_text){(const char *)families, sizeof families}) != NULL;
+    sd_id series[] = {source->series, target->series};
+    return sd_map_find(&p->disordered, (sd_text){(const char *)families, sizeof families}) ||
+           sd_map_find(&p->disordered, (sd_text){(const char *)series, sizeof series});
+}
+
+static bool share_first_number(const sd_module *a, const sd_module *b)
+{
+    sd_text start = sd_module_path(a);
+    size_t end = sd_find_digit(start);
+    while (end < start.size && sd_is_digit(start.data[end]))
+        end++;
+    start.size = sd_min(end + 1, start.size);
+    return sd_text_starts(sd_module_path(b), start);
 }
 
 static void pair_by_names(sd_pairing *p, uint64_t reading)
@@ -29,13 +41,14 @@ static void pair_by_names(sd_pairing *p, uint64_t reading)
             m->partner = m->next_part = NULL;
             m->reason = SD_UNPAIRED;
             m->twin_depth = 0;
-            m->is_withheld = false;
+            m->is_withheld = m->is_shifted = false;
         }
     }
     p->choices_left = reading;
     p->readings = 1;
     sd_pair_by_prefixes(p);
     sd_pair_through_wrappers(p);
+    sd_check_sequences(p);
 }
 
 typedef struct verdict {
@@ -45,7 +58,7 @@ typedef struct verdict {
 } verdict;
 
 /* One implementation may count a decoder's stages up and another down. Their stages of equal shapes
- * would then be paired wrongly, so the two families are kept apart in the next attempt. */
+ * would then be paired wrongly, so those stages are kept apart in the next attempt. */
 static verdict judge(sd_pairing *p)
 {
     const sd_tree *sources = &p->sides[SD_SOURCE];
@@ -63,7 +76,10 @@ static verdict judge(sd_pairing *p)
             &last[sd_number_in(p, &numbers, &arena, families, sizeof families)];
         v.has_evidence |= m->reason <= SD_BY_TERMS || *before;
         if (*before && *before > m->partner && !sd_is_disordered(p, m, m->partner)) {
-            sd_number_in(p, &p->disordered, &p->arena, families, sizeof families);
+            sd_id series[] = {m->series, m->partner->series};
+            sd_number_in(p, &p->disordered, &p->arena,
+                         share_first_number(*before, m->partner) ? families : series,
+                         sizeof series);
             v.has_new_disorder = true;
         }
         *before = m->partner;

@@ -10,6 +10,9 @@ void sd_pair_by_prefixes(sd_pairing *p);
 /* wrappers.c: paths that are equal but for components which only one side ever has. */
 void sd_pair_through_wrappers(sd_pairing *p);
 
+/* sequences.c: takes back the pairs of equal numbers in a Sequential that is numbered anew. */
+void sd_check_sequences(sd_pairing *p);
+
 /* shapes.c: what is left, where it can go only one way. Then the order, and the choices. */
 void sd_pair_by_shapes(sd_pairing *p);
 

@@ -234,6 +234,8 @@ static sd_status add_drops(sd_rules *rules, const sd_links *links, sd_error *err
         const sd_link *link = &links->items[i];
         sd_text name = link->member->slot->key;
         status = link->loads ? sd_matcher_replace(&matcher, &arena, &name, err) : SD_OK;
+        if (status != SD_OK)
+            break;
         kept[link->member->slot - values->slots.items] =
             link->loads ? sd_text_equal(name, link->target->slot->key)
                         : sd_link_is_kept(links, link);

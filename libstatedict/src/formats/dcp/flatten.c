@@ -20,6 +20,7 @@ typedef struct flattener {
 
 /* A list is one value, unless a tensor or a dict lies in it or in its lists. The search ends when
  * *steps are used up, since lists can share lists. */
+// NOLINTNEXTLINE(misc-no-recursion)
 static bool is_flattened(const sd_node *value, size_t depth, uint64_t *steps)
 {
     enum { DEEPEST_LIST = 16 };
@@ -27,7 +28,7 @@ static bool is_flattened(const sd_node *value, size_t depth, uint64_t *steps)
         return sd_value_count(value) > 0 || depth > 0;
     if (sd_value_kind(value) != SD_KIND_LIST)
         return depth > 0 && (sd_node_tensor(value) || sd_value_subclass(value));
-    for (size_t i = 0; i < sd_value_count(value) && depth<DEEPEST_LIST && * steps> 0; i++) {
+    for (size_t i = 0; i < sd_value_count(value) && depth != DEEPEST_LIST && *steps != 0; i++) {
         --*steps;
         if (is_flattened(sd_value_at(value, i), depth + 1, steps))
             return true;

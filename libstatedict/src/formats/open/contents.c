@@ -67,6 +67,7 @@ static sd_status spend(lister *l, const sd_source *source, uint64_t size)
     return sd_check_inflation(l->input, source, l->unpacked, l->err);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion)
 static sd_status visit_part(lister *l, sd_parts *parts, const sd_part *part, place at)
 {
     bool is_usual = parts->usual == part->name;
@@ -102,6 +103,7 @@ static sd_status add_foreign(const lister *l, place at)
     return add(l, at, is_expected ? NULL : "a file without a checkpoint in it", NULL);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion)
 static sd_status visit_compressed(lister *l, const sd_source *source, place at)
 {
     sd_source *inner = NULL;
@@ -119,6 +121,7 @@ static sd_status visit_compressed(lister *l, const sd_source *source, place at)
 }
 
 /* The recursion ends at SD_MOST_LAYERS. */
+// NOLINTNEXTLINE(misc-no-recursion)
 static sd_status visit(lister *l, sd_source *source, place at)
 {
     char room[SD_HEAD_SIZE];

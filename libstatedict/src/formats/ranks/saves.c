@@ -222,7 +222,7 @@ static sd_status open_first(size_t *index, merger *m)
         uint64_t number = 0;
         size_t inputs = m->whole->shards.count;
         bool is_last_resort = *index == m->set->files.count;
-        *index %= m->set->files.count;
+        *index = is_last_resort ? 0 : *index;
         sd_status status =
             sd_open_rank(&m->first, m->whole, m->set, m->set->files.items[*index].name, m->err);
         if (status != SD_OK || is_last_resort || !m->first->distributed ||

@@ -182,6 +182,7 @@ static void tell_left_out(const sd_saving *saving, const char *path)
 static sd_status copy_folder(const copier *c, const char *from, const char *to, bool is_component);
 
 /* A component is copied whole, with any weights of its own. */
+// NOLINTNEXTLINE(misc-no-recursion)
 static sd_status copy_component(const copier *c, sd_companion *own)
 {
     if (!c->saving->options.dry_run && sd_os_stat(own->to).error) {
@@ -197,6 +198,7 @@ static sd_status copy_component(const copier *c, sd_companion *own)
     return copy_folder(c, own->from, own->to, true);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion)
 static sd_status consider(const copier *c, sd_companion *own, bool in_component)
 {
     const char *name = sd_base_name(own->from);
@@ -231,6 +233,7 @@ static char *path_within(const char *folder, const char *name)
 }
 
 /* The recursion ends in a component. */
+// NOLINTNEXTLINE(misc-no-recursion)
 static sd_status copy_folder(const copier *c, const char *from, const char *to, bool is_component)
 {
     sd_folder_list files;

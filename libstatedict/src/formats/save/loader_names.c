@@ -86,3 +86,13 @@ bool sd_find_preferred_file(char name[SD_NAME_SIZE], const char *path)
     }
     return false;
 }
+
+bool sd_find_adapter_beside(char name[SD_NAME_SIZE], const char *path)
+{
+    const char *own = sd_base_name(path);
+    sd_loader_name parts;
+    char other[PATH_MAX];
+    snprintf(name, SD_NAME_SIZE, "adapter_config.json");
+    snprintf(other, sizeof other, "%.*s%s", (int)(own - path), path, name);
+    return sd_parse_loader_name(&parts, own) && parts.loader == 0 && !sd_os_stat(other).error;
+}

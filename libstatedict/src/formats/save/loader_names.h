@@ -24,4 +24,7 @@ void sd_spell_loader_name(char name[SD_NAME_SIZE], const sd_loader_name *parts);
 /* Finds a file beside path that a loader would take in place of path. */
 bool sd_find_preferred_file(char name[SD_NAME_SIZE], const char *path);
 
+/* The same for an adapter, which transformers would apply to a model's weights at that path. */
+bool sd_find_adapter_beside(char name[SD_NAME_SIZE], const char *path);
+
 #endif

@@ -110,7 +110,7 @@ void sd_tell_of_configured_dtype(const sd_saving *saving)
     const json_t *name = json_object_get(config, "dtype");
     sd_dtype stated =
         sd_dtype_from_name(json_string_value(name ? name : json_object_get(config, "torch_dtype")));
-    if ((stated == SD_FLOAT16 || stated == SD_BFLOAT16) && largest->dtype != stated &&
+    if (largest && (stated == SD_FLOAT16 || stated == SD_BFLOAT16) && largest->dtype != stated &&
         (largest->dtype == SD_FLOAT32 || largest->dtype == SD_FLOAT16 ||
          largest->dtype == SD_BFLOAT16))
         sd_saving_notice(saving,

@@ -77,7 +77,8 @@ sd_status sd_save_files(sd_saving *saving, const sd_inputs *inputs, sd_error *er
 static sd_status check_shadowing(const sd_saving *saving, const sd_target *target, sd_error *err)
 {
     char other[SD_NAME_SIZE];
-    if (!sd_find_preferred_file(other, target->path))
+    if (!sd_find_preferred_file(other, target->path) &&
+        !sd_find_adapter_beside(other, target->path))
         return SD_OK;
     if (target->is_named_by_folder && !saving->options.replace)
         return sd_fail_with(err, SD_CAUSE_SHADOWED,

@@ -134,7 +134,7 @@ static const char *promised_container(const char *path, const sd_checkpoint *che
         return "a TorchScript module";
     if (checkpoint->format == SD_FORMAT_PICKLE && HAS_ENDING(path, ".pkl", ".pickle"))
         return "a plain pickle";
-    if (!archive)
+    if (!archive || !checkpoint->source)
         return NULL;
     bool is_member = strcmp(archive, "gzip") != 0 || checkpoint->source->whole;
     bool promises = HAS_ENDING(path, ".nemo", ".qnemo", ".mar", ".gz", ".tgz") ||

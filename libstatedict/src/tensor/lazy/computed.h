@@ -30,7 +30,8 @@ struct sd_computed {
     size_t width;
     size_t block_size;
     bool reads_ahead;
-    sd_tensor **inputs; /* they stand alone, so the bytes may outlive any checkpoint */
+    atomic_uint_least64_t overflows; /* finite numbers that all reads so far rounded to infinity */
+    sd_tensor **inputs;              /* they stand alone, so the bytes may outlive any checkpoint */
     size_t input_count;
 };
 

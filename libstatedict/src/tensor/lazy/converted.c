@@ -9,8 +9,7 @@ enum { STAGE_SIZE = 128 << 10 };
 typedef struct converted {
     sd_computed computed;
     sd_dtype dtype;
-    const sd_float_path *path;       /* NULL without a cast */
-    atomic_uint_least64_t overflows; /* in all reads so far */
+    const sd_float_path *path; /* NULL without a cast */
 } converted;
 
 static sd_status fill(sd_computed_reader *reader, uint64_t first, uint64_t count, uint8_t *output,
@@ -31,8 +30,9 @@ static sd_status fill(sd_computed_reader *reader, uint64_t first, uint64_t count
         size_t part = sd_min(count - done, STAGE_SIZE / width);
         status = sd_elements_next(&reader->elements, reader->block, part * width, err);
         if (status == SD_OK)
-            self->overflows += sd_cast(self->path, input->dtype, reader->block, self->dtype,
-                                       output + done * self->computed.width, part);
+            self->computed.overflows +=
+                sd_cast(self->path, input->dtype, reader->block, self->dtype,
+                        output + done * self->computed.width, part);
     }
     return status;
 }
@@ -77,7 +77,9 @@ sd_status sd_count_overflows(uint64_t *count, const sd_tensor *tensor, sd_work *
     *count = 0;
     const sd_computed *computed = tensor->storage ? sd_computed_of(tensor->storage->bytes) : NULL;
     const converted *self = computed && computed->fill == fill ? (const converted *)computed : NULL;
-    if (!self || !self->path || (computed->bytes.read_through && self->overflows == 0))
+    if (computed && !self)
+        *count = computed->overflows;
+    if (!self || !self->path || (computed->bytes.read_through && computed->overflows == 0))
         return SD_OK;
     /* Casts once more just the elements that this view has, each once. */
     sd_tensor original = *computed->inputs[0];
@@ -95,7 +97,7 @@ sd_status sd_count_overflows(uint64_t *count, const sd_tensor *tensor, sd_work *
     if (!cursor.bytes)
         return sd_fail_memory(err);
     sd_status status = sd_cursor_skim(&cursor, 0, cursor.bytes->size, NULL, work, err);
-    *count = ((const converted *)cursor.bytes)->overflows;
+    *count = ((const sd_computed *)cursor.bytes)->overflows;
     sd_bytes_release(cursor.bytes);
     return status;
 }

@@ -11,8 +11,8 @@
  * which the kernel can copy. NULL if memory ran out. */
 sd_bytes *sd_convert_bytes(const sd_tensor *tensor, sd_dtype dtype);
 
-/* How many of a tensor's elements became infinite in the cast that made its storage; 0 if no cast
- * did. */
+/* How many of a tensor's elements became infinite in the cast that made its storage, or so far in
+ * the sum that did; otherwise 0. */
 sd_status sd_count_overflows(uint64_t *count, const sd_tensor *tensor, sd_work *work,
                              sd_error *err);
 

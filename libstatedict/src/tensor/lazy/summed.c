@@ -31,7 +31,8 @@ static sd_status fill_batch(sd_computed_reader *reader, uint64_t first, size_t c
                        batch->stored, numbers);
     }
     sd_divide_numbers(batch->values, self->divisor, numbers);
-    sd_round_numbers(self->path, batch->values, scalar_of(self, 0), output, numbers);
+    reader->of->overflows +=
+        sd_round_numbers(self->path, batch->values, scalar_of(self, 0), output, numbers);
     return SD_OK;
 }
 

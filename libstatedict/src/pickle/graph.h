@@ -162,7 +162,7 @@ static inline bool sd_is(const sd_node *node, sd_node_kind kind)
 
 static inline bool sd_is_string(const sd_node *node)
 {
-    return sd_is(node, SD_NODE_STRING) || sd_is(node, SD_NODE_OLD_STRING);
+    return node && (node->kind == SD_NODE_STRING || node->kind == SD_NODE_OLD_STRING);
 }
 
 static inline bool sd_is_text(const sd_node *node, const char *string)
@@ -196,7 +196,7 @@ static inline bool sd_has_items(const sd_node *node)
 /* A module also matches its Python 2 name. */
 static inline bool sd_is_global(const sd_node *node, const char *module, const char *name)
 {
-    return sd_is(node, SD_NODE_GLOBAL) && sd_text_is(*node->name, name) &&
+    return node && node->kind == SD_NODE_GLOBAL && sd_text_is(*node->name, name) &&
            sd_text_is(sd_python3_module(*node->module), module);
 }
 

@@ -89,7 +89,7 @@ static bool try_choices(sd_search_result *result, searcher *s, level *levels, ui
     size_t depth = 0;
     while (matches < 2 && ++s->search->steps < MOST_STEPS) {
         level *at = &levels[depth];
-        if (at->line + (s->missing - depth) > s->lines.count) {
+        if (!s->lines.items || at->line + (s->missing - depth) > s->lines.count) {
             if (depth == 0) {
                 *result = matches ? SD_SEARCH_FOUND : SD_SEARCH_DISPROVED;
                 break;

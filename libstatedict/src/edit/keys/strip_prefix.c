@@ -132,7 +132,7 @@ static sd_status unwrap(void *context, sd_node **node, const sd_path *path, sd_e
         return note_real_child(s, *node, path, err);
     uint64_t layers = s->prefix.size ? 1 : s->edit.checkpoint->options.max_depth;
     sd_status status = SD_OK;
-    for (; layers > 0 && status == SD_OK && model_within(s, *node); layers--) {
+    for (; layers > 0 && status == SD_OK && *node && model_within(s, *node); layers--) {
         char class[200];
         status = sd_edit_log(&s->edit, SD_CHANGE_UNWRAPPED, path,
                              sd_text_of(sd_value_class(*node, class, sizeof class)), sd_text_of(""),

@@ -81,6 +81,8 @@ void sd_check_sequences(sd_pairing *p)
 {
     const sd_tree *tree = &p->sides[SD_SOURCE];
     size_t done = SD_ABSENT;
+    sequence sources = {0};
+    sequence targets = {0};
     for (size_t i = 0; i < tree->modules.count; i++) {
         const sd_module *m = &tree->modules.items[i];
         size_t parent = tree->branches.items[m->branch].parent;
@@ -88,8 +90,6 @@ void sd_check_sequences(sd_pairing *p)
         if (!m->partner || parent == done || !number_of(&number, m) ||
             !number_of(&number, m->partner))
             continue;
-        sequence sources;
-        sequence targets;
         find_sequence(&sources, tree, m);
         find_sequence(&targets, &p->sides[SD_TARGET], m->partner);
         if (is_shifted(&sources, &targets))

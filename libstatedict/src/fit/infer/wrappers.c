@@ -42,7 +42,7 @@ static void unwrap_side(sd_pairing *p, size_t side, sd_arena *arena)
     unwrapper u = {p, side, .is_known = sd_pairing_alloc(p, arena, p->ids.count, sizeof(bool))};
     size_t *claims = sd_pairing_alloc(p, arena, other->modules.count, sizeof *claims);
     const size_t *counts = sd_count_open(p, arena);
-    if (p->out_of_memory)
+    if (p->out_of_memory || own->modules.count == 0)
         return;
     for (size_t i = 0; i < other->branches.count; i++)
         u.is_known[other->branches.items[i].word] = true;

@@ -324,7 +324,7 @@ static sd_status follow_usual(const char **path, opening *o)
     sd_status status = sd_list_folder(&parts, o->input, *path, false, o->err);
     if (status == SD_OK && !parts.usual)
         status = sd_fail_folder(o->err, &parts, *path, prefix_of(o));
-    if (status == SD_OK) {
+    if (status == SD_OK && parts.usual) {
         sd_text name = sd_text_of(parts.usual);
         status = sd_add_unread_parts(o->input, &parts, sd_parts_find(&parts, name), prefix_of(o),
                                      false, false, o->err);

@@ -15,7 +15,7 @@ import pytest
 from support import BUILD, ROOT
 
 HEADERS = r"zip\.h|zipconf\.h|zlib\.h|zconf\.h|jansson.*|libdeflate\.h|zstd.*|pcre2\.h|openssl"
-DEPENDENCIES = r"json_|zip_|EVP_|pcre2_|libdeflate_|ZSTD_|inflate|crc32"
+DEPENDENCIES = r"json_|zip_|EVP_|pcre2_|libdeflate_|ZSTD_|inflate|get_crc_table|crc32"
 FLAGS = ["-std=c11", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror", "-O0", "-g0"]
 FLAGS += ["-D_GNU_SOURCE", "-D_DARWIN_C_SOURCE", "-D_FILE_OFFSET_BITS=64", "-fno-sanitize=all"]
 FLAGS += ["-Wno-enum-float-conversion"]  # our constants are enums

@@ -63,11 +63,12 @@ static void part(sd_module *m)
 
 static void settle(const sd_pairing *p, const sequence *sources, const sequence *targets)
 {
-    for (size_t i = 0; i < sources->count; i++) {
+    size_t count = sd_min(sources->count, targets->count);
+    for (size_t i = 0; i < count; i++) {
         if (sources->items[i]->partner != targets->items[i])
             part(sources->items[i]);
     }
-    for (size_t i = 0; i < sources->count; i++) {
+    for (size_t i = 0; i < count; i++) {
         if (sources->items[i]->partner || targets->items[i]->partner)
             continue;
         if (p->by_order)

@@ -95,6 +95,7 @@ bool sd_names_training_state(const char *path)
         "optim",         "optimizer",     "optimizers",   "extra_state", "scheduler",
         "rng",           "random_states", "scaler",       "sampler",     "dataloader",
         "training_args", "train_state",   "lr_scheduler", "data.pt"};
+    const char *name = sd_base_name(path);
     for (const char *part = path; part; part = strchr(part, '/')) {
         part += part[0] == '/';
         for (size_t i = 0; i < SD_COUNT_OF(words); i++) {
@@ -103,7 +104,6 @@ bool sd_names_training_state(const char *path)
                 return true;
         }
     }
-    const char *name = sd_base_name(path);
     return !sd_is_deepspeed_name(name) && !strstr(name, "model") &&
            (matches(name, "*[-_.]optim[-_.]*") || matches(name, "*[-_.]optimizer[-_.]*"));
 }

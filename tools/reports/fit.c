@@ -123,7 +123,7 @@ void report_remarks(const sd_readings *readings, const char *input)
         [SD_REMARK_TRANSPOSED] = "transposed", [SD_REMARK_FUSED] = "fused",
         [SD_REMARK_SPLIT] = "split",           [SD_REMARK_TIED] = "tied",
         [SD_REMARK_CHOICE] = "choice",         [SD_REMARK_ROTARY] = "rotary",
-        [SD_REMARK_REORDERED] = "reordered"};
+        [SD_REMARK_REORDERED] = "reordered",   [SD_REMARK_RENUMBERED] = "renumbered"};
     bool needs_recipe = false;
     size_t shown = 0;
     if (cli.json)

@@ -118,7 +118,9 @@ typedef enum sd_remark_kind {
     SD_REMARK_CHOICE = 5, /* the readings differ in where this module goes */
     SD_REMARK_ROTARY =
         6, /* the two implementations order the rows of queries and keys differently */
-    SD_REMARK_REORDERED = 7 /* the checkpoint's optimizer has the parameters in another order */
+    SD_REMARK_REORDERED = 7, /* the checkpoint's optimizer has the parameters in another order */
+    SD_REMARK_RENUMBERED =
+        8 /* equal layers got other numbers, in an order that no shape confirms */
 } sd_remark_kind;
 
 typedef struct sd_remark {

@@ -36,6 +36,8 @@ static const char *guess_of(const sd_link *link)
     if (sd_link_needs_rope(link))
         return "transformers orders these rows differently; if this is a Llama, make it a rope "
                "step";
+    if (link->is_renumbered)
+        return "these equal layers have other numbers there, and might be counted the other way";
     return link->module->reason == SD_BY_CHOICE ? "another module of this shape would fit as well"
                                                 : NULL;
 }

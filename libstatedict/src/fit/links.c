@@ -27,6 +27,37 @@ static void add_module(sd_links *links, const sd_module *m, const sd_member **co
     }
 }
 
+typedef struct layers {
+    sd_id signature; /* by family: that of its first module */
+    bool repeats;    /* by series, like the next: a family has several modules */
+    bool varies;     /* and they differ in shape */
+} layers;
+
+/* Equal blocks that one side counts from 1 and the other from 0 might also run the other way. */
+static bool mark_renumbered(sd_links *links)
+{
+    const sd_tree *sources = &links->pairing->sides[SD_SOURCE];
+    layers *known = calloc(links->pairing->ids.count + 1, sizeof *known);
+    if (!known)
+        return false;
+    for (size_t i = 0; i < sources->modules.count; i++) {
+        const sd_module *m = &sources->modules.items[i];
+        sd_id *first = &known[m->family].signature;
+        known[m->series].repeats |= *first != 0;
+        known[m->series].varies |= *first && *first != m->signature;
+        *first = *first ? *first : m->signature;
+    }
+    for (sd_link *link = links->items; link < links->items + links->count; link++) {
+        const sd_module *m = link->module;
+        link->is_renumbered = link->loads && m->reason > SD_BY_NAME && !links->pairing->by_order &&
+                              known[m->series].repeats && !known[m->series].varies &&
+                              !sd_text_equal(sd_first_number(sd_module_path(m)),
+                                             sd_first_number(sd_module_path(m->partner)));
+    }
+    free(known);
+    return true;
+}
+
 bool sd_find_links(sd_links *links, const sd_pairing *pairing)
 {
     const sd_tree *sources = &pairing->sides[SD_SOURCE];
@@ -39,7 +70,7 @@ bool sd_find_links(sd_links *links, const sd_pairing *pairing)
     for (size_t i = 0; i < sources->modules.count && ok; i++)
         add_module(links, &sources->modules.items[i], counterparts);
     free(counterparts);
-    return ok;
+    return ok && mark_renumbered(links);
 }
 
 void sd_links_free(sd_links *links)

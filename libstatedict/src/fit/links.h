@@ -8,7 +8,8 @@ typedef struct sd_link {
     const sd_member *member;
     const sd_module *module;
     const sd_member *target; /* that a rename makes it, whatever its shape; or NULL */
-    bool loads;              /* the target can take it */
+    bool is_renumbered; /* on the order of its layer's number alone, which no shape bears out */
+    bool loads;         /* the target can take it */
 } sd_link;
 
 typedef struct sd_links {

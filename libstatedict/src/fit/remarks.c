@@ -178,6 +178,19 @@ static void remark_on_rope(remarker *r)
     }
 }
 
+static void remark_on_numbers(remarker *r)
+{
+    for (const sd_link *link = r->links->items; link < r->links->items + r->links->count; link++) {
+        if (!link->is_renumbered)
+            continue;
+        add_remark(
+            r, SD_REMARK_RENUMBERED, link->member->module,
+            " and its like got other numbers in the same order; they are all alike, so check "
+            "that the model does not count them the other way");
+        return;
+    }
+}
+
 /* An optimizer's state goes by the position of each parameter. */
 static void remark_on_order(remarker *r)
 {
@@ -211,6 +224,7 @@ bool sd_find_remarks(sd_remarks *remarks, const sd_links *links, bool has_optimi
     remark_on_ties(&r);
     remark_on_links(&r, SD_REMARK_CHOICE, says_choice);
     remark_on_rope(&r);
+    remark_on_numbers(&r);
     if (has_optimizer)
         remark_on_order(&r);
     free(r.groups.items);

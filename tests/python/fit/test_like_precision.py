@@ -104,7 +104,9 @@ def linears(names, shapes):
 def test_numbered_layers_keep_their_order_under_other_numbers(like, out):
     shapes = [(4, 3), *[(4, 4)] * 11, (2, 4)]
     wanted = linears(["stem", *(f"blocks.{i}" for i in range(11)), "head"], shapes)
-    like(linears(["first", *(f"features.{i + 1}" for i in range(11)), "last"], shapes), wanted)
+    source = linears(["first", *(f"features.{i + 1}" for i in range(11)), "last"], shapes)
+    assert "count them the other way" in like(source, wanted).err
+    assert like(source, wanted, "--by-order").err == ""
     assert_holds(load_trusted(out), wanted)
 
 

@@ -191,7 +191,8 @@ def test_the_input_changes_before_each_read(line, change, folder):
         "sd-load distributed/dcp_2ranks --hash",
         "sd-load ranks/torch_2_4/fsdp2 --hash",
         "sd-load ranks/torch_2_16/hf_pieces",
-        "sd-convert ranks/deepspeed_0_20/zero3_bf16 --format dcp -o OUT/",
+        "sd-load ranks/deepspeed_0_20/zero3_bf16 --select module",
+        "sd-convert prefix/plain.pt --format dcp -o OUT/",
         "sd-convert prefix/plain.pt --dtype float16 --max-shard-size 300 -o OUT/",
     ],
 )

@@ -44,6 +44,16 @@ static inline size_t sd_find_digit(sd_text text)
     return at;
 }
 
+/* The first run of digits; empty if there is none. */
+static inline sd_text sd_first_number(sd_text text)
+{
+    sd_text rest = sd_text_from(text, sd_find_digit(text));
+    size_t size = 0;
+    while (size < rest.size && sd_is_digit(rest.data[size]))
+        size++;
+    return (sd_text){rest.data, size};
+}
+
 static inline bool sd_has_digits(sd_text text)
 {
     return sd_find_digit(text) < text.size;

@@ -25,12 +25,7 @@ bool sd_is_disordered(const sd_pairing *p, const sd_module *source, const sd_mod
 
 static bool share_first_number(const sd_module *a, const sd_module *b)
 {
-    sd_text start = sd_module_path(a);
-    size_t end = sd_find_digit(start);
-    while (end < start.size && sd_is_digit(start.data[end]))
-        end++;
-    start.size = sd_min(end + 1, start.size);
-    return sd_text_starts(sd_module_path(b), start);
+    return sd_text_equal(sd_first_number(sd_module_path(a)), sd_first_number(sd_module_path(b)));
 }
 
 static void pair_by_names(sd_pairing *p, uint64_t reading)

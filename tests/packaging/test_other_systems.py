@@ -34,6 +34,7 @@ def dependencies(tmp_path_factory):
         if re.fullmatch(HEADERS, header.name):
             subprocess.run(["cp", "-rL", header, folder], check=True)
     built = [BUILD / "lib/libstatedict.a", BUILD / "lib/libstatedict_front_end.a"]
+    built += BUILD.glob("tools/**/sd-*.c.o")
     listed = subprocess.check_output(["nm", "-gP", *built], text=True)
     rows = set(re.findall(rf"^((?:{DEPENDENCIES})\w*) (\w)", listed, re.MULTILINE))
     names = {name for name, _ in rows} - {name for name, kind in rows if kind != "U"}

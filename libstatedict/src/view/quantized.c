@@ -11,16 +11,9 @@ static const char *find(sd_text text, const char *word)
     return memmem(text.data, text.size, word, strlen(word));
 }
 
-/* Up to and without the last dot. */
-static sd_text layer_of(sd_text key)
-{
-    const char *dot = sd_text_last(key, '.');
-    return (sd_text){key.data, dot ? (size_t)(dot - key.data) : 0};
-}
-
 bool sd_names_scale(sd_text name)
 {
-    name = sd_text_from(name, layer_of(name).size);
+    name = sd_text_from(name, sd_layer_of(name).size);
     return find(name, "scale") || find(name, "scaling_factor") || find(name, "zero") ||
            find(name, "absmax") || find(name, "quant_map") || find(name, "SCB");
 }
@@ -30,7 +23,7 @@ static bool is_narrow_weight(sd_text key, const sd_tensor *tensor)
 {
     if (!tensor || tensor->rank < 2 || tensor->dtype == SD_BOOL)
         return false;
-    sd_text name = sd_text_from(key, layer_of(key).size);
+    sd_text name = sd_text_from(key, sd_layer_of(key).size);
     if (sd_dtype_describe(tensor->dtype)->family == SD_FAMILY_FLOAT)
         return sd_dtype_size(tensor->dtype) == 1 && !sd_names_scale(key);
     return tensor->dtype != SD_INT64 &&
@@ -72,20 +65,20 @@ static bool note_entry(sd_quantized_layers *layers, const sd_node *key, const sd
         return true;
     sd_text name = key->text;
     if (sd_is_quant_state(key, value))
-        return mark(layers, layer_of(name), HAS_PACKED_WEIGHT | HAS_NARROW_WEIGHT);
+        return mark(layers, sd_layer_of(name), HAS_PACKED_WEIGHT | HAS_NARROW_WEIGHT);
     const char *state = find(name, ".quant_state.bitsandbytes__");
     const char *packed = find(name, "_packed_params");
     if (state || sd_text_ends(name, ".quant_map"))
         return mark(layers,
-                    state ? (sd_text){name.data, (size_t)(state - name.data)} : layer_of(name),
+                    state ? (sd_text){name.data, (size_t)(state - name.data)} : sd_layer_of(name),
                     IS_PACKED | HAS_NARROW_WEIGHT);
     if (packed)
-        return mark(layers, layer_of((sd_text){name.data, (size_t)(packed - name.data)}),
+        return mark(layers, sd_layer_of((sd_text){name.data, (size_t)(packed - name.data)}),
                     HAS_NARROW_WEIGHT);
     if (sd_names_scale(name))
-        return mark(layers, layer_of(name), HAS_SCALE);
+        return mark(layers, sd_layer_of(name), HAS_SCALE);
     return !is_narrow_weight(name, sd_node_tensor(value)) ||
-           mark(layers, layer_of(name), HAS_NARROW_WEIGHT);
+           mark(layers, sd_layer_of(name), HAS_NARROW_WEIGHT);
 }
 
 bool sd_note_quantized(sd_quantized_layers *layers, const sd_node *container)
@@ -112,7 +105,7 @@ sd_quantized_part sd_quantized_part_of(const sd_quantized_layers *layers, const 
         return SD_PACKED_WEIGHT;
     if (layers->marks.count == 0 || !sd_is_string(key))
         return SD_NOT_QUANTIZED;
-    sd_text layer = layer_of(key->text);
+    sd_text layer = sd_layer_of(key->text);
     if (is_marked(layers, key->text, IS_PACKED) ||
         (sd_ends_in_component(key->text, "weight") && is_marked(layers, layer, HAS_PACKED_WEIGHT)))
         return SD_PACKED_WEIGHT;

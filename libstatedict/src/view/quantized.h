@@ -27,6 +27,13 @@ bool sd_note_quantized(sd_quantized_layers *layers, const sd_node *container);
 sd_quantized_part sd_quantized_part_of(const sd_quantized_layers *layers, const sd_node *key,
                                        const sd_node *value);
 
+/* A key up to and without its last dot. */
+static inline sd_text sd_layer_of(sd_text key)
+{
+    const char *dot = sd_text_last(key, '.');
+    return (sd_text){key.data, dot ? (size_t)(dot - key.data) : 0};
+}
+
 /* Whether a name, or its last dotted component, is that of a scale or a zero point. */
 bool sd_names_scale(sd_text name);
 

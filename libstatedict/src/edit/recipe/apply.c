@@ -221,12 +221,6 @@ static sd_status apply_steps(sd_applying *a, bool reverse, sd_error *err)
                            "no step of %s matches a key", recipe->name);
 }
 
-static sd_text layer_of(sd_text key)
-{
-    const char *dot = sd_text_last(key, '.');
-    return (sd_text){key.data, dot ? (size_t)(dot - key.data) : 0};
-}
-
 static bool is_changed(const sd_named *entry)
 {
     return entry->how || !entry->key.data || !sd_text_equal(entry->key, entry->old_key);
@@ -235,7 +229,7 @@ static bool is_changed(const sd_named *entry)
 /* What the keys of a weight's scales start with, if the weight has this key. */
 static sd_text home_of_scales(const sd_named *weight, sd_text key)
 {
-    return weight->part == SD_SCALED_WEIGHT ? layer_of(key) : key;
+    return weight->part == SD_SCALED_WEIGHT ? sd_layer_of(key) : key;
 }
 
 /* A step that rearranges the scale is the user's word that it fits the weight. */
@@ -244,7 +238,7 @@ static bool is_parted(const sd_named *weight, const sd_named *scale)
     if (scale->how || !scale->key.data)
         return false;
     return !weight->key.data ||
-           !sd_text_equal(home_of_scales(weight, weight->key), layer_of(scale->key)) ||
+           !sd_text_equal(home_of_scales(weight, weight->key), sd_layer_of(scale->key)) ||
            (weight->how && (!scale->tensor || scale->tensor->count > 1));
 }
 
@@ -265,7 +259,7 @@ static sd_status check_scales(sd_weights *w, sd_error *err)
     }
     for (const sd_named *e = NULL; status == SD_OK && (e = sd_weights_next(w, e));) {
         size_t index =
-            e->part == SD_WEIGHT_SCALE ? sd_map_get(&weights, layer_of(e->old_key)) : SD_ABSENT;
+            e->part == SD_WEIGHT_SCALE ? sd_map_get(&weights, sd_layer_of(e->old_key)) : SD_ABSENT;
         if (index != SD_ABSENT && is_parted(w->all.items[index], e))
             status = sd_fail_with(
                 err, SD_CAUSE_SCALED_WEIGHT, "%s: the recipe parts '%s' from its scale '%s'",

@@ -10,6 +10,7 @@ project(statedict
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
 option(STATEDICT_TOOLS "Build the command-line tools" ${is_top_level})
+option(STATEDICT_PYTHON "Build the Python package" OFF)
 option(STATEDICT_TESTS "Build the tests and examples" OFF)
 option(STATEDICT_WERROR "Treat compiler warnings as errors" OFF)
 string(COMPARE NOTEQUAL "${CMAKE_SYSTEM_NAME}" Linux is_not_linux)
@@ -26,6 +27,9 @@ include(cmake/dependencies.cmake)
 
 add_subdirectory(libstatedict)
 add_subdirectory(kernels)
+if(STATEDICT_PYTHON OR STATEDICT_TESTS OR SKBUILD)
+  add_subdirectory(libstatedict/python)
+endif()
 if(STATEDICT_TOOLS OR STATEDICT_TESTS)
   add_subdirectory(tools)
 endif()

@@ -37,6 +37,11 @@ foreach(program timed read_all)
 endforeach()
 target_link_libraries(read_all PRIVATE statedict Threads::Threads)
 
+add_executable(build_checkpoint python/library/build_checkpoint.c)
+set_target_properties(build_checkpoint PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(build_checkpoint PRIVATE statedict)
+
 # test_casts.py builds this for several CPUs. Here it gets our warnings and clang-tidy.
 add_library(compare_paths OBJECT casts/compare_paths.c)
 target_include_directories(compare_paths PRIVATE ../libstatedict/include ../libstatedict/src)

@@ -118,9 +118,8 @@ static sd_status report(const loading *job, sd_error *err)
     if (cli.json)
         status = json_listing(job->listing, (const char *const *)job->saved_devices, err);
     else if (!cli.quiet)
-        print_listing(&(listing_report){job->file, sd_checkpoint_format(job->checkpoint),
-                                        job->listing, job->saved_devices,
-                                        sd_checkpoint_wrapping(job->checkpoint), rank});
+        print_listing(
+            &(listing_report){job->file, job->checkpoint, job->listing, job->saved_devices});
     if (status == SD_OK && rank && rank->set && !cli.json)
         suggest(job->file, "this is one rank's share. To list the whole of all ranks:",
                 formatted("sd-load %s", shell_word(rank->set)));

@@ -1,5 +1,7 @@
 #include "common/text.h"
 
+#include "common/terminal.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,7 +36,7 @@ const char *formatted(const char *format, ...)
     return text;
 }
 
-static const char *escaped_bytes(const char *bytes, size_t size)
+const char *escaped_bytes(const char *bytes, size_t size)
 {
     /* Most text needs no escapes, and so no second try. */
     char *text = next_buffer(size + 1);
@@ -49,6 +51,26 @@ static const char *escaped_bytes(const char *bytes, size_t size)
 const char *escaped(const char *text)
 {
     return escaped_bytes(text, strlen(text));
+}
+
+static bool continues_character(char byte)
+{
+    return (byte & 0xC0) == 0x80;
+}
+
+/* No character takes more columns than bytes. */
+const char *shortened(const char *text, size_t width)
+{
+    if (display_width(text) <= width)
+        return text;
+    size_t room = width > 3 ? width - 3 : 0;
+    size_t head = room / 2;
+    const char *tail = text + strlen(text) - (room - head);
+    while (head > 0 && continues_character(text[head]))
+        head--;
+    while (continues_character(*tail))
+        tail++;
+    return formatted("%.*s...%s", (int)head, text, tail);
 }
 
 const char *shell_word(const char *text)

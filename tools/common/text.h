@@ -10,6 +10,10 @@ const char *formatted(const char *format, ...) PRINTF_LIKE(1);
 
 /* A file's name or other raw text, with control characters escaped. */
 const char *escaped(const char *text);
+const char *escaped_bytes(const char *bytes, size_t size);
+
+/* Printable text in at most width columns, with "..." in place of its middle if need be. */
+const char *shortened(const char *text, size_t width);
 
 /* The same, quoted if need be, for a command that the user can paste into a shell. */
 const char *shell_word(const char *text);

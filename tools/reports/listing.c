@@ -214,6 +214,16 @@ static void print_totals(const char *label, const sd_listing *listing, sd_groupi
     }
 }
 
+static void print_metadata(void *context, const char *name, const char *text, size_t size)
+{
+    enum { LABEL = 10 };
+    bool *is_first = context;
+    print_padded(*is_first ? "Metadata:" : "", LABEL);
+    *is_first = false;
+    puts(shortened(formatted("%s: %s", escaped(name), escaped_bytes(text, size)),
+                   terminal_width(stdout) - LABEL));
+}
+
 static const char *rank_text(const sd_rank *rank)
 {
     return !rank ? ""
@@ -229,11 +239,12 @@ void print_listing(const listing_report *report)
               .first = start->expanded,
               .base_depth = sd_path_length(start->path) + start->expanded,
               .line_width = terminal_width(stdout)};
+    const char *wrapping = sd_checkpoint_wrapping(report->checkpoint);
     measure(&t);
     printf("%s%s%s: %s format%s%s%s%s%s\n\n", paint(stdout, BOLD), escaped(report->file),
-           paint(stdout, PLAIN), sd_format_name(report->format),
-           report->wrapping ? formatted(" (from %s)", report->wrapping) : "",
-           rank_text(report->rank), start->expanded ? ", " : "",
+           paint(stdout, PLAIN), sd_format_name(sd_checkpoint_format(report->checkpoint)),
+           wrapping ? formatted(" (from %s)", wrapping) : "",
+           rank_text(sd_checkpoint_rank(report->checkpoint)), start->expanded ? ", " : "",
            start->expanded ? container_text(start) : "", in_path(start->path));
     for (size_t i = t.first; i < sd_listing_count(report->listing);
          i = next_shown(report->listing, i))
@@ -251,4 +262,5 @@ void print_listing(const listing_report *report)
     for (size_t i = 0; (wrapper = sd_listing_total(report->listing, SD_BY_WRAPPER, i)); i++)
         printf("%-10s%s in %s\n", i ? "" : "Wrappers:", wrapper->name,
                counted(wrapper->tensors, "key"));
+    is_ok(sd_checkpoint_list_metadata(report->checkpoint, print_metadata, &(bool){true}, NULL));
 }

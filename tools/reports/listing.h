@@ -6,11 +6,9 @@
 
 typedef struct listing_report {
     const char *file;
-    sd_format format;
+    const sd_checkpoint *checkpoint;
     const sd_listing *listing;
     char *const *saved_devices; /* by entry, if the devices were mapped; else NULL */
-    const char *wrapping;       /* may be NULL */
-    const sd_rank *rank;        /* NULL for a whole checkpoint */
 } listing_report;
 
 void print_listing(const listing_report *report);

@@ -86,6 +86,17 @@ SD_API const char *sd_checkpoint_caveat(const sd_checkpoint *checkpoint);
  * members or a further save in the same file. NULL past the end. */
 SD_API const sd_omission *sd_checkpoint_unread(const sd_checkpoint *checkpoint, size_t index);
 
+/* The texts are lent for the call, and are not safe to print. */
+typedef void sd_metadata_fn(void *context, const char *name, const char *text, size_t size);
+
+/* Gives each string in the metadata of a safetensors file, or of shards and their index. */
+SD_API sd_status sd_checkpoint_list_metadata(const sd_checkpoint *checkpoint, sd_metadata_fn *found,
+                                             void *context, sd_error *err);
+
+/* Sets such a string. Only safetensors and an index can store it. */
+SD_API sd_status sd_checkpoint_set_metadata(sd_checkpoint *checkpoint, const char *name,
+                                            const char *text, sd_error *err);
+
 /* One rank's file, which holds only a part of a model. */
 typedef struct sd_rank {
     uint64_t number;
@@ -111,6 +122,8 @@ SD_API sd_status sd_checkpoint_select(const sd_checkpoint *checkpoint, const cha
  * the root. Missing dicts on the way are created:
  *
  *     sd_checkpoint_set_float(checkpoint, "optimizer/lr", 0.1, &err);
+ *
+ * A new key is always a string. build.h makes other keys, such as an optimizer's integers.
  *
  * A tensor or value may come from anywhere and need not outlive the call: its description is
  * copied and its bytes are shared. sd_checkpoint_set_empty() takes SD_KIND_NONE, SD_KIND_LIST or
@@ -197,6 +210,15 @@ typedef struct sd_check_totals {
 SD_API sd_status sd_checkpoint_check(const sd_checkpoint *checkpoint, const char *selection,
                                      const sd_work_options *work, sd_check_totals *totals,
                                      sd_error *err);
+
+/* Fails with SD_CAUSE_DAMAGED if a diagnosis would find damage in data that has no checksum, such
+ * as the zeros at the end of an unfinished download. It reads next to nothing of a sound file, and
+ * sees through edits. Every save makes this check, and the result of a repair passes it. */
+SD_API sd_status sd_checkpoint_check_visible(const sd_checkpoint *checkpoint, sd_error *err);
+
+/* Call this before taking the checkpoint for a whole model. It fails with SD_CAUSE_PART_OF_MODEL if
+ * it is one rank's share, and with SD_CAUSE_LOSES_WEIGHTS if an edit had to leave out weights. */
+SD_API sd_status sd_checkpoint_guard_whole(const sd_checkpoint *checkpoint, sd_error *err);
 
 SD_END_DECLS
 

@@ -3,6 +3,8 @@
  * - A function that can fail returns sd_status and takes an sd_error last, which may be NULL.
  * - A handle returned through the first parameter is the caller's to free, and is NULL after a
  *   failure. Every other pointer is lent: the caller never frees it. Free functions accept NULL.
+ * - A getter, which is a function that only looks into a handle and cannot fail, accepts NULL. It
+ *   then gives 0, false or NULL, so look-ups can be chained. Reading a NULL tensor is an error.
  * - Any number of threads may use a handle through const pointers at once. A call that takes it
  *   without const needs it alone.
  * - The library keeps no global state, prints nothing and never ends the process.

@@ -1,7 +1,8 @@
 /* An ordered dictionary from keys to tensors. A dictionary is one state dict, on its own.
  *
  * It shares only tensor bytes with the checkpoint that it came from. So it outlives that
- * checkpoint, and editing one leaves the other alone. What it lends is valid until it is freed. */
+ * checkpoint, and editing one leaves the other alone. What it lends is valid until it is freed
+ * or trimmed. */
 #ifndef STATEDICT_DICT_H
 #define STATEDICT_DICT_H
 
@@ -41,6 +42,11 @@ SD_API sd_status sd_dict_set(sd_dict *dict, const char *key, const sd_tensor *te
 
 /* Removes a key. Later entries move up, which takes time in proportion to the dictionary. */
 SD_API sd_status sd_dict_remove(sd_dict *dict, const char *key, sd_error *err);
+
+/* Releases the tensors that were replaced or removed, which are kept until then because the caller
+ * may still use them. All that the dictionary has lent becomes invalid. It takes time in proportion
+ * to the dictionary, and changes nothing if it fails. */
+SD_API sd_status sd_dict_trim(sd_dict *dict, sd_error *err);
 
 /* Renames a key in its place; SD_ERR_CONFLICT if new_key is taken. The names of tied weights are
  * renamed too, and a layer's entry in _metadata goes where its keys go. If the dictionary

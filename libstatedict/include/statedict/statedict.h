@@ -3,6 +3,8 @@
 #ifndef STATEDICT_STATEDICT_H
 #define STATEDICT_STATEDICT_H
 
+#include <statedict/array.h>
+#include <statedict/build.h>
 #include <statedict/census.h>
 #include <statedict/checkpoint.h>
 #include <statedict/contents.h>

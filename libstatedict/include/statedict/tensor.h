@@ -18,7 +18,7 @@ typedef void sd_release_fn(void *context);
 typedef struct sd_storage_options {
     size_t struct_size;
     const char *device;     /* the tag to save, such as "cuda:0"; NULL: "cpu" */
-    sd_release_fn *release; /* for wrapped memory: called once nothing uses it */
+    sd_release_fn *release; /* called once nothing uses wrapped or produced bytes */
     void *context;
 } sd_storage_options;
 
@@ -31,6 +31,16 @@ SD_API sd_status sd_storage_wrap(sd_storage **out, const void *data, size_t size
 /* Makes a storage from a copy of the data. */
 SD_API sd_status sd_storage_copy(sd_storage **out, const void *data, size_t size,
                                  const sd_storage_options *options, sd_error *err);
+
+/* Writes size bytes of a storage, from offset on, into buffer. Returns false after a failure. */
+typedef bool sd_produce_fn(void *context, uint64_t offset, void *buffer, size_t size);
+
+/* A storage whose bytes are produced when they are read, so that a save can write a tensor that is
+ * larger than memory. produce gets the options' context, and must give the same bytes each time.
+ * It is asked for any ranges, in any order, and by several threads at once unless the operation
+ * has only one. Its failure gives SD_ERR_IO. */
+SD_API sd_status sd_storage_produce(sd_storage **out, sd_produce_fn *produce, uint64_t size,
+                                    const sd_storage_options *options, sd_error *err);
 
 /* May be called while tensors still use the storage, since they keep its bytes alive. */
 SD_API void sd_storage_free(sd_storage *storage);
@@ -51,7 +61,24 @@ SD_API sd_status sd_tensor_new(sd_tensor **out, const sd_storage *storage, sd_dt
                                size_t rank, const int64_t *shape, const sd_tensor_options *options,
                                sd_error *err);
 
-/* Frees a result of sd_tensor_new(). Other tensors are lent by their checkpoint or dictionary. */
+/* These three make a tensor from another without reading it, and the result may outlive that one.
+ * Meta, nested and quantized tensors give SD_ERR_UNSUPPORTED.
+ *
+ * A slice has count indices of one dimension: start, start + step and so on. */
+SD_API sd_status sd_tensor_slice(sd_tensor **out, const sd_tensor *tensor, size_t dimension,
+                                 uint64_t start, uint64_t count, uint64_t step, sd_error *err);
+
+/* Takes one index of a dimension, which the result lacks. */
+SD_API sd_status sd_tensor_select(sd_tensor **out, const sd_tensor *tensor, size_t dimension,
+                                  uint64_t index, sd_error *err);
+
+/* A row-major tensor that is converted as it is read, with the bits of PyTorch's Tensor.to(). dtype
+ * is the tensor's own, or for real numbers SD_FLOAT16, SD_BFLOAT16, SD_FLOAT32 or SD_FLOAT64.
+ * Reading a conversion checks the CRC of the whole storage, once. */
+SD_API sd_status sd_tensor_cast(sd_tensor **out, const sd_tensor *tensor, sd_dtype dtype,
+                                sd_error *err);
+
+/* Frees a tensor that a call made. The others are lent by their checkpoint or dictionary. */
 SD_API void sd_tensor_free(sd_tensor *tensor);
 
 SD_API sd_dtype sd_tensor_dtype(const sd_tensor *tensor);
@@ -61,6 +88,12 @@ SD_API const int64_t *sd_tensor_strides(const sd_tensor *tensor); /* strides are
 SD_API int64_t sd_tensor_offset(const sd_tensor *tensor);         /* the offset is in elements */
 SD_API uint64_t sd_tensor_count(const sd_tensor *tensor);         /* PyTorch's numel() */
 SD_API bool sd_tensor_requires_grad(const sd_tensor *tensor);
+SD_API bool sd_tensor_is_parameter(const sd_tensor *tensor); /* a torch.nn.Parameter */
+
+/* Whether the values are the conjugates, or the negatives, of those in the storage. Only a program
+ * that reads the storage itself has to ask. */
+SD_API bool sd_tensor_is_conj(const sd_tensor *tensor);
+SD_API bool sd_tensor_is_neg(const sd_tensor *tensor);
 
 /* The size of a row-major copy in bytes. For quint4x2 and quint2x4, that of the packed storage. */
 SD_API uint64_t sd_tensor_size(const sd_tensor *tensor);
@@ -74,8 +107,8 @@ SD_API const sd_storage *sd_tensor_storage(const sd_tensor *tensor);
 
 /* Points at the row-major elements in the file's mapping or the caller's memory, for as long as the
  * tensor lives. NULL if they are not there in that form (strided, compressed, big-endian,
- * conjugated, unmapped) or not at a multiple of alignment; then use sd_tensor_copy(). The legacy
- * format aligns nothing, so pass _Alignof the type that you will read, or 1 for bytes. Reading a
+ * conjugated, unmapped) or not at a multiple of alignment; sd_array_new() serves every case. Many
+ * files align nothing, so pass _Alignof the type that you will read, or 1 for bytes. Reading a
  * truncated file here raises SIGBUS, where the functions below give an error. See also
  * sd_checkpoint_drop_pages(). */
 SD_API const void *sd_tensor_data(const sd_tensor *tensor, size_t alignment);
@@ -122,6 +155,9 @@ SD_API const char *sd_layout_name(sd_layout layout);
 /* A sparse, nested or jagged tensor is stored as several tensors. This lends one of them, or NULL
  * past the last. Unless name is NULL, *name says which: "indices", "values" and so on. */
 SD_API const sd_tensor *sd_tensor_part(const sd_tensor *tensor, size_t index, const char **name);
+
+/* The dimension in which a jagged tensor's members differ; 0 for any other tensor. */
+SD_API int64_t sd_tensor_ragged_dimension(const sd_tensor *tensor);
 
 /* A quantized element stands for (stored - zero_point) * scale. */
 typedef struct sd_quantization {

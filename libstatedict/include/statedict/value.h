@@ -94,6 +94,46 @@ SD_API const char *sd_value_class(const sd_value *value, char *buffer, size_t ca
  * length of the whole result, which is 0 only if memory ran out. */
 SD_API size_t sd_value_json(const sd_value *value, char *buffer, size_t capacity);
 
+/* The _metadata of a state dict, which is a dict from module paths to their versions; else NULL. */
+SD_API const sd_value *sd_value_metadata(const sd_value *value);
+
+/* Makes a tensor from a copy of a numpy array, which sd_tensor_free() frees. SD_ERR_UNSUPPORTED for
+ * any other value, and for an array that is big-endian or does not hold numbers. */
+SD_API sd_status sd_value_array(sd_tensor **out, const sd_value *value, sd_error *err);
+
+/* A storage that is a value in its own right, seen as a flat tensor; NULL for other values. */
+SD_API const sd_tensor *sd_value_storage(const sd_value *value);
+
+/* The functions above hide how a value was pickled. The next four show it, for a program that
+ * makes the objects again.
+ *
+ * This one names the built-in type of a value that the pickle gives directly, such as "str",
+ * "bytearray" or "frozenset". It is NULL for a global, and for a value that a call makes. */
+SD_API const char *sd_value_type(const sd_value *value);
+
+/* The bytes of an integer that is too large for sd_value_int(), in two's complement and
+ * little-endian. NULL for other values. */
+SD_API const void *sd_value_big_int(const sd_value *value, size_t *size);
+
+/* False unless the value is a class, function or constant that the pickle names. The texts are the
+ * names that Python 3 uses, and are not safe to print. */
+SD_API bool sd_value_global(const sd_value *value, const char **module, const char **name);
+
+typedef enum sd_object_part {
+    SD_OBJECT_CLASS = 1,        /* a global, unless the pickle works it out */
+    SD_OBJECT_CALLEE = 2,       /* what is called to make the object; NULL if its __new__ is */
+    SD_OBJECT_ARGUMENTS = 3,    /* a tuple */
+    SD_OBJECT_KEYWORDS = 4,     /* a dict */
+    SD_OBJECT_ITEMS = 5,        /* a list of what is appended to it */
+    SD_OBJECT_ENTRIES = 6,      /* a dict of what is set in it */
+    SD_OBJECT_STATE = 7,        /* usually a dict of its attributes, also for a tensor */
+    SD_OBJECT_LATER_STATES = 8, /* a list, if the state is set again */
+    SD_OBJECT_EFFECTS = 9       /* a list of calls that change it afterwards, as dill makes them */
+} sd_object_part;
+
+/* A part of a value that a call makes, as __reduce__() gave it. NULL if it has no such part. */
+SD_API const sd_value *sd_value_part(const sd_value *value, sd_object_part part);
+
 /* A path is a chain of keys and positions. The root's path is NULL, of length 0. */
 SD_API size_t sd_path_length(const sd_path *path);
 SD_API const sd_path *sd_path_parent(const sd_path *path);

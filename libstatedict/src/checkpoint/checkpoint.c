@@ -69,27 +69,27 @@ void sd_checkpoint_free(sd_checkpoint *checkpoint)
 
 sd_format sd_checkpoint_format(const sd_checkpoint *checkpoint)
 {
-    return checkpoint->format;
+    return checkpoint ? checkpoint->format : SD_FORMAT_NONE;
 }
 
 const char *sd_checkpoint_wrapping(const sd_checkpoint *checkpoint)
 {
-    return checkpoint->wrapping;
+    return checkpoint ? checkpoint->wrapping : NULL;
 }
 
 const char *sd_checkpoint_caveat(const sd_checkpoint *checkpoint)
 {
-    return checkpoint->caveat;
+    return checkpoint ? checkpoint->caveat : NULL;
 }
 
 const sd_rank *sd_checkpoint_rank(const sd_checkpoint *checkpoint)
 {
-    return checkpoint->share.is_rank ? &checkpoint->share.rank : NULL;
+    return checkpoint && checkpoint->share.is_rank ? &checkpoint->share.rank : NULL;
 }
 
 const sd_value *sd_checkpoint_root(const sd_checkpoint *checkpoint)
 {
-    return checkpoint->root;
+    return checkpoint ? checkpoint->root : NULL;
 }
 
 sd_storage *sd_checkpoint_add_storage(sd_checkpoint *checkpoint, uint64_t size, sd_text device,
@@ -124,7 +124,7 @@ sd_status sd_checkpoint_check_unchanged(const sd_checkpoint *checkpoint, sd_erro
 void sd_checkpoint_drop_pages(const sd_checkpoint *checkpoint)
 {
     const sd_source *last = NULL;
-    for (size_t i = 0; i < checkpoint->storages.count; i++) {
+    for (size_t i = 0; checkpoint && i < checkpoint->storages.count; i++) {
         const sd_bytes *bytes = checkpoint->storages.items[i]->bytes;
         if (bytes && bytes->source && bytes->source != last) {
             last = bytes->source;

@@ -15,7 +15,9 @@ sd_status sd_add_unread(sd_checkpoint *checkpoint, sd_unread_kind kind, sd_text 
 
 const sd_omission *sd_checkpoint_unread(const sd_checkpoint *checkpoint, size_t index)
 {
-    return index < checkpoint->unread.count ? &checkpoint->unread.items[index].omission : NULL;
+    return checkpoint && index < checkpoint->unread.count
+               ? &checkpoint->unread.items[index].omission
+               : NULL;
 }
 
 sd_omission sd_attachment_omission(const sd_attachment *attachment, char *room, size_t capacity)

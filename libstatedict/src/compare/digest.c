@@ -28,7 +28,7 @@ sd_status sd_digest_tensor(sd_digest *out, const sd_tensor *tensor, void *block,
     sd_buffer facts = {0};
     uint8_t head[] = {'T', (uint8_t)tensor->dtype, tensor->rank, sd_tensor_has_data(tensor)};
     sd_buffer_add(&facts, head, sizeof head);
-    sd_buffer_add_le(&facts, (uint64_t)sd_ragged_dimension(tensor), sizeof(uint64_t));
+    sd_buffer_add_le(&facts, (uint64_t)sd_tensor_ragged_dimension(tensor), sizeof(uint64_t));
     sd_buffer_add(&facts, tensor->shape, tensor->rank * sizeof *tensor->shape);
     sd_status status = SD_OK;
     if (block && sd_tensor_has_data(tensor)) {

@@ -180,7 +180,7 @@ sd_status sd_same_nesting(bool *same, const sd_tensor *a, const sd_tensor *b, sd
     if (status == SD_OK)
         status = sd_tensor_nesting(&y, b, err);
     *same = status == SD_OK && memcmp(&x, &y, sizeof x) == 0 &&
-            sd_ragged_dimension(a) == sd_ragged_dimension(b);
+            sd_tensor_ragged_dimension(a) == sd_tensor_ragged_dimension(b);
     return status;
 }
 

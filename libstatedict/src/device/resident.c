@@ -120,7 +120,8 @@ const uint8_t *sd_first_element(const sd_tensor *tensor)
 
 const void *sd_tensor_device_data(const sd_tensor *tensor, int *gpu)
 {
-    const sd_resident *self = tensor->storage ? sd_resident_of(tensor->storage->bytes) : NULL;
+    const sd_resident *self =
+        sd_tensor_storage(tensor) ? sd_resident_of(tensor->storage->bytes) : NULL;
     if (!self || tensor->count == 0 || tensor->conj || tensor->neg)
         return NULL;
     if (gpu)

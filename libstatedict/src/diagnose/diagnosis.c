@@ -276,25 +276,30 @@ void sd_diagnosis_free(sd_diagnosis *diagnosis)
 
 const sd_diagnosis_summary *sd_diagnosis_summarize(const sd_diagnosis *diagnosis)
 {
-    return &diagnosis->summary;
+    return diagnosis ? &diagnosis->summary : NULL;
 }
 
 size_t sd_diagnosis_count(const sd_diagnosis *diagnosis)
 {
-    return diagnosis->salvage.found.count;
+    return diagnosis ? diagnosis->salvage.found.count : 0;
 }
 
 const sd_damage *sd_diagnosis_at(const sd_diagnosis *diagnosis, size_t index)
 {
-    return index < diagnosis->salvage.found.count ? &diagnosis->salvage.found.items[index] : NULL;
+    return diagnosis && index < diagnosis->salvage.found.count
+               ? &diagnosis->salvage.found.items[index]
+               : NULL;
 }
 
 const sd_requirement *sd_diagnosis_requirement(const sd_diagnosis *diagnosis, size_t index)
 {
-    return index < diagnosis->requirements.count ? &diagnosis->requirements.items[index] : NULL;
+    return diagnosis && index < diagnosis->requirements.count
+               ? &diagnosis->requirements.items[index]
+               : NULL;
 }
 
 const sd_omission *sd_diagnosis_not_checked(const sd_diagnosis *diagnosis, size_t index)
 {
-    return index < diagnosis->not_checked.count ? &diagnosis->not_checked.items[index] : NULL;
+    return diagnosis && index < diagnosis->not_checked.count ? &diagnosis->not_checked.items[index]
+                                                             : NULL;
 }

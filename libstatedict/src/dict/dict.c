@@ -76,7 +76,8 @@ sd_status sd_dict_new(sd_dict **out, sd_error *err)
 static bool note_missing_weights(sd_checkpoint *own, const sd_containers *containers,
                                  const sd_model *model)
 {
-    const char *reason = sd_has_placeholders(containers, model) ? SD_PLACEHOLDER_REASON
+    const char *reason = containers->checkpoint->share.unmarked   ? "the shares of other ranks"
+                         : sd_has_placeholders(containers, model) ? SD_PLACEHOLDER_REASON
                          : sd_count_hidden_weights(containers, model) > 0
                              ? "packed or frozen weights outside the state dict"
                              : NULL;
@@ -84,19 +85,31 @@ static bool note_missing_weights(sd_checkpoint *own, const sd_containers *contai
            sd_add_dropped(own, (sd_dropped){.omission = {.reason = reason, .has_weights = true}});
 }
 
-static sd_status take_state_dict(sd_dict *dict, const sd_model *model, sd_error *err)
+/* A dictionary with copies of a state dict's entries and _metadata, and of the checkpoint's notes.
+ */
+static sd_status copy_state_dict(sd_dict **out, const sd_checkpoint *from,
+                                 const sd_node *state_dict, const sd_node *its_entries,
+                                 sd_error *err)
 {
-    const sd_node *state_dict = model->container->node;
-    sd_checkpoint *own = dict->checkpoint;
+    sd_status status = create(out, from->name, &from->options, err);
+    if (status != SD_OK)
+        return status;
+    sd_checkpoint *own = (*out)->checkpoint;
     sd_node *entries;
     sd_node *metadata = NULL;
-    sd_status status = sd_import(&entries, own, model->entries, err);
+    status = sd_import(&entries, own, its_entries, err);
     if (status == SD_OK && sd_metadata_of(state_dict))
         status = sd_import(&metadata, own, sd_metadata_of(state_dict), err);
     if (status != SD_OK)
         return status;
     own->root = sd_make_state_dict(own, entries, metadata);
-    return own->root ? SD_OK : sd_fail_memory(err);
+    if (from->notes) {
+        json_t *notes = sd_joined_notes(from);
+        own->notes = notes ? sd_notes_from_json(&own->graph, notes) : NULL;
+        json_decref(notes);
+    }
+    return own->root && !own->notes == !from->notes ? reindex(*out, SD_OK, err)
+                                                    : sd_fail_memory(err);
 }
 
 sd_status sd_dict_from_checkpoint(sd_dict **out, const sd_checkpoint *checkpoint,
@@ -109,22 +122,34 @@ sd_status sd_dict_from_checkpoint(sd_dict **out, const sd_checkpoint *checkpoint
     if (status == SD_OK)
         status = sd_choose_model(&model, &containers, err);
     if (status == SD_OK)
-        status = create(out, checkpoint->name, &checkpoint->options, err);
-    if (status == SD_OK)
-        status = take_state_dict(*out, &model, err);
+        status = copy_state_dict(out, checkpoint, model.container->node, model.entries, err);
     if (status == SD_OK && !note_missing_weights((*out)->checkpoint, &containers, &model))
         status = sd_fail_memory(err);
-    if (status == SD_OK && checkpoint->notes) {
-        json_t *notes = sd_joined_notes(checkpoint);
-        sd_checkpoint *own = (*out)->checkpoint;
-        own->notes = notes ? sd_notes_from_json(&own->graph, notes) : NULL;
-        status = own->notes ? SD_OK : sd_fail_memory(err);
-        json_decref(notes);
-    }
-    if (status == SD_OK)
-        status = reindex(*out, status, err);
     sd_containers_free(&containers);
     return keep_if_made(out, status);
+}
+
+sd_status sd_dict_trim(sd_dict *dict, sd_error *err)
+{
+    const sd_checkpoint *old = dict->checkpoint;
+    sd_dict *fresh;
+    sd_status status = copy_state_dict(&fresh, old, old->root, entries_of(dict), err);
+    /* Their paths would lead into the old graph. */
+    for (size_t i = 0; i < old->dropped.count && status == SD_OK; i++) {
+        sd_dropped dropped = old->dropped.items[i];
+        dropped.omission.path = NULL;
+        dropped.omission.reason =
+            sd_arena_text(&fresh->checkpoint->graph.arena, sd_text_of(dropped.omission.reason));
+        if (!dropped.omission.reason || !sd_add_dropped(fresh->checkpoint, dropped))
+            status = sd_fail_memory(err);
+    }
+    if (status == SD_OK) {
+        sd_dict unused = *dict;
+        *dict = *fresh;
+        *fresh = unused;
+    }
+    sd_dict_free(fresh);
+    return status;
 }
 
 sd_status sd_dict_open(sd_dict **out, const char *path, const char *selection,
@@ -150,7 +175,7 @@ void sd_dict_free(sd_dict *dict)
 
 size_t sd_dict_count(const sd_dict *dict)
 {
-    return entries_of(dict)->count / 2;
+    return dict ? entries_of(dict)->count / 2 : 0;
 }
 
 const char *sd_dict_key(const sd_dict *dict, size_t index)
@@ -166,7 +191,7 @@ const sd_tensor *sd_dict_tensor(const sd_dict *dict, size_t index)
 
 static size_t position_of(const sd_dict *dict, const char *key)
 {
-    return key ? sd_map_get(&dict->index, sd_text_of(key)) : SD_ABSENT;
+    return dict && key ? sd_map_get(&dict->index, sd_text_of(key)) : SD_ABSENT;
 }
 
 const sd_tensor *sd_dict_find(const sd_dict *dict, const char *key)
@@ -312,5 +337,5 @@ sd_status sd_dict_save(const sd_dict *dict, const char *path, const sd_save_opti
 
 const sd_checkpoint *sd_dict_checkpoint(const sd_dict *dict)
 {
-    return dict->checkpoint;
+    return dict ? dict->checkpoint : NULL;
 }

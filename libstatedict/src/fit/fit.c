@@ -159,15 +159,15 @@ void sd_fit_free(sd_fit *fit)
 
 size_t sd_fit_count(const sd_fit *fit)
 {
-    return fit->misfits.count;
+    return fit ? fit->misfits.count : 0;
 }
 
 const sd_misfit *sd_fit_at(const sd_fit *fit, size_t index)
 {
-    return index < fit->misfits.count ? &fit->misfits.items[index] : NULL;
+    return fit && index < fit->misfits.count ? &fit->misfits.items[index] : NULL;
 }
 
 const sd_fit_summary *sd_fit_summarize(const sd_fit *fit)
 {
-    return &fit->totals;
+    return fit ? &fit->totals : NULL;
 }

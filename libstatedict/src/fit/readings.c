@@ -160,30 +160,31 @@ void sd_readings_free(sd_readings *readings)
 
 size_t sd_readings_count(const sd_readings *readings)
 {
-    return readings->count;
+    return readings ? readings->count : 0;
 }
 
 uint64_t sd_readings_total(const sd_readings *readings)
 {
-    return readings->total;
+    return readings ? readings->total : 0;
 }
 
 const sd_rules *sd_readings_at(const sd_readings *readings, size_t index)
 {
-    return index < readings->count ? readings->rules[index] : NULL;
+    return readings && index < readings->count ? readings->rules[index] : NULL;
 }
 
 const sd_error *sd_readings_obstacle(const sd_readings *readings)
 {
-    return readings->obstacle.status != SD_OK ? &readings->obstacle : NULL;
+    return readings && readings->obstacle.status != SD_OK ? &readings->obstacle : NULL;
 }
 
 const sd_remark *sd_readings_remark(const sd_readings *readings, size_t index)
 {
-    return index < readings->remarks.list.count ? &readings->remarks.list.items[index] : NULL;
+    return readings && index < readings->remarks.list.count ? &readings->remarks.list.items[index]
+                                                            : NULL;
 }
 
 const char *sd_readings_draft(const sd_readings *readings)
 {
-    return (const char *)readings->draft.data;
+    return readings ? (const char *)readings->draft.data : NULL;
 }

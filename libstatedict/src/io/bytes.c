@@ -147,6 +147,13 @@ sd_status sd_bytes_verify(sd_bytes *bytes, sd_work *work, sd_error *err)
     return status == SD_OK ? sd_bytes_accept(bytes, c.sums->crc, err) : status;
 }
 
+sd_status sd_unless_bytes_changed(const sd_bytes *bytes, sd_status status, sd_error *err)
+{
+    const sd_source *source = status == SD_OK || status == SD_ERR_CHECKSUM ? bytes->source : NULL;
+    sd_status unchanged = source ? sd_source_check_unchanged(source, err) : SD_OK;
+    return unchanged != SD_OK ? unchanged : status;
+}
+
 void sd_swap_bytes(void *data, size_t size, size_t width)
 {
     uint8_t *group = data;

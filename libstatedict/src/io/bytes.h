@@ -90,6 +90,10 @@ sd_status sd_bytes_accept(sd_bytes *bytes, uint32_t crc, sd_error *err);
  * may be NULL; otherwise its threads share the pass. */
 sd_status sd_bytes_verify(sd_bytes *bytes, sd_work *work, sd_error *err);
 
+/* The result of reading them, unless their file was written to meanwhile. What was read may then be
+ * a mixture. */
+sd_status sd_unless_bytes_changed(const sd_bytes *bytes, sd_status status, sd_error *err);
+
 /* Reverses each group of width bytes. */
 void sd_swap_bytes(void *data, size_t size, size_t width);
 

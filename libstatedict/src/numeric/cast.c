@@ -24,10 +24,15 @@ static size_t convert(const sd_float_path *path, sd_dtype from, const char *inpu
                input + most * sd_dtype_size(from), output + most * sd_dtype_size(to), count - most);
 }
 
+static bool is_half(sd_dtype dtype)
+{
+    return dtype == SD_FLOAT16 || dtype == SD_BFLOAT16;
+}
+
 static size_t to_floats(const sd_float_path *path, sd_dtype from, const char *input, float *output,
                         size_t count)
 {
-    if (sd_dtype_size(from) == 2)
+    if (is_half(from))
         return convert(path, from, input, SD_FLOAT32, (char *)output, count);
     sd_to_floats(from, input, count, output);
     size_t overflows = 0;
@@ -66,11 +71,25 @@ static void use_scalar_nans(char *halves, size_t count)
     }
 }
 
-/* All goes through float32. */
+static void to_doubles(sd_dtype from, const char *input, char *output, size_t count)
+{
+    for (size_t done = 0; done < count; done += BATCH) {
+        double doubles[BATCH];
+        size_t part = sd_min(count - done, BATCH);
+        sd_to_doubles(from, input + done * sd_dtype_size(from), part, doubles);
+        memcpy(output + done * sizeof *doubles, doubles, part * sizeof *doubles);
+    }
+}
+
+/* All that is not to become float64 goes through float32. */
 size_t sd_cast(const sd_float_path *path, sd_dtype from, const void *input, sd_dtype to,
                void *output, size_t count)
 {
-    if (from == SD_FLOAT32 || (to == SD_FLOAT32 && sd_dtype_size(from) == 2))
+    if (to == SD_FLOAT64) {
+        to_doubles(from, input, output, count);
+        return 0;
+    }
+    if (from == SD_FLOAT32 || (to == SD_FLOAT32 && is_half(from)))
         return convert(path, from, input, to, output, count);
     size_t overflows = 0;
     for (size_t done = 0; done < count; done += BATCH) {

@@ -6,7 +6,7 @@
 
 #include <statedict/dtype.h>
 
-/* from is any floating-point dtype, and to is another: float16, bfloat16 or float32. Returns how
+/* from is any dtype of real numbers, and to is another, a float of 16, 32 or 64 bits. Returns how
  * many finite numbers became infinite. */
 size_t sd_cast(const sd_float_path *path, sd_dtype from, const void *input, sd_dtype to,
                void *output, size_t count);

@@ -216,6 +216,18 @@ const void *sd_os_map(int fd, size_t size)
     return mapping == MAP_FAILED ? NULL : mapping;
 }
 
+void *sd_os_map_private(sd_private_mapping *mapping, int fd, uint64_t offset, size_t size)
+{
+    size_t before = offset % (size_t)sysconf(_SC_PAGESIZE);
+    /* No memory is set aside, since few pages will be written and the file may be larger. */
+    char *start = mmap(NULL, before + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd,
+                       (off_t)(offset - before));
+    if (start == MAP_FAILED)
+        return NULL;
+    *mapping = (sd_private_mapping){start, before + size};
+    return start + before;
+}
+
 void sd_os_unmap(const void *mapping, size_t size)
 {
     munmap((void *)mapping, size);

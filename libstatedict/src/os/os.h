@@ -105,6 +105,13 @@ int sd_os_write_once(int fd, uint64_t offset, const void *data, size_t size);
 int sd_os_truncate(int fd, uint64_t size);
 /* Read-only. NULL if the system refuses. */
 const void *sd_os_map(int fd, size_t size);
+/* A range of a file that can be written to without changing the file. Returns the address of its
+ * first byte, or NULL if the system refuses. */
+typedef struct sd_private_mapping {
+    void *start;
+    size_t size;
+} sd_private_mapping;
+void *sd_os_map_private(sd_private_mapping *mapping, int fd, uint64_t offset, size_t size);
 void sd_os_unmap(const void *mapping, size_t size);
 
 int sd_os_link(const char *file, const char *name);

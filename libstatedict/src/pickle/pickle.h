@@ -22,6 +22,10 @@ sd_status sd_pickle_read_around(sd_pickle *pickle, sd_graph *graph, const sd_sou
                                 bool (*takes_bulk)(const sd_node *callee), uint64_t max_size,
                                 sd_error *err);
 
+/* Parses a pickle in which each persistent id is a position among nodes of the same graph. */
+sd_status sd_pickle_read_with(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
+                              const sd_nodes *externals, sd_error *err);
+
 sd_status sd_fail_pickle_size(sd_error *err, const char *name, uint64_t max_size);
 
 /* Lets a format write another node in the place of *node. It is asked once for each persistent id

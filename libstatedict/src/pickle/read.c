@@ -15,6 +15,7 @@ typedef struct machine {
     sd_node *discarded; /* a fresh object that the previous opcode popped */
     sd_node *fresh;     /* the object that the previous opcode made */
     bool (*takes_bulk)(const sd_node *callee);
+    const sd_nodes *externals; /* what persistent ids stand for; may be NULL */
 } machine;
 
 static void *fail(machine *m, const char *cause)
@@ -236,6 +237,15 @@ static void keep_discarded_call(machine *m, sd_node *call, sd_node *below, int n
         m->graph->unwritable = true;
 }
 
+static sd_node *make_persistent(machine *m, sd_node *id)
+{
+    if (!m->externals)
+        return sd_make_persistent(m->graph, id);
+    bool known = sd_is(id, SD_NODE_INT) && (uint64_t)id->integer < m->externals->count &&
+                 m->externals->items[id->integer];
+    return known ? m->externals->items[id->integer] : fail(m, "a persistent id names no value");
+}
+
 static sd_node *scan_float(machine *m)
 {
     uint64_t bits = __builtin_bswap64(sd_scan_number(&m->in, 8));
@@ -330,7 +340,7 @@ static sd_node *scan_value(machine *m, int opcode)
     case OP_BINGET: return memo_get(m, sd_scan_number(in, 1));
     case OP_LONG_BINGET: return memo_get(m, sd_scan_number(in, 4));
     case OP_GET: return memo_get(m, decimal_index(m));
-    case OP_PERSID: return sd_make_persistent(m->graph, sd_scan_line(in));
+    case OP_PERSID: return make_persistent(m, sd_scan_line(in));
     case OP_STRING: return scan_escaped(m, SD_NODE_OLD_STRING);
     case OP_UNICODE: return scan_escaped(m, SD_NODE_STRING);
     case OP_NEXT_BUFFER:
@@ -403,7 +413,7 @@ static void execute(machine *m, int opcode)
     case OP_INST: push_named_instance(m); break;
     case OP_OBJ: push_instance(m, NULL, pop_to_mark(m)); break;
     case OP_BUILD: build(m); break;
-    case OP_BINPERSID: push(m, sd_make_persistent(m->graph, pop(m))); break;
+    case OP_BINPERSID: push(m, make_persistent(m, pop(m))); break;
     default: push(m, scan_value(m, opcode)); break;
     }
     /* clang-format on */
@@ -428,33 +438,40 @@ static sd_node *run(machine *m)
     }
 }
 
-static sd_status parse(sd_pickle *pickle, sd_graph *graph, const sd_source *source, uint64_t offset,
-                       bool (*takes_bulk)(const sd_node *callee), uint64_t max_size, sd_error *err)
+static sd_status parse(sd_pickle *pickle, machine *m, const sd_source *source, uint64_t offset,
+                       uint64_t max_size, sd_error *err)
 {
-    machine m = {.graph = graph, .takes_bulk = takes_bulk};
-    m.in.source = source;
-    m.in.graph = graph;
-    m.in.err = err;
-    m.in.start = m.in.position = offset;
-    m.in.max_size = max_size;
-    pickle->root = run(&m);
-    pickle->protocol = m.protocol;
-    pickle->end = m.in.position;
-    free(m.stack.items);
-    free(m.marks.items);
-    free(m.memo.items);
-    return m.in.status;
+    m->in.source = source;
+    m->in.graph = m->graph;
+    m->in.err = err;
+    m->in.start = m->in.position = offset;
+    m->in.max_size = max_size;
+    pickle->root = run(m);
+    pickle->protocol = m->protocol;
+    pickle->end = m->in.position;
+    free(m->stack.items);
+    free(m->marks.items);
+    free(m->memo.items);
+    return m->in.status;
 }
 
 sd_status sd_pickle_read(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
                          uint64_t offset, uint64_t max_size, sd_error *err)
 {
-    return parse(pickle, graph, source, offset, NULL, max_size, err);
+    return parse(pickle, &(machine){.graph = graph}, source, offset, max_size, err);
 }
 
 sd_status sd_pickle_read_around(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
                                 bool (*takes_bulk)(const sd_node *callee), uint64_t max_size,
                                 sd_error *err)
 {
-    return parse(pickle, graph, source, 0, takes_bulk, max_size, err);
+    return parse(pickle, &(machine){.graph = graph, .takes_bulk = takes_bulk}, source, 0, max_size,
+                 err);
+}
+
+sd_status sd_pickle_read_with(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
+                              const sd_nodes *externals, sd_error *err)
+{
+    return parse(pickle, &(machine){.graph = graph, .externals = externals}, source, 0,
+                 source->size, err);
 }

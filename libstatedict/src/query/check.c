@@ -7,15 +7,38 @@
 #include "view/containers.h"
 #include "zip/archive.h"
 
+#include <statedict/array.h>
+
 #include <stdio.h>
 
 typedef struct checker {
     const sd_storages *storages;
+    void *const *buffers; /* by storage, to keep what is read; may be NULL */
+    bool unchecked;
     sd_work work;
     sd_pieces pieces;
     sd_sum *sums; /* by task */
     bool *broken; /* by task */
 } checker;
+
+/* Block by block, so that the CRC finds the bytes in the cache. */
+static sd_status copy_piece(checker *c, sd_piece piece, sd_cursor *cursor, sd_error *err)
+{
+    uint8_t *buffer = c->buffers[piece.item];
+    sd_status status = SD_OK;
+    if (piece.start == 0 && !c->unchecked && !cursor->bytes->has_crc)
+        status = sd_bytes_verify(cursor->bytes, NULL, err);
+    for (uint64_t at = piece.start; at < piece.end && status == SD_OK; at += SD_BLOCK_SIZE) {
+        size_t size = sd_min(piece.end - at, SD_BLOCK_SIZE);
+        status = sd_cursor_read(cursor, at, buffer + at, size, err);
+        if (status == SD_OK && cursor->bytes->big_endian)
+            sd_swap_bytes(buffer + at, size, c->storages->items[piece.item]->swap_width);
+        if (status == SD_OK)
+            status = sd_work_advance(&c->work, size, err);
+    }
+    sd_cursor_close(cursor);
+    return status;
+}
 
 static sd_status check_piece(void *context, size_t task, void *block, sd_error *err)
 {
@@ -23,8 +46,10 @@ static sd_status check_piece(void *context, size_t task, void *block, sd_error *
     sd_piece piece = sd_pieces_at(&c->pieces, task);
     sd_bytes *bytes = c->storages->items[piece.item]->bytes;
     sd_sum sum = {0};
-    sd_cursor cursor = {.bytes = bytes, .sum = bytes->has_crc ? &sum : NULL};
-    sd_status status = sd_cursor_skim(&cursor, piece.start, piece.end, block, &c->work, err);
+    sd_cursor cursor = {.bytes = bytes, .sum = bytes->has_crc && !c->unchecked ? &sum : NULL};
+    sd_status status = c->buffers
+                           ? copy_piece(c, piece, &cursor, err)
+                           : sd_cursor_skim(&cursor, piece.start, piece.end, block, &c->work, err);
     c->sums[task] = sum;
     c->broken[task] = status != SD_OK && sd_error_cause(err) == SD_CAUSE_DAMAGED;
     return c->broken[task] ? SD_OK : status;
@@ -33,37 +58,45 @@ static sd_status check_piece(void *context, size_t task, void *block, sd_error *
 static void judge(const checker *c, bool *damaged)
 {
     sd_sum sum = {0};
+    bool broken = false;
     for (size_t task = 0; task < c->pieces.tasks; task++) {
         sd_piece piece = sd_pieces_at(&c->pieces, task);
         const sd_bytes *bytes = c->storages->items[piece.item]->bytes;
         sum = piece.start ? sum : (sd_sum){0};
+        broken = (piece.start && broken) || c->broken[task];
         sd_sum_join(&sum, c->sums[task]);
-        damaged[piece.item] = c->broken[task] || (bytes->has_crc && sum.crc != bytes->crc);
+        damaged[piece.item] = broken || (bytes->has_crc && !c->unchecked && sum.crc != bytes->crc);
     }
+}
+
+static sd_status read_storages(checker *c, bool *damaged, sd_error *err)
+{
+    bool ok = true;
+    for (size_t i = 0; i < c->storages->count && ok; i++) {
+        const sd_bytes *bytes = c->storages->items[i]->bytes;
+        ok = sd_pieces_add(&c->pieces, bytes->size, !bytes->ops);
+        c->work.task_memory = sd_max(c->work.task_memory, bytes->read_memory);
+        if (c->buffers)
+            sd_os_prefer_huge_pages(c->buffers[i], bytes->size);
+    }
+    c->work.total = c->pieces.bytes;
+    c->sums = ok ? calloc(c->pieces.tasks + 1, sizeof *c->sums) : NULL;
+    c->broken = calloc(c->pieces.tasks + 1, sizeof *c->broken);
+    sd_status status = c->sums && c->broken ? sd_work_run(&c->work, c->pieces.tasks, check_piece, c,
+                                                          SD_BLOCK_SIZE, err)
+                                            : sd_fail_memory(err);
+    if (status == SD_OK)
+        judge(c, damaged);
+    free(c->sums);
+    free(c->broken);
+    free(c->pieces.items.items);
+    return status;
 }
 
 sd_status sd_check_storages(const sd_storages *storages, bool *damaged, const sd_work_options *work,
                             sd_error *err)
 {
-    checker c = {.storages = storages, .work = sd_work_start(work)};
-    bool ok = true;
-    for (size_t i = 0; i < storages->count && ok; i++) {
-        const sd_bytes *bytes = storages->items[i]->bytes;
-        ok = sd_pieces_add(&c.pieces, bytes->size, !bytes->ops);
-        c.work.task_memory = sd_max(c.work.task_memory, bytes->read_memory);
-    }
-    c.work.total = c.pieces.bytes;
-    c.sums = ok ? calloc(c.pieces.tasks + 1, sizeof *c.sums) : NULL;
-    c.broken = calloc(c.pieces.tasks + 1, sizeof *c.broken);
-    sd_status status = c.sums && c.broken ? sd_work_run(&c.work, c.pieces.tasks, check_piece, &c,
-                                                        SD_BLOCK_SIZE, err)
-                                          : sd_fail_memory(err);
-    if (status == SD_OK)
-        judge(&c, damaged);
-    free(c.sums);
-    free(c.broken);
-    free(c.pieces.items.items);
-    return status;
+    return read_storages(&(checker){storages, .work = sd_work_start(work)}, damaged, err);
 }
 
 static bool uses_storage(const sd_tensor *tensor, const void *storage)
@@ -84,20 +117,41 @@ sd_status sd_fail_damaged_storage(sd_error *err, const sd_checkpoint *checkpoint
     return sd_fail_checksum(err, sd_bytes_origin(storage->bytes), what);
 }
 
-static sd_status check_all(const sd_checkpoint *checkpoint, const sd_storages *storages,
-                           const sd_work_options *work, sd_error *err)
+static sd_status check_all(const sd_checkpoint *checkpoint, checker *c, sd_error *err)
 {
+    const sd_storages *storages = c->storages;
     bool *damaged = calloc(storages->count + 1, sizeof *damaged);
-    sd_status status =
-        damaged ? sd_check_storages(storages, damaged, work, err) : sd_fail_memory(err);
-    if (status == SD_OK)
+    sd_status status = damaged ? read_storages(c, damaged, err) : sd_fail_memory(err);
+    if (status == SD_OK && !c->buffers)
         status = sd_checkpoint_check_unchanged(checkpoint, err);
+    /* A caller may copy one storage at a time, so that must not cost a look at all. */
+    for (size_t i = 0; c->buffers && i < storages->count && status == SD_OK; i++) {
+        const sd_bytes *bytes = storages->items[i]->bytes;
+        if (i == 0 || bytes->source != storages->items[i - 1]->bytes->source)
+            status = sd_unless_bytes_changed(bytes, status, err);
+    }
     for (size_t i = 0; i < storages->count && status == SD_OK; i++) {
         if (damaged[i])
             status = sd_fail_damaged_storage(err, checkpoint, storages->items[i]);
     }
     free(damaged);
     return status;
+}
+
+sd_status sd_checkpoint_copy_storages(const sd_checkpoint *checkpoint,
+                                      const sd_storage *const *storages, void *const *buffers,
+                                      size_t count, const sd_copy_options *options, sd_error *err)
+{
+    sd_copy_options own;
+    if (sd_options_take(&own, sizeof own, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
+    for (size_t i = 0; i < count; i++) {
+        if (!storages[i] || (!buffers[i] && storages[i]->size > 0))
+            return sd_fail(err, SD_ERR_ARGUMENT, "storage %zu or its buffer is NULL", i);
+    }
+    checker c = {&(sd_storages){(sd_storage **)storages, count, count}, buffers, own.unchecked,
+                 .work = sd_work_start(own.work)};
+    return check_all(checkpoint, &c, err);
 }
 
 /* A storage that an edit replaced has been read through by what took its place. */
@@ -151,7 +205,7 @@ sd_status sd_checkpoint_check(const sd_checkpoint *checkpoint, const char *selec
     sd_storages storages = {0};
     sd_status status = sd_selected_storages(&storages, checkpoint, selection, err);
     if (status == SD_OK)
-        status = check_all(checkpoint, &storages, work, err);
+        status = check_all(checkpoint, &(checker){&storages, .work = sd_work_start(work)}, err);
     if (status == SD_OK && !(selection && selection[0]))
         status = sd_check_remaining_records(checkpoint, &storages, work, err);
     if (totals)

@@ -1,4 +1,4 @@
-/* Reads storages on several threads and checks their CRCs. */
+/* Reads storages on several threads, to check their CRCs or to copy them out. */
 #ifndef SD_QUERY_CHECK_H
 #define SD_QUERY_CHECK_H
 
@@ -14,11 +14,6 @@ sd_check_totals sd_count_storages(const sd_storages *storages);
 /* SD_ERR_CHECKSUM, naming a tensor that uses the storage. */
 sd_status sd_fail_damaged_storage(sd_error *err, const sd_checkpoint *checkpoint,
                                   const sd_storage *storage);
-
-/* Fails with SD_CAUSE_DAMAGED if a diagnosis would find damage in data that has no checksum, unless
- * the checkpoint comes from a repair. It reads next to nothing of a sound file, and also sees
- * through edits. */
-sd_status sd_check_visible_damage(const sd_checkpoint *checkpoint, sd_error *err);
 
 /* Checks each record of the checkpoint's zip files that is none of the given storages. */
 sd_status sd_check_remaining_records(const sd_checkpoint *checkpoint, const sd_storages *checked,

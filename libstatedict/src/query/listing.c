@@ -109,17 +109,17 @@ void sd_listing_free(sd_listing *listing)
 
 size_t sd_listing_count(const sd_listing *listing)
 {
-    return listing->entries.count;
+    return listing ? listing->entries.count : 0;
 }
 
 const sd_entry *sd_listing_at(const sd_listing *listing, size_t index)
 {
-    return index < listing->entries.count ? &listing->entries.items[index] : NULL;
+    return listing && index < listing->entries.count ? &listing->entries.items[index] : NULL;
 }
 
 const sd_entry *sd_listing_other(const sd_listing *listing, size_t index)
 {
-    return index < listing->others.count ? &listing->others.items[index].entry : NULL;
+    return listing && index < listing->others.count ? &listing->others.items[index].entry : NULL;
 }
 
 typedef struct hasher {

@@ -53,7 +53,7 @@ static bool lacks_checksums(const sd_checkpoint *checkpoint)
     return false;
 }
 
-sd_status sd_check_visible_damage(const sd_checkpoint *checkpoint, sd_error *err)
+sd_status sd_checkpoint_check_visible(const sd_checkpoint *checkpoint, sd_error *err)
 {
     if (checkpoint->repaired || !lacks_checksums(checkpoint))
         return SD_OK;

@@ -45,28 +45,30 @@ void sd_replica_report_free(sd_replica_report *report)
 
 const sd_replica_summary *sd_replica_summarize(const sd_replica_report *report)
 {
-    return &report->summary;
+    return report ? &report->summary : NULL;
 }
 
 const sd_replica_place *sd_replica_at(const sd_replica_report *report, size_t replica)
 {
-    return replica < report->summary.replicas ? &report->places[replica] : NULL;
+    return report && replica < report->summary.replicas ? &report->places[replica] : NULL;
 }
 
 const sd_fault *sd_replica_fault(const sd_replica_report *report, size_t index)
 {
-    return index < report->faults.count ? &report->faults.items[index].fault : NULL;
+    return report && index < report->faults.count ? &report->faults.items[index].fault : NULL;
 }
 
 sd_agreement sd_replica_agreement(const sd_replica_report *report, sd_replica_part part,
                                   sd_phase phase)
 {
-    bool known = (size_t)part < SD_PART_COUNT && (size_t)phase < SD_STEP_PHASES;
+    bool known = report && (size_t)part < SD_PART_COUNT && (size_t)phase < SD_STEP_PHASES;
     return known ? report->agreements[part][phase] : SD_AGREEMENT_NOT_HELD;
 }
 
 sd_link sd_replica_link(const sd_replica_report *report, size_t from, size_t to)
 {
+    if (!report)
+        return SD_LINK_UNTESTED;
     size_t count = report->summary.replicas;
     return from < count && to < count ? report->links[from * count + to] : SD_LINK_UNTESTED;
 }

@@ -6,18 +6,16 @@
 
 enum { BATCH = 4096 };
 
-/* What was read from a file that was written to meanwhile may be a mixture. */
 static sd_status unless_changed(const sd_tensor *tensor, sd_status status, sd_error *err)
 {
-    bool was_read = status == SD_OK || status == SD_ERR_CHECKSUM;
-    const sd_source *source = was_read ? tensor->storage->bytes->source : NULL;
-    sd_status unchanged = source ? sd_source_check_unchanged(source, err) : SD_OK;
-    return unchanged != SD_OK ? unchanged : status;
+    return tensor->storage ? sd_unless_bytes_changed(tensor->storage->bytes, status, err) : status;
 }
 
 sd_status sd_tensor_read(const sd_tensor *tensor, uint64_t offset, void *buffer, size_t size,
                          sd_error *err)
 {
+    if (!tensor)
+        return sd_fail_no_tensor(err);
     uint64_t whole = sd_tensor_size(tensor);
     size_t width = sd_dtype_size(tensor->dtype);
     if (offset > whole || size > whole - offset || offset % width != 0 || size % width != 0)
@@ -47,6 +45,8 @@ sd_status sd_tensor_copy(const sd_tensor *tensor, void *buffer, size_t size, sd_
 
 sd_status sd_tensor_sha256(const sd_tensor *tensor, uint8_t digest[SD_SHA256_SIZE], sd_error *err)
 {
+    if (!tensor)
+        return sd_fail_no_tensor(err);
     void *block = malloc(SD_BLOCK_SIZE);
     sd_status status =
         block ? sd_elements_hash(tensor, block, NULL, digest, err) : sd_fail_memory(err);
@@ -120,6 +120,8 @@ static sd_status read_channels(const sd_node *node, size_t channels, double *out
 sd_status sd_tensor_read_scales(const sd_tensor *tensor, double *scales, double *zero_points,
                                 sd_error *err)
 {
+    if (!tensor)
+        return sd_fail_no_tensor(err);
     const sd_quantizer *quantizer = tensor->quantizer;
     if (!quantizer)
         return sd_fail(err, SD_ERR_ARGUMENT, "the tensor is not quantized");
@@ -154,6 +156,8 @@ static sd_status dequantize(const sd_tensor *tensor, uint64_t first, size_t coun
 sd_status sd_tensor_read_float32(const sd_tensor *tensor, uint64_t first, float *buffer,
                                  size_t count, sd_error *err)
 {
+    if (!tensor)
+        return sd_fail_no_tensor(err);
     const sd_dtype_info *info = sd_dtype_describe(tensor->dtype);
     if (info->family == SD_FAMILY_COMPLEX || info->family == SD_FAMILY_OPAQUE)
         return sd_fail(err, SD_ERR_UNSUPPORTED, "an element of %s is not one real number",

@@ -162,7 +162,7 @@ sd_status sd_elements_next(sd_elements *elements, void *buffer, size_t size, sd_
 {
     const sd_tensor *tensor = elements->tensor;
     if (!tensor->storage)
-        return sd_fail(err, SD_ERR_UNSUPPORTED, "a tensor on the meta device has no data");
+        return sd_fail_meta(err);
     if (tensor->overexpanded)
         return sd_check_expansion(tensor, err);
     sd_status status = is_one_run(tensor) ? sd_cursor_read(&elements->cursor,
@@ -250,7 +250,7 @@ sd_status sd_same_elements(bool *same, const sd_tensor *a, const sd_tensor *b, s
 
 const void *sd_tensor_data(const sd_tensor *tensor, size_t alignment)
 {
-    if (!tensor->storage || !is_one_run(tensor) || tensor->conj || tensor->neg)
+    if (!sd_tensor_storage(tensor) || !is_one_run(tensor) || tensor->conj || tensor->neg)
         return NULL;
     const sd_bytes *bytes = tensor->storage->bytes;
     const uint8_t *memory = sd_bytes_memory(bytes);

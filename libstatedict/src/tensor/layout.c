@@ -21,7 +21,7 @@ const char *sd_layout_name(sd_layout layout)
 
 sd_layout sd_tensor_layout(const sd_tensor *tensor)
 {
-    return tensor->composite ? tensor->composite->layout : SD_STRIDED;
+    return tensor && tensor->composite ? tensor->composite->layout : SD_STRIDED;
 }
 
 const sd_tensor *sd_tensor_part(const sd_tensor *tensor, size_t index, const char **name)
@@ -40,4 +40,9 @@ bool sd_tensor_uses_storage(const sd_tensor *tensor, const sd_storage *storage)
             return true;
     }
     return tensor->storage == storage;
+}
+
+int64_t sd_tensor_ragged_dimension(const sd_tensor *tensor)
+{
+    return sd_tensor_layout(tensor) == SD_JAGGED ? tensor->composite->ragged_dimension : 0;
 }

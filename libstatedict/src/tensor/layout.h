@@ -23,12 +23,6 @@ static inline bool sd_is_nested(const sd_tensor *tensor)
     return sd_tensor_layout(tensor) == SD_NESTED || sd_tensor_layout(tensor) == SD_JAGGED;
 }
 
-/* 0 unless the tensor is jagged. */
-static inline int64_t sd_ragged_dimension(const sd_tensor *tensor)
-{
-    return sd_tensor_layout(tensor) == SD_JAGGED ? tensor->composite->ragged_dimension : 0;
-}
-
 static inline bool sd_is_sparse(const sd_tensor *tensor)
 {
     return sd_tensor_layout(tensor) != SD_STRIDED && !sd_is_nested(tensor);

@@ -89,6 +89,50 @@ sd_status sd_storage_copy(sd_storage **out, const void *data, size_t size,
     return status;
 }
 
+typedef struct produced {
+    sd_bytes bytes;
+    sd_produce_fn *produce;
+    sd_release_fn *release;
+    void *context;
+} produced;
+
+static sd_status read_produced(sd_cursor *cursor, uint64_t offset, void *buffer, size_t size,
+                               sd_error *err)
+{
+    const produced *self = (const produced *)cursor->bytes;
+    return self->produce(self->context, offset, buffer, size)
+               ? SD_OK
+               : sd_fail(err, SD_ERR_IO, "the function that produces a storage failed");
+}
+
+static void destroy_produced(sd_bytes *bytes)
+{
+    const produced *self = (const produced *)bytes;
+    if (self->release)
+        self->release(self->context);
+}
+
+sd_status sd_storage_produce(sd_storage **out, sd_produce_fn *produce, uint64_t size,
+                             const sd_storage_options *options, sd_error *err)
+{
+    static const sd_bytes_ops ops = {.read = read_produced, .destroy = destroy_produced};
+    *out = NULL;
+    if (!produce || size > INT64_MAX)
+        return sd_fail(err, SD_ERR_ARGUMENT, "a storage's function is NULL, or its size too large");
+    sd_storage_options own;
+    if (sd_options_take(&own, sizeof own, options, err) != SD_OK)
+        return SD_ERR_ARGUMENT;
+    produced *self = (produced *)sd_bytes_new(sizeof *self, &ops, NULL, size);
+    if (!self)
+        return sd_fail_memory(err);
+    self->produce = produce;
+    self->context = own.context;
+    sd_status status = sd_storage_from_bytes(out, &self->bytes, own.device, err);
+    if (status == SD_OK)
+        self->release = own.release;
+    return status;
+}
+
 void sd_storage_free(sd_storage *storage)
 {
     if (storage)
@@ -98,10 +142,10 @@ void sd_storage_free(sd_storage *storage)
 
 uint64_t sd_storage_size(const sd_storage *storage)
 {
-    return storage->size;
+    return storage ? storage->size : 0;
 }
 
 const char *sd_storage_device(const sd_storage *storage)
 {
-    return storage->device.data;
+    return storage ? storage->device.data : NULL;
 }

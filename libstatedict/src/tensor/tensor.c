@@ -164,56 +164,70 @@ void sd_tensor_free(sd_tensor *tensor)
 
 sd_dtype sd_tensor_dtype(const sd_tensor *tensor)
 {
-    return tensor->dtype;
+    return tensor ? tensor->dtype : SD_DTYPE_NONE;
 }
 
 size_t sd_tensor_rank(const sd_tensor *tensor)
 {
-    return tensor->rank;
+    return tensor ? tensor->rank : 0;
 }
 
 const int64_t *sd_tensor_shape(const sd_tensor *tensor)
 {
-    return tensor->shape;
+    return tensor ? tensor->shape : NULL;
 }
 
 const int64_t *sd_tensor_strides(const sd_tensor *tensor)
 {
-    return tensor->strides;
+    return tensor ? tensor->strides : NULL;
 }
 
 int64_t sd_tensor_offset(const sd_tensor *tensor)
 {
-    return tensor->offset;
+    return tensor ? tensor->offset : 0;
 }
 
 uint64_t sd_tensor_count(const sd_tensor *tensor)
 {
-    return tensor->count;
+    return tensor ? tensor->count : 0;
 }
 
 bool sd_tensor_requires_grad(const sd_tensor *tensor)
 {
-    return tensor->requires_grad;
+    return tensor && tensor->requires_grad;
+}
+
+bool sd_tensor_is_conj(const sd_tensor *tensor)
+{
+    return tensor && tensor->conj;
+}
+
+bool sd_tensor_is_neg(const sd_tensor *tensor)
+{
+    return tensor && tensor->neg;
 }
 
 uint64_t sd_tensor_size(const sd_tensor *tensor)
 {
+    if (!tensor)
+        return 0;
     const sd_dtype_info *info = sd_dtype_describe(tensor->dtype);
     return info->per_byte && tensor->storage ? tensor->storage->size : tensor->count * info->size;
 }
 
 const char *sd_tensor_device(const sd_tensor *tensor)
 {
+    if (!tensor)
+        return NULL;
     return tensor->storage ? tensor->storage->device.data : "meta";
 }
 
 const sd_storage *sd_tensor_storage(const sd_tensor *tensor)
 {
-    return tensor->storage;
+    return tensor ? tensor->storage : NULL;
 }
 
 const sd_quantization *sd_tensor_quantization(const sd_tensor *tensor)
 {
-    return tensor->quantizer ? &tensor->quantizer->summary : NULL;
+    return tensor && tensor->quantizer ? &tensor->quantizer->summary : NULL;
 }

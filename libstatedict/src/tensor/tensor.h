@@ -64,6 +64,17 @@ uint64_t sd_count_elements(const int64_t *shape, size_t rank);
 /* False if a stride overflows. */
 bool sd_row_major_strides(const int64_t *shape, size_t rank, int64_t *strides);
 
+/* For a public function that is given what a failed look-up returned. */
+static inline sd_status sd_fail_no_tensor(sd_error *err)
+{
+    return sd_fail(err, SD_ERR_ARGUMENT, "the tensor is NULL, as it is for a key that is absent");
+}
+
+static inline sd_status sd_fail_meta(sd_error *err)
+{
+    return sd_fail(err, SD_ERR_UNSUPPORTED, "a tensor on the meta device has no data");
+}
+
 /* False for a meta tensor. */
 static inline bool sd_tensor_has_data(const sd_tensor *tensor)
 {

@@ -13,7 +13,7 @@ typedef struct importer {
     void *context;
 } importer;
 
-static sd_node *copy_storage_use(sd_checkpoint *checkpoint, const sd_storage_use *use)
+sd_node *sd_import_storage_use(sd_checkpoint *checkpoint, const sd_storage_use *use)
 {
     sd_storage *storage = sd_adopt_storage(checkpoint, use->storage, use->class_dtype);
     /* torch.load gives every use of a key the class of the first, so another class needs a
@@ -82,7 +82,7 @@ static sd_node *copy_of(importer *im, const sd_node *node)
     if (tensor && tensor->plain)
         copy = sd_make_tensor(checkpoint, tensor);
     else if (node->kind == SD_NODE_PERSISTENT && node->storage_use)
-        copy = copy_storage_use(checkpoint, node->storage_use);
+        copy = sd_import_storage_use(checkpoint, node->storage_use);
     else if (sd_has_items(node) || node->kind >= SD_NODE_OBJECT)
         copy = copy_parent(im, node);
     else
@@ -149,7 +149,7 @@ sd_status sd_import_tensor(sd_node **out, sd_checkpoint *checkpoint, const sd_te
                            sd_error *err)
 {
     if (!tensor)
-        return sd_fail(err, SD_ERR_ARGUMENT, "the tensor is NULL");
+        return sd_fail_no_tensor(err);
     if (!tensor->plain)
         return sd_import(out, checkpoint, tensor->node, err);
     *out = sd_make_tensor(checkpoint, tensor);

@@ -10,6 +10,9 @@ sd_status sd_import(sd_node **out, sd_checkpoint *checkpoint, const sd_node *val
 sd_status sd_import_tensor(sd_node **out, sd_checkpoint *checkpoint, const sd_tensor *tensor,
                            sd_error *err);
 
+/* NULL if memory ran out. */
+sd_node *sd_import_storage_use(sd_checkpoint *checkpoint, const sd_storage_use *use);
+
 /* Gives a node of the checkpoint to use in place of a copy of the original, or else NULL. */
 typedef sd_node *sd_replacer(void *context, const sd_node *original);
 

@@ -32,9 +32,11 @@ bool sd_value_bool(const sd_value *value, bool *result)
 bool sd_value_int(const sd_value *value, int64_t *result)
 {
     value = sd_plain(value);
-    if (sd_is(value, SD_NODE_INT))
-        *result = value->integer;
-    return sd_is(value, SD_NODE_INT);
+    int64_t number;
+    bool is_int = value && sd_key_number(value, &number);
+    if (is_int)
+        *result = number;
+    return is_int;
 }
 
 bool sd_value_float(const sd_value *value, double *result)

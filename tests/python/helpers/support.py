@@ -27,6 +27,9 @@ PLAIN_POSIX = "STATEDICT_POSIX:BOOL=ON\n" in SETTINGS
 os.environ.setdefault("ASAN_OPTIONS", "exitcode=99:allocator_may_return_null=1")
 os.environ.setdefault("UBSAN_OPTIONS", "exitcode=99:print_stacktrace=1")
 
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = str(BUILD / "python")
+
 # Python 3.13 wrote the fixtures, and only it has this name.
 sys.modules.setdefault("pathlib._local", pathlib)
 

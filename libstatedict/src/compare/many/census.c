@@ -164,18 +164,19 @@ void sd_census_free(sd_census *census)
 
 const sd_census_summary *sd_census_summarize(const sd_census *census)
 {
-    return &census->summary;
+    return census ? &census->summary : NULL;
 }
 
 const sd_omission *sd_census_not_checked(const sd_census *census, size_t index)
 {
-    return index < census->not_checked.count ? &census->not_checked.items[index] : NULL;
+    return census && index < census->not_checked.count ? &census->not_checked.items[index] : NULL;
 }
 
 static const sd_column *column_of(const sd_census *census, size_t input)
 {
-    return input < census->inputs.count ? &census->columns.items[census->inputs.items[input]]
-                                        : NULL;
+    return census && input < census->inputs.count
+               ? &census->columns.items[census->inputs.items[input]]
+               : NULL;
 }
 
 size_t sd_census_group(const sd_census *census, size_t input)
@@ -192,12 +193,12 @@ bool sd_census_is_outlier(const sd_census *census, size_t input)
 
 size_t sd_census_count(const sd_census *census)
 {
-    return census->votes.count;
+    return census ? census->votes.count : 0;
 }
 
 const sd_dispute *sd_census_at(const sd_census *census, size_t dispute)
 {
-    return dispute < census->votes.count ? &census->votes.items[dispute].dispute : NULL;
+    return census && dispute < census->votes.count ? &census->votes.items[dispute].dispute : NULL;
 }
 
 const sd_side *sd_census_side(const sd_census *census, size_t dispute, size_t side)
@@ -208,6 +209,8 @@ const sd_side *sd_census_side(const sd_census *census, size_t dispute, size_t si
 
 size_t sd_census_side_of(const sd_census *census, size_t dispute, size_t input)
 {
+    if (!census)
+        return SIZE_MAX;
     if (dispute >= census->votes.count || input >= census->inputs.count)
         return SIZE_MAX;
     uint32_t side = census->votes.items[dispute].side_of[census->inputs.items[input]];

@@ -274,6 +274,7 @@ void sd_fingerprint_free(sd_fingerprint *fingerprint)
 
 const void *sd_fingerprint_data(const sd_fingerprint *fingerprint, size_t *size)
 {
-    *size = fingerprint->bytes.size;
-    return fingerprint->bytes.data;
+    if (size)
+        *size = fingerprint ? fingerprint->bytes.size : 0;
+    return fingerprint ? fingerprint->bytes.data : NULL;
 }

@@ -144,20 +144,20 @@ void sd_diff_free(sd_diff *diff)
 
 size_t sd_diff_count(const sd_diff *diff)
 {
-    return diff->differences.count;
+    return diff ? diff->differences.count : 0;
 }
 
 const sd_difference *sd_diff_at(const sd_diff *diff, size_t index)
 {
-    return index < diff->differences.count ? &diff->differences.items[index] : NULL;
+    return diff && index < diff->differences.count ? &diff->differences.items[index] : NULL;
 }
 
 const sd_omission *sd_diff_not_checked(const sd_diff *diff, size_t index)
 {
-    return index < diff->not_checked.count ? &diff->not_checked.items[index] : NULL;
+    return diff && index < diff->not_checked.count ? &diff->not_checked.items[index] : NULL;
 }
 
 const sd_diff_summary *sd_diff_summarize(const sd_diff *diff)
 {
-    return &diff->summary;
+    return diff ? &diff->summary : NULL;
 }

@@ -271,6 +271,8 @@ sd_status sd_checkpoint_cast(sd_checkpoint *checkpoint, sd_dtype dtype,
 sd_status sd_tensor_overflows(const sd_tensor *tensor, uint64_t *count, const sd_work_options *work,
                               sd_error *err)
 {
+    if (!tensor)
+        return sd_fail_no_tensor(err);
     const sd_tensor *numbers = tensor->node ? sd_node_tensor(sd_numbers_of(tensor->node)) : tensor;
     sd_work own = sd_work_start(work);
     *count = 0;

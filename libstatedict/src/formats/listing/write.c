@@ -181,7 +181,7 @@ static void add_layout(writer *w, const sd_tensor *tensor)
     add_text(w, ", \"layout\": ", sd_layout_name(sd_tensor_layout(tensor)));
     if (sd_tensor_layout(tensor) == SD_NESTED)
         add_shapes(w, sd_tensor_part(tensor, 1, NULL));
-    int64_t ragged = sd_ragged_dimension(tensor);
+    int64_t ragged = sd_tensor_ragged_dimension(tensor);
     if (sd_tensor_layout(tensor) == SD_JAGGED && ragged != SD_DEFAULT_RAGGED_DIMENSION) {
         add(w, ", \"ragged_dimension\": ");
         add_json(&w->line, json_integer(ragged));
@@ -324,6 +324,17 @@ static void add_groups(writer *w, sd_grouping grouping, const char *name)
     end_list(w, "");
 }
 
+static void add_metadata(writer *w, const sd_checkpoint *checkpoint)
+{
+    json_t *notes = sd_joined_notes(checkpoint);
+    if (notes && json_object_size(notes) == 0) {
+        json_decref(notes);
+        return;
+    }
+    add(w, ",\n\"metadata\": ");
+    add_json(&w->line, notes);
+}
+
 sd_status sd_listing_write(const sd_listing *listing, FILE *stream,
                            const sd_listing_write_options *options, sd_error *err)
 {
@@ -340,6 +351,7 @@ sd_status sd_listing_write(const sd_listing *listing, FILE *stream,
         add(&w, ",\n\"world_size\": ");
         add_json(&w.line, rank->count ? json_integer((json_int_t)rank->count) : json_null());
     }
+    add_metadata(&w, checkpoint);
     add_entries(&w);
     add_total(&w, ",\n\"total\": {\"tensors\": ", sd_listing_total(listing, SD_ALL_TENSORS, 0));
     add_groups(&w, SD_BY_DTYPE, "dtype");

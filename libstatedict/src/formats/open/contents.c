@@ -270,12 +270,13 @@ void sd_contents_free(sd_contents *contents)
 
 size_t sd_contents_count(const sd_contents *contents)
 {
-    return contents->entries.count;
+    return contents ? contents->entries.count : 0;
 }
 
 const sd_member *sd_contents_at(const sd_contents *contents, size_t index)
 {
-    return index < contents->entries.count ? &contents->entries.items[index].member : NULL;
+    return contents && index < contents->entries.count ? &contents->entries.items[index].member
+                                                       : NULL;
 }
 
 sd_status sd_contents_check(const sd_contents *contents, size_t index, sd_error *err)

@@ -5,6 +5,7 @@
 #include "formats/save/loader_names.h"
 #include "formats/shared/omit.h"
 #include "query/check.h"
+#include "torch/distributed.h"
 #include "view/path.h"
 
 #include <stdio.h>
@@ -82,7 +83,8 @@ static bool would_pass_for_whole(const sd_saving *saving)
            (saving->options.format != checkpoint->format || !(keeps_name || is_edit));
 }
 
-static sd_status refuse(const review *r, sd_error *err)
+static sd_status refuse(const review *r, const sd_checkpoint *checkpoint, const char *result,
+                        sd_error *err)
 {
     const sd_omission *first = &r->first.omission;
     char more[64] = "";
@@ -92,13 +94,13 @@ static sd_status refuse(const review *r, sd_error *err)
     if (first->file)
         snprintf(name.text, sizeof name.text, "'%.300s'", first->file);
     sd_error_fill_cause(err, r->first.is_part ? SD_CAUSE_PART_OF_MODEL : SD_CAUSE_LOSES_WEIGHTS,
-                        "%s: nothing was written, since the output would lack weights: %s (%s)%s",
-                        r->saving->checkpoint->name, name.text, first->reason, more);
+                        "%s: %s would lack weights: %s (%s)%s", checkpoint->name, result, name.text,
+                        first->reason, more);
     sd_advise(err, "%s",
               r->first.advice ? r->first.advice
                               : "Write the whole checkpoint in the zip format, which keeps them.");
     if (r->first.is_part)
-        advise_merging(r->saving->checkpoint, err);
+        advise_merging(checkpoint, err);
     return SD_ERR_CONFLICT;
 }
 
@@ -114,10 +116,27 @@ sd_status sd_check_losses(const sd_saving *saving, sd_error *err)
     review r = {.saving = saving};
     consider_all(&r);
     if (r.weights > 0 && !saving->options.skip_unsupported)
-        return refuse(&r, err);
-    sd_status status = sd_check_visible_damage(saving->checkpoint, err);
+        return refuse(&r, saving->checkpoint, "nothing was written, since the output", err);
+    sd_status status = sd_checkpoint_check_visible(saving->checkpoint, err);
     r.tells = true;
     if (status == SD_OK)
         consider_all(&r);
     return status;
+}
+
+sd_status sd_checkpoint_guard_whole(const sd_checkpoint *checkpoint, sd_error *err)
+{
+    review r = {0};
+    for (size_t i = 0; i < checkpoint->dropped.count; i++)
+        consider(&r, checkpoint->dropped.items[i]);
+    if (r.weights > 0)
+        return refuse(&r, checkpoint, "its state dict", err);
+    const sd_node *widest = checkpoint->converted ? NULL : checkpoint->distributed;
+    const char *held = checkpoint->share.unmarked;
+    if (!held && !(widest && sd_count_sharing_ranks(widest) > 1))
+        return SD_OK;
+    sd_error_fill_cause(err, SD_CAUSE_PART_OF_MODEL, "%s: it is no whole model: it holds %s",
+                        checkpoint->name, held ? held : "one rank's slices");
+    advise_merging(checkpoint, err);
+    return SD_ERR_CONFLICT;
 }

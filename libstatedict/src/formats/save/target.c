@@ -78,6 +78,8 @@ static sd_format choose_format(const sd_checkpoint *checkpoint, const char *path
 sd_format sd_checkpoint_save_format(const sd_checkpoint *checkpoint, const char *path,
                                     const sd_save_options *options)
 {
+    if (!checkpoint)
+        return SD_FORMAT_NONE;
     sd_save_options own;
     sd_options_copy(&own, sizeof own, options);
     path = path ? path : "";

@@ -1,17 +1,85 @@
-# Run while a wheel is installed: copies what `library` needs, apart from the C runtime, into
-# `destination`, with each one's licence where dpkg knows it.
+# Makes an installation stand alone. It copies what the files in `needing` need, apart from the C
+# runtime, into the folder `libraries`, with each one's licence, and points those and the `programs`
+# at the copies. `portable` also removes every search path that leads out of the installation.
+#
+# The copies get new names. A process loads only one library of a name, so Python's own libcrypto
+# and ours would otherwise take each other's place.
 
-file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${library} RESOLVED_DEPENDENCIES_VAR needed
-  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s)\\.so")
+cmake_policy(VERSION 3.18)
+find_program(patchelf patchelf REQUIRED)
+function(patch)
+  execute_process(COMMAND ${patchelf} ${ARGN} OUTPUT_VARIABLE printed RESULT_VARIABLE failed
+    OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(failed)
+    message(FATAL_ERROR "patchelf failed: ${ARGN}")
+  endif()
+  set(printed "${printed}" PARENT_SCOPE)
+endfunction()
 
+# From the conda package that has the file, or else from Debian's.
+function(copy_licence path)
+  get_filename_component(name ${path} NAME)
+  get_filename_component(prefix ${path} DIRECTORY)
+  while(NOT EXISTS ${prefix}/conda-meta AND NOT prefix STREQUAL /)
+    get_filename_component(prefix ${prefix} DIRECTORY)
+  endwhile()
+  file(GLOB records ${prefix}/conda-meta/*.json)
+  foreach(record ${records})
+    file(READ ${record} text)
+    string(FIND "${text}" "/${name}\"" found)
+    if(found GREATER -1 AND text MATCHES "\"extracted_package_dir\": *\"([^\"]+)\"")
+      file(GLOB_RECURSE texts ${CMAKE_MATCH_1}/info/licenses/*)
+      file(COPY ${texts} DESTINATION ${libraries}/licenses/${name})
+    endif()
+  endforeach()
+  if(NOT records)
+    execute_process(COMMAND dpkg-query --search "*/${name}" OUTPUT_VARIABLE owner ERROR_QUIET)
+    string(REGEX MATCH "^[^:]+" package "${owner}")
+    if(package AND EXISTS /usr/share/doc/${package}/copyright)
+      file(COPY /usr/share/doc/${package}/copyright DESTINATION ${libraries}/licenses/${name})
+    endif()
+  endif()
+  file(GLOB copied ${libraries}/licenses/${name}/*)
+  if(portable AND NOT copied)
+    message(FATAL_ERROR "The licence of ${path} was not found")
+  endif()
+endfunction()
+
+file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${needing} RESOLVED_DEPENDENCIES_VAR needed
+  CONFLICTING_DEPENDENCIES_PREFIX conflicting
+  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|statedict)\\.so")
+foreach(name ${conflicting_FILENAMES})
+  list(GET conflicting_${name} 0 first)
+  list(APPEND needed ${first})
+endforeach()
+
+set(renames)
 foreach(path ${needed})
   get_filename_component(name ${path} NAME)
   get_filename_component(real_path ${path} REALPATH)
-  configure_file(${real_path} ${destination}/${name} COPYONLY)
+  string(REPLACE .so -statedict.so own_name ${name})
+  configure_file(${real_path} ${libraries}/${own_name} COPYONLY)
+  patch(--set-soname ${own_name} ${libraries}/${own_name})
+  patch(--set-rpath $ORIGIN ${libraries}/${own_name})
+  list(APPEND renames --replace-needed ${name} ${own_name})
+  copy_licence(${path})
+endforeach()
+if(portable AND EXISTS ${libraries}/libstatedict-cuda.so)
+  copy_licence(${cuda_runtime})
+endif()
 
-  execute_process(COMMAND dpkg-query --search "*/${name}" OUTPUT_VARIABLE owner ERROR_QUIET)
-  string(REGEX MATCH "^[^:]+" package "${owner}")
-  if(package AND EXISTS /usr/share/doc/${package}/copyright)
-    configure_file(/usr/share/doc/${package}/copyright ${destination}/licenses/${name}.txt COPYONLY)
+file(GLOB all_libraries ${libraries}/*.so*)
+foreach(file ${all_libraries} ${programs})
+  patch(${renames} ${file})
+  patch(--print-rpath ${file})
+  string(REPLACE : ";" folders "${printed}")
+  if(portable)
+    list(FILTER folders INCLUDE REGEX "^[$]ORIGIN")
   endif()
+  if(file IN_LIST all_libraries)
+    list(PREPEND folders $ORIGIN)
+    list(REMOVE_DUPLICATES folders)
+  endif()
+  list(JOIN folders : folders)
+  patch(--set-rpath "${folders}" ${file})
 endforeach()

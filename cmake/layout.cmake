@@ -1,25 +1,33 @@
 # Where things are installed. All paths between them are relative, so an installation can move.
 
 if(SKBUILD)
-  # pip puts a wheel's scripts in PREFIX/bin and its data under PREFIX.
+  # pip puts a wheel's scripts in PREFIX/bin and its data under PREFIX. The libraries lie in the
+  # package, so that it can be imported from wherever it is.
   set(CMAKE_INSTALL_BINDIR ${SKBUILD_SCRIPTS_DIR})
-  set(CMAKE_INSTALL_LIBDIR ${SKBUILD_DATA_DIR}/lib/statedict)
+  set(CMAKE_INSTALL_LIBDIR statedict/lib)
   set(CMAKE_INSTALL_DATAROOTDIR ${SKBUILD_DATA_DIR}/share)
 endif()
 include(GNUInstallDirs)
 
-if(SKBUILD)
-  set(bin_to_lib ../lib/statedict)
-  # Unlike a RUNPATH, an RPATH also serves the libraries that the bundled ones need.
-  add_link_options(LINKER:--disable-new-dtags)
-else()
-  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-endif()
 set(own_folder "$ORIGIN")
 if(APPLE)
   set(own_folder @loader_path)
 endif()
-set(CMAKE_INSTALL_RPATH "${own_folder}/${bin_to_lib}")
+if(SKBUILD)
+  # The tools are plain programs, so they look wherever pip may have put the package: beside bin
+  # with --target, and else in a folder that depends on Python's version and the distribution.
+  set(bin_to_lib ../statedict/lib ../lib/python/statedict/lib)
+  foreach(minor RANGE 9 24)
+    foreach(site lib/python3.${minor}/site lib64/python3.${minor}/site lib/python3.${minor}/dist)
+      list(APPEND bin_to_lib ../${site}-packages/statedict/lib)
+    endforeach()
+  endforeach()
+  set(recipe_folder statedict/share/statedict/recipes)
+else()
+  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set(recipe_folder ${CMAKE_INSTALL_DATADIR}/statedict/recipes)
+endif()
+list(TRANSFORM bin_to_lib PREPEND "${own_folder}/" OUTPUT_VARIABLE CMAKE_INSTALL_RPATH)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 
 # Every installed binary needs this. CMake would leave room for the installed search path by padding

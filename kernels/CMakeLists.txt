@@ -60,6 +60,11 @@ set_target_properties(statedict_cuda PROPERTIES
   CUDA_VISIBILITY_PRESET hidden
   LINKER_LANGUAGE C
   INSTALL_RPATH_USE_LINK_PATH ON)
+if(SKBUILD)
+  # PyTorch's wheels bring cuBLAS along, in these folders beside our package.
+  set_target_properties(statedict_cuda PROPERTIES
+    INSTALL_RPATH "$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cublas/lib")
+endif()
 
 # Without fused multiply-adds the kernels round as the host does, which the replica check relies on.
 set(cuda_options --fmad=false -lineinfo)

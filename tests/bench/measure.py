@@ -16,6 +16,7 @@ from rows import Command
 
 HERE = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("STATEDICT_BUILD_DIR", HERE.parents[1] / "build"))
+os.environ["PYTHONPATH"] = str(BUILD / "python")
 
 
 class Skipped(Exception):
@@ -56,6 +57,8 @@ def require_disk(folder: Path, size: float) -> None:
 def program(name: str) -> list[str]:
     if name == "peer":
         return [sys.executable, str(HERE / "peers.py")]
+    if name == "python":
+        return [sys.executable]
     built = shutil.which(name, path=f"{BUILD / 'bin'}:{BUILD / 'tests'}")
     if not built and name.startswith("sd-"):
         raise Skipped(f"{name} is not built")

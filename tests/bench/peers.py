@@ -8,11 +8,16 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import safetensors.torch
 import torch
 
 Tensors = dict[str, torch.Tensor]
+
+
+class Seconds(float):
+    """What a job returns if only a part of it counts."""
 
 
 def load(path: str) -> Tensors:
@@ -56,8 +61,20 @@ def mergekit(first: str, second: str, out: str) -> None:
     merge.run_merge(config, out, options)
 
 
+def package() -> Any:
+    return importlib.import_module("statedict")
+
+
+def time_saving(save: Callable[[Tensors, str], None], path: str, out: str) -> Seconds:
+    tensors = torch.load(path)
+    start = time.perf_counter()
+    save(tensors, out)
+    return Seconds(time.perf_counter() - start)
+
+
 # What a job imports besides PyTorch.
 FRAMEWORKS = {
+    "package-load": "statedict",
     "zero_to_fp32": "deepspeed.utils.zero_to_fp32",
     "accelerate": "accelerate.utils",
     "peft": "peft",
@@ -67,6 +84,10 @@ FRAMEWORKS = {
 JOBS: dict[str, Callable[..., object]] = {
     "import": lambda: None,
     "load": load,
+    "copying-load": torch.load,
+    "package-load": lambda path: package().load(path),
+    "save": lambda path, out: time_saving(torch.save, path, out),
+    "package-save": lambda path, out: time_saving(package().save, path, out),
     "zero_to_fp32": zero_to_fp32,
     "accelerate": accelerate,
     "peft": peft,
@@ -84,5 +105,5 @@ if __name__ == "__main__":
     os.environ.update(DS_ACCELERATOR="cpu", HF_HUB_OFFLINE="1")
     importlib.import_module(FRAMEWORKS.get(sys.argv[1], "torch"))
     start = time.perf_counter()
-    JOBS[sys.argv[1]](*sys.argv[2:])
-    print(time.perf_counter() - start)
+    result = JOBS[sys.argv[1]](*sys.argv[2:])
+    print(result if isinstance(result, Seconds) else time.perf_counter() - start)

@@ -36,12 +36,19 @@ class Result:
         measured = [peer for peer in self.row.peers if peer.command.label in self.figures]
         return [(peer, self.figures[peer.command.label]) for peer in measured]
 
+    @property
+    def own_seconds(self) -> float:
+        """For the Python package, without importing PyTorch."""
+        return self.ours.without_import or self.ours.seconds
+
     def ratio(self, peer: Peer) -> float:
         """Our time as a multiple of the peer's."""
         theirs = self.figures[peer.command.label]
         if peer.by_cpu:
             return self.ours.cpu_seconds / theirs.cpu_seconds
-        return self.ours.seconds / (peer.without_import and theirs.without_import or theirs.seconds)
+        if peer.without_import:
+            return self.own_seconds / (theirs.without_import or theirs.seconds)
+        return self.ours.seconds / theirs.seconds
 
     def meets(self, peer: Peer) -> bool:
         return peer.goal is None or self.ratio(peer) <= peer.goal
@@ -52,7 +59,8 @@ class Result:
 
     @property
     def memory_goal(self) -> float:
-        return self.row.most_memory or (MEMORY_GOAL if self.input in LARGE else math.inf)
+        streams = self.input in LARGE and not self.row.ours.is_python
+        return self.row.most_memory or (MEMORY_GOAL if streams else math.inf)
 
     @property
     def meets_memory(self) -> bool:

@@ -212,6 +212,31 @@ ROWS = [
         ),
     ),
     Row(
+        "python-open",
+        "Python: start, import and open",
+        ("2gb",),
+        ours("python -c 'import statedict, sys; statedict.open(sys.argv[1])' {model}"),
+        (Peer(Command("import torch", "peer import")),),
+        most_seconds=0.05,
+    ),
+    *(
+        Row(
+            name,
+            "Python: load, with CRCs",
+            (size,),
+            ours("peer package-load {model}"),
+            (Peer(Command("torch.load", "peer copying-load {model}"), goal, without_import=True),),
+        )
+        for name, size, goal in [("python-load", "2gb", 1), ("python-load-many", "many", 1 / 5)]
+    ),
+    Row(
+        "python-save",
+        "Python: save",
+        ("2gb",),
+        ours("peer package-save {model} {out}/a.pt"),
+        (Peer(Command("torch.save", "peer save {model} {out}/a.pt"), 1, without_import=True),),
+    ),
+    Row(
         "list-many",
         "List",
         ("many",),

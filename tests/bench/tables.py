@@ -39,7 +39,7 @@ def ratio_text(result: Result, peer: Peer) -> str:
 
 
 def our_time_text(result: Result) -> str:
-    text, most = time_text(result.ours.seconds), result.row.most_seconds
+    text, most = time_text(result.own_seconds), result.row.most_seconds
     return text if most is None else judged(text, f"{most:g} s", result.meets_time)
 
 

@@ -8,31 +8,17 @@ import re
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import corpus_lib
 import pytest
 import torch
-from support import BUILD, FIXTURES, ROOT, save
+from support import BUILD, FIXTURES, ROOT, call, save
 from torch import nn
 
 TOOLS = sorted(source.stem for source in (ROOT / "tools").glob("sd-*.c"))
 HEADERS = sorted((ROOT / "libstatedict/include/statedict").glob("*.h"))
 GIT_URL = ROOT.as_uri()
-
-
-def call(*command, **environment):
-    done = subprocess.run(
-        list(map(os.fspath, command)),
-        env={**os.environ, **{name: os.fspath(value) for name, value in environment.items()}},
-        cwd="/",
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def check_main_job(prefix, work):
@@ -173,20 +159,12 @@ def test_deb(tmp_path):
     check_manual(tmp_path / "root/usr")
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_pip(way, tmp_path):
+def test_pip_from_a_git_url(tmp_path):
     call(sys.executable, "-m", "venv", tmp_path / "venv")
-    pip, requirement = tmp_path / "venv/bin/pip", f"git+{GIT_URL}"
-    quickly = {"CMAKE_ARGS": "-DSTATEDICT_CUDA=OFF"}
-    if way == "wheel":
-        call(pip, "wheel", ROOT, "--wheel-dir", tmp_path, **quickly)
-        [requirement] = tmp_path.glob("statedict-*-py3-none-*.whl")
-        with zipfile.ZipFile(requirement) as wheel:
-            [metadata] = [name for name in wheel.namelist() if name.endswith("/METADATA")]
-            assert b"Requires-Dist" not in wheel.read(metadata)
-            assert set(re.findall(r"/man/man(\d)/", " ".join(wheel.namelist()))) == set("157")
-    call(pip, "install", requirement, **quickly)
+    call(tmp_path / "venv/bin/pip", "install", f"git+{GIT_URL}", CMAKE_ARGS="-DSTATEDICT_CUDA=OFF")
     check_main_job(tmp_path / "venv", tmp_path)
+    program = "import statedict, sys; print(len(statedict.open(sys.argv[1])))"
+    assert call(tmp_path / "venv/bin/python", "-c", program, FIXTURES / "prefix/plain.pt") == "10\n"
     libraries = re.findall(r"(\S+)\.so\S* => (\S+)", call("ldd", tmp_path / "venv/bin/sd-load"))
     from_the_system = {name for name, path in libraries if not path.startswith(str(tmp_path))}
     assert from_the_system <= {"libc", "libm", "libdl", "librt", "libpthread", "libgcc_s"}

@@ -125,6 +125,14 @@ static sd_status open_handle(handle **out, const sd_source *source, sd_error *er
     return status;
 }
 
+/* libzip 1.12 says this of every file that PyTorch saves. We compare the headers ourselves. */
+static bool is_header_mismatch(const zip_error_t *error)
+{
+    enum { DETAIL_MASK = 0xff, HEADER_MISMATCH = 6 }; /* of libzip's zipint.h */
+    return zip_error_code_zip(error) == ZIP_ER_INCONS &&
+           (zip_error_code_system(error) & DETAIL_MASK) == HEADER_MISMATCH;
+}
+
 sd_status sd_libzip_opinion(char *complaint, size_t capacity, const sd_source *source, size_t count,
                             sd_error *err)
 {
@@ -139,7 +147,8 @@ sd_status sd_libzip_opinion(char *complaint, size_t capacity, const sd_source *s
         snprintf(complaint, capacity, "%s", agrees ? "" : "another number of records");
         zip_discard(archive);
     } else {
-        snprintf(complaint, capacity, "%s", zip_error_strerror(&error));
+        snprintf(complaint, capacity, "%s",
+                 is_header_mismatch(&error) ? "" : zip_error_strerror(&error));
         zip_source_free(input);
     }
     zip_error_fini(&error);

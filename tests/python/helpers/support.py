@@ -179,3 +179,17 @@ def snapshot(root, layout=True):
         return type(value), repr(value) if attributes is None else attributes
 
     return describe(root)
+
+
+def call(*command, **environment):
+    """What any program prints, outside the checkout. It must succeed."""
+    done = subprocess.run(
+        list(map(os.fspath, command)),
+        env={**os.environ, **{name: os.fspath(value) for name, value in environment.items()}},
+        cwd="/",
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

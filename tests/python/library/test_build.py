@@ -19,7 +19,10 @@ def test_an_optimizer_built_in_c_keeps_its_state(tmp_path):
     optimizer = torch.optim.Adam([weight])
     optimizer.load_state_dict(loaded["optimizer"])
     assert optimizer.state[weight]["exp_avg"].tolist() == [1, 2]
-    assert optimizer.state[weight]["step"] == 2 and optimizer.param_groups[0]["betas"] == (0.5, 0.75)
+    assert optimizer.state[weight]["step"] == 2 and optimizer.param_groups[0]["betas"] == (
+        0.5,
+        0.75,
+    )
 
 
 @unsanitized

@@ -1,19 +1,16 @@
 """The manual is complete, and its examples print what they say."""
 
-import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from examples import RUNNABLE, check_page
 from support import BUILD, FIXTURES, ROOT, SANITIZED
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 HEADERS = sorted(h for h in ROOT.glob("libstatedict/include/*/*.h") if h.name != "statedict.h")
 MANUAL = {page.name: page for page in [*ROOT.glob("man/*"), *BUILD.glob("man/man3/*")]}
-# Only these two kinds of block are run. Commands that need a cluster or a GPU are marked "sh".
-RUNNABLE = re.compile(r"^```(console|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 def rendered(page):
@@ -69,36 +66,12 @@ def test_the_c_examples(tmp_path):
     assert (tmp_path / "saved.pt").exists() and list(tmp_path.glob("model/*.safetensors"))
 
 
-def check_session(session, shell):
-    """Each "$ command" must print the lines under it, in which "..." stands for any text."""
-    for step in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
-        command, _, shown = step.replace("\\\n", "").partition("\n")
-        printed = shell("bash", "-c", command.replace("./run sd-", "sd-")).stdout
-        pattern = ".*".join(
-            re.escape(part) for part in re.split(r"^\.\.\.\n|\.\.\.", shown, flags=re.MULTILINE)
-        )
-        assert re.fullmatch(pattern, printed, re.DOTALL), f"$ {command}\n{printed}"
-
-
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if RUNNABLE.search(page.read_text())],
     ids=lambda page: page.name,
 )
 def test_the_examples(page, tmp_path):
-    (tmp_path / "fixtures").symlink_to(FIXTURES)
-    environment = {**os.environ, "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}"}
-
-    def shell(*command):
-        merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.run(command, cwd=tmp_path, env=environment, **merged)
-
-    # A page's Python runs first, as one program, since it makes the files that the commands use.
-    blocks = RUNNABLE.findall(page.read_text())
-    program = shell(
-        sys.executable, "-c", "\n".join(code for kind, code in blocks if kind == "python")
-    )
-    assert program.returncode == 0, program.stdout
-    for kind, session in blocks:
-        if kind == "console":
-            check_session(session, shell)
+    if SANITIZED and "import statedict" in page.read_text():
+        pytest.skip("Python would have to preload the sanitizer")
+    check_page(page, tmp_path, BUILD / "bin")

@@ -5,8 +5,19 @@ else()
   list(FILTER sources EXCLUDE REGEX /os/posix[.]c$)
 endif()
 
+# The page's files become arrays of bytes.
+set(assets "")
+foreach(kind html css js)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/page/page.${kind})
+  file(READ src/page/page.${kind} bytes HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes ${bytes})
+  string(APPEND assets "static const unsigned char page_${kind}[] = {${bytes}0};\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/page/assets.h CONTENT "${assets}")
+
 add_library(statedict_objects OBJECT ${sources})
-target_include_directories(statedict_objects PRIVATE include src)
+target_include_directories(statedict_objects PRIVATE include src
+  ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(statedict_objects PRIVATE statedict_dependencies)
 
 add_library(statedict SHARED $<TARGET_OBJECTS:statedict_objects>)

@@ -1,6 +1,7 @@
 #include "common/json.h"
 #include "common/members.h"
 #include "common/messages.h"
+#include "common/page.h"
 #include "common/progress.h"
 #include "common/text.h"
 #include "os/os.h"
@@ -12,7 +13,8 @@
 #include <math.h>
 #include <string.h>
 
-static sd_diff_options how = {.struct_size = sizeof how, .rtol = NAN, .atol = NAN};
+static sd_diff_options how = {
+    .struct_size = sizeof how, .rtol = NAN, .atol = NAN, .rank_by_distance = true};
 static cli_list ignored;
 static uint64_t limit = UINT64_MAX; /* not given */
 static omissions not_checked;
@@ -21,6 +23,10 @@ static const cli_option options[] = {
     {0, "rtol", "X", "let numbers differ by X times B's value", .real = &how.rtol},
     {0, "atol", "X", "let numbers differ by X; the two add up, as in torch.allclose",
      .real = &how.atol},
+    {0, "across-dtypes", NULL, "compare floating-point tensors of different dtypes by value",
+     .flag = &how.across_dtypes},
+    {0, "select-b", "PATH", "compare this part of B; --select is then of A alone",
+     .text = &how.selection_b},
     {0, "ignore-prefix", NULL, "let keys differ by wrappers such as module.",
      .flag = &how.ignore_prefix},
     {0, "ignore", "GLOB", "leave out the keys or paths that match; may be repeated",
@@ -40,9 +46,11 @@ static const cli_tool tool = {
         "strides and the order of keys do not count. With three or more inputs it finds those that "
         "disagree with the majority. An input may be a listing from sd-load --json --hash. Of two "
         "folders or archives, it compares all checkpoints that have one name in both.",
-    .options = {options, input_options},
+    .options = {options, page_options, input_options},
     .examples = "  sd-diff rank0.pt rank1.pt --replicas\n"
                 "  sd-diff before.pt after.pt --ignore-prefix --ignore optimizer\n"
+                "  sd-diff base/ tuned/ --html changes.html\n"
+                "  sd-diff ckpt.pt ckpt.pt --select ema --select-b model\n"
                 "  sd-diff gpu.pt cpu.pt --rtol 1e-5 --atol 1e-8 --json\n"
                 "  sd-diff rank{0..511}.json --replicas\n",
     .fewest_inputs = 2,
@@ -75,6 +83,9 @@ static void choose_selections(sd_checkpoint *const inputs[2])
 {
     const char **selections[] = {&how.selection_a, &how.selection_b};
     bool found[2];
+    how.selection_a = cli.selection;
+    if (how.selection_b)
+        return;
     for (size_t i = 0; i < 2; i++) {
         *selections[i] = cli.selection;
         found[i] = has_selection(inputs[i]);
@@ -106,7 +117,8 @@ static void report(const sd_diff *diff)
         print_diff(diff, cli.inputs[0], cli.inputs[1], limit, omissions_count(&not_checked));
     finish_report();
     if (sd_diff_summarize(diff)->verdict == SD_VERDICT_NO_TENSOR_IN_COMMON)
-        note(NULL, "if one file keeps its model under a key, name that key with --select");
+        note(NULL, "if one file keeps its model under a key, name that key with --select, and B's "
+                   "with --select-b");
 }
 
 static bool is_single_save(const sd_error *err)
@@ -137,7 +149,7 @@ static sd_status open_two(sd_checkpoint *inputs[2], sd_error *err)
 /* An ordinary file is spared the search for members, and so is a selection, which is of one. */
 static bool may_have_members(sd_checkpoint *const inputs[2], sd_status status)
 {
-    if (cli.selection && cli.selection[0])
+    if ((cli.selection && cli.selection[0]) || how.selection_b)
         return false;
     if (status != SD_OK)
         return status == SD_ERR_AMBIGUOUS || status == SD_ERR_CONFLICT;
@@ -162,8 +174,14 @@ static int compare_usual(sd_checkpoint *const inputs[2])
     for (size_t side = 0; side < 2; side++)
         omissions_add_unread(&not_checked, inputs[side], side ? "B" : "A");
     omissions_add_diff(&not_checked, diff);
-    report(diff);
-    int result = sd_diff_count(diff) ? EXIT_NO : EXIT_YES;
+    page_content page = {.diff = diff,
+                         .summary = diff_verdict_text(diff, omissions_count(&not_checked)),
+                         .not_checked = &not_checked};
+    int result = save_page(page, &err) != SD_OK ? report_error(&err)
+                 : sd_diff_count(diff)          ? EXIT_NO
+                                                : EXIT_YES;
+    if (result != EXIT_TROUBLE)
+        report(diff);
     sd_diff_free(diff);
     return result;
 }
@@ -302,6 +320,12 @@ static int compare_many(void)
     progress_clear();
     if (status == SD_OK) {
         omissions_add_census(&not_checked, census);
+        const char *summary = census_verdict_text(census, omissions_count(&not_checked));
+        status = save_page(
+            (page_content){.census = census, .summary = summary, .not_checked = &not_checked},
+            &err);
+    }
+    if (status == SD_OK) {
         if (cli.json)
             census_as_json(census, names, omissions_count(&not_checked));
         else if (!cli.quiet)
@@ -320,6 +344,9 @@ static int compare_many(void)
 int main(int argc, char **argv)
 {
     cli_start(&tool, argc, argv);
+    if (how.selection_b && cli.input_count > 2)
+        cli_usage_error("--select-b is for two inputs");
+    check_page_path();
     how.tolerate = !isnan(how.rtol) || !isnan(how.atol);
     how.rtol = isnan(how.rtol) ? 0 : how.rtol;
     how.atol = isnan(how.atol) ? 0 : how.atol;

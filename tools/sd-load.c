@@ -3,22 +3,34 @@
 #include "common/into.h"
 #include "common/json.h"
 #include "common/messages.h"
+#include "common/page.h"
 #include "common/progress.h"
 #include "common/rewrite.h"
 #include "common/text.h"
 #include "reports/changes.h"
-#include "reports/listing.h"
+#include "reports/numbers.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 static bool hash;
+static bool stats;
+static bool values;
+static bool full;
+static bool tree;
+static uint64_t depth;
 static const char *into;
 
 static const cli_option options[] = {
-    {0, "hash", NULL, "add the SHA-256 of each tensor's values", .flag = &hash},
+    {0, "tree", NULL, "show modules and their sizes, with repeated layers folded", .flag = &tree},
+    {0, "depth", "N", "show only N levels of that tree", .number = &depth},
+    {0, "stats", NULL, "show each tensor's range, mean and spread, and what looks wrong",
+     .flag = &stats},
+    {0, "values", NULL, "print the values, as PyTorch does", .flag = &values},
+    {0, "full", NULL, "with --values, do not cut large tensors short", .flag = &full},
     {0, "into", "TARGET", "say whether IN would load into the model in TARGET, and what fixes it",
      .text = &into},
+    {0, "hash", NULL, "add the SHA-256 of each tensor's values", .flag = &hash},
     {0},
 };
 
@@ -26,10 +38,13 @@ static const cli_tool tool = {
     .name = "sd-load",
     .usage = "IN [OPTIONS]",
     .summary =
-        "Lists what a checkpoint holds, without reading its tensor data. With --map-location it "
-        "really loads every storage; with -o or -i as well, it writes the new devices into a file.",
-    .options = {options, target_options, rewrite_options, input_options},
+        "Shows what a checkpoint holds: as a list, a tree, statistics or values. With "
+        "--map-location it really loads every storage; with -o or -i as well, it writes the new "
+        "devices into a file.",
+    .options = {options, page_options, target_options, rewrite_options, input_options},
     .examples = "  sd-load ckpt.pt\n"
+                "  sd-load ckpt.pt --stats --html ckpt.html\n"
+                "  sd-load ckpt.pt --values --select state_dict/fc.bias\n"
                 "  sd-load ckpt.pt --into model.pt\n"
                 "  sd-load ckpt.pt --select state_dict --json --hash\n"
                 "  sd-load ckpt.pt --map-location cpu -o cpu.pt\n",
@@ -110,16 +125,29 @@ static void tell_of_loading(const loading *job)
     free(line.text);
 }
 
+static sd_status print_report(const loading *job, sd_error *err)
+{
+    listing_report report = {job->file, job->checkpoint, job->listing, job->saved_devices};
+    if (tree)
+        return print_tree(&report, depth, err);
+    if (stats)
+        print_stats(&report);
+    else if (hash || (!values && !page_path))
+        print_listing(&report);
+    return values ? print_values(&report, full, err) : SD_OK;
+}
+
 static sd_status report(const loading *job, sd_error *err)
 {
     const sd_rank *rank = sd_checkpoint_rank(job->checkpoint);
+    sd_listing_write_options json = {sizeof json, (const char *const *)job->saved_devices,
+                                     .values = values};
     sd_status status = SD_OK;
     progress_clear();
     if (cli.json)
-        status = json_listing(job->listing, (const char *const *)job->saved_devices, err);
+        status = json_listing(job->listing, json, err);
     else if (!cli.quiet)
-        print_listing(
-            &(listing_report){job->file, job->checkpoint, job->listing, job->saved_devices});
+        status = print_report(job, err);
     if (status == SD_OK && rank && rank->set && !cli.json)
         suggest(job->file, "this is one rank's share. To list the whole of all ranks:",
                 formatted("sd-load %s", shell_word(rank->set)));
@@ -142,6 +170,15 @@ static int show(const char *file)
         status = load(&job, &err);
     if (status == SD_OK && hash)
         status = sd_listing_hash(job.listing, progress_start("Hashing"), &err);
+    if (status == SD_OK &&
+        (stats || (page_path && sd_checkpoint_format(job.checkpoint) != SD_FORMAT_LISTING)))
+        status = sd_listing_measure(job.listing, progress_start("Measuring"), &err);
+    /* Damage must be found before the document begins. */
+    if (status == SD_OK && values && cli.json)
+        status = sd_checkpoint_check(job.checkpoint, cli.selection, progress_start("Checking"),
+                                     &job.loaded, &err);
+    if (status == SD_OK)
+        status = save_page((page_content){.listing = job.listing}, &err);
     if (status == SD_OK)
         status = report(&job, &err);
     for (size_t i = 0; i < job.saved_count; i++)
@@ -158,6 +195,14 @@ static int show(const char *file)
 int main(int argc, char **argv)
 {
     cli_start(&tool, argc, argv);
+    tree |= depth > 0;
+    if (full && !values)
+        cli_usage_error("--full needs --values");
+    if (tree && (stats || values || hash || cli.json))
+        cli_usage_error("--tree shows only names and sizes, and only as text");
+    if ((tree || stats || values || page_path) && (into || rewrite_requested()))
+        cli_usage_error("--tree, --stats, --values and --html do not go with --into, -o, -i or -n");
+    check_page_path();
     if (!rewrite_requested() && rewriting.format)
         cli_usage_error(
             "--format is for writing, so it needs -o; an input is recognised by its content");

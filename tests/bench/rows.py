@@ -110,6 +110,20 @@ ROWS = [
         ),
     ),
     Row(
+        "distance",
+        "Diff with distances, all values differ",
+        LARGE,
+        ours("sd-diff {model} {drifted}", status=1),
+        (Peer(Command("cat", "cat {model} {drifted}"), 2),),
+    ),
+    Row(
+        "stats",
+        "Statistics",
+        LARGE,
+        ours("sd-load {model} --stats"),
+        (Peer(Command("cat", "cat {model}"), 2),),
+    ),
+    Row(
         "verify",
         "Verify",
         LARGE,

@@ -63,6 +63,7 @@ def test_it_compiles_and_links(target, path, dependencies, tmp_path):
         output = tmp_path / ("_".join(source.relative_to(ROOT).parts) + ".o")
         own = ROOT / ("tools" if source.is_relative_to(ROOT / "tools") else "libstatedict/src")
         search = ["-I", own, "-I", ROOT / "libstatedict/include", "-isystem", dependencies]
+        search += ["-I", BUILD / "libstatedict/generated"]
         done = zig(target, *FLAGS, *search, "-c", source, "-o", output)
         assert done.returncode == 0, done.stderr
         return output

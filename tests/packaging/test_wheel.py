@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from examples import check_page
+from page_examples import check_page
 from support import CACHE, FIXTURES, ROOT, call
 
 pytestmark = pytest.mark.skipif(

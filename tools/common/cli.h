@@ -36,7 +36,7 @@ typedef struct cli_tool {
     const char *name;
     const char *usage; /* what follows the name */
     const char *summary;
-    const cli_option *options[5]; /* the common ones are added */
+    const cli_option *options[6]; /* the common ones are added */
     const char *examples;
     size_t fewest_inputs;
     size_t most_inputs;

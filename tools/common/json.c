@@ -87,9 +87,9 @@ void json_finish(void)
     puts("}");
 }
 
-sd_status json_listing(const sd_listing *listing, const char *const *saved_devices, sd_error *err)
+sd_status json_listing(const sd_listing *listing, sd_listing_write_options options, sd_error *err)
 {
-    sd_listing_write_options options = {sizeof options, saved_devices, all_warnings()};
+    options.warnings = all_warnings();
     fields++;
     sd_status status = sd_listing_write(listing, stdout, &options, err);
     /* cli_finish() tells of a stream that failed. */

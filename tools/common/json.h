@@ -21,7 +21,7 @@ void json_finish(void);
 bool json_started(void);
 
 /* The whole document, in place of the calls above. */
-sd_status json_listing(const sd_listing *listing, const char *const *saved_devices, sd_error *err);
+sd_status json_listing(const sd_listing *listing, sd_listing_write_options options, sd_error *err);
 
 /* Add to an object or array that is being built. */
 void json_set(json_t *object, const char *name, json_t *value);

@@ -76,3 +76,42 @@ void print_paragraph(FILE *stream, const char *text, size_t column, size_t inden
     print_wrapped(stream, text, column, indent,
                   is_terminal(stream) ? terminal_width(stream) : SIZE_MAX);
 }
+
+static size_t character_size(const char *text)
+{
+    size_t size = 1;
+    while (size < 4 && (text[size] & 0xC0) == 0x80)
+        size++;
+    return size;
+}
+
+/* How many bytes of text go into a line with so many free columns. */
+static size_t line_size(const char *text, size_t room)
+{
+    size_t size = 0;
+    size_t after_word = 0;
+    size_t after_part = 0;
+    for (size_t used = 0; text[size]; size += character_size(text + size)) {
+        char character[5] = "";
+        used += display_width(memcpy(character, text + size, character_size(text + size)));
+        after_word = text[size] == ' ' ? size : after_word;
+        if (used > room && size > 0)
+            return after_word ? after_word : after_part ? after_part : size;
+        after_part = strchr("./", text[size]) ? size + 1 : after_part;
+    }
+    return size;
+}
+
+size_t print_fitted(const char *text, size_t column, size_t indent)
+{
+    size_t width = terminal_width(stdout);
+    for (;;) {
+        size_t size = line_size(text, width > column ? width - column : 0);
+        fwrite(text, 1, size, stdout);
+        if (!text[size])
+            return column + display_width(text);
+        text += size + (text[size] == ' ');
+        printf("\n%*s", (int)indent, "");
+        column = indent;
+    }
+}

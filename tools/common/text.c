@@ -125,6 +125,15 @@ const char *size_text(uint64_t bytes)
     return formatted("%.1f %s", size, units[unit]);
 }
 
+const char *short_count_text(uint64_t count)
+{
+    double number = (double)count / 1000;
+    const char *unit = "KMBT";
+    for (; number >= 999.95 && unit[1]; unit++)
+        number /= 1000;
+    return count < 1000 ? count_text(count) : formatted("%.1f%c", number, *unit);
+}
+
 /* snprintf() would take a fifth of a long listing's time. */
 static char *append_number(char *end, uint64_t number)
 {
@@ -175,6 +184,11 @@ const char *key_text(const sd_value *key)
     size_t size;
     const char *string = sd_value_kind(key) == SD_KIND_STRING ? sd_value_string(key, &size) : NULL;
     return string ? escaped_bytes(string, size) : value_text(key, 119);
+}
+
+const char *path_name(const sd_path *path)
+{
+    return path ? path_text(path) : "(top level)";
 }
 
 const char *in_path(const sd_path *path)

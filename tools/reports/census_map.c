@@ -25,16 +25,10 @@ typedef struct map {
     size_t label_width;
 } map;
 
-/* "model/fc.weight" is in the layer "model/fc", and "state/3/exp_avg" in "state/3". */
 static const char *layer_name(const sd_path *path)
 {
-    char *text = (char *)formatted("%s", path ? path_text(path) : "(top level)");
-    const char *key = sd_value_string(sd_path_key(path), NULL);
-    if (key && strchr(key, '.'))
-        *strrchr(text, '.') = '\0';
-    else if (sd_path_length(path) > 2)
-        return path_text(sd_path_parent(path));
-    return text;
+    return path ? formatted("%.*s", (int)sd_path_layer_size(path), path_text(path))
+                : path_name(path);
 }
 
 static void collect_layers(map *m, const sd_census *census)

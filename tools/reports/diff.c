@@ -64,10 +64,11 @@ static const char *equal_text(const sd_diff_summary *summary)
     if (summary->tensors == 0)
         return "equal, but no tensor was compared";
     const char *text = formatted("%s: %s, %s",
-                                 summary->tolerated ? "equal within the tolerance"
-                                 : summary->excused ? "equal"
-                                 : summary->by_hash ? "equal, by SHA-256"
-                                                    : "equal, bit for bit",
+                                 summary->tolerated   ? "equal within the tolerance"
+                                 : summary->excused   ? "equal"
+                                 : summary->converted ? "equal in value"
+                                 : summary->by_hash   ? "equal, by SHA-256"
+                                                      : "equal, bit for bit",
                                  counted(summary->tensors, "tensor"), size_text(summary->bytes));
     return summary->excused ? formatted("%s, apart from %s", text,
                                         counted(summary->excused, "BatchNorm statistic"))
@@ -116,39 +117,52 @@ void warn_of_damaged_sides(const sd_diff *diff, const char *name_a, const char *
     }
 }
 
-static void print_tensor_values(const sd_difference *d, const sd_tensor *tensor)
+static const char *tensor_values_text(const sd_difference *d, const sd_tensor *tensor)
 {
+    const char *text = isnan(d->rel_l2) ? "" : formatted("rel L2 %.3g, ", d->rel_l2);
+    if (!isnan(d->cosine) && sd_tensor_count(tensor) > 1)
+        text = formatted("%scosine %.6g, ", text, d->cosine);
+    text = formatted("%s%s of %s", text, count_text(d->count),
+                     counted(sd_tensor_count(tensor), "value"));
+    if (d->nonfinite > 0)
+        text = formatted("%s, %s with NaN or infinity", text, count_text(d->nonfinite));
+    if (!isnan(d->max_abs))
+        text = formatted("%s, max abs %.3g", text, d->max_abs);
+    /* Where most values have moved, this is only that of the one nearest to 0. */
+    if (!isnan(d->max_rel) && (isnan(d->rel_l2) || d->count <= sd_tensor_count(tensor) / 2))
+        text = formatted("%s, max rel %.3g", text, d->max_rel);
     int64_t position[SD_MAX_RANK] = {0};
     position_of(position, tensor, d->first_index);
-    printf("%s of %s", count_text(d->count), counted(sd_tensor_count(tensor), "value"));
-    if (d->nonfinite > 0)
-        printf(", %s with NaN or infinity", count_text(d->nonfinite));
-    if (!isnan(d->max_abs))
-        printf(", max abs %.3g", d->max_abs);
-    if (!isnan(d->max_rel))
-        printf(", max rel %.3g", d->max_rel);
-    for (size_t i = 0; i < sd_tensor_rank(tensor) && d->count < sd_tensor_count(tensor); i++)
-        printf("%s%" PRId64 "%s", i ? ", " : ", first at [", position[i],
-               i + 1 == sd_tensor_rank(tensor) ? "]" : "");
+    return d->count <= sd_tensor_count(tensor) / 2 || (d->nonfinite && d->first_index)
+               ? formatted("%s, first at %s", text, sizes_text(sd_tensor_rank(tensor), position))
+               : text;
 }
 
-static void print_detail(const sd_difference *d, bool by_hash)
+static const char *detail_text(const sd_difference *d, bool by_hash)
 {
     const sd_tensor *a = sd_value_tensor(d->a);
     const sd_tensor *b = sd_value_tensor(d->b);
     if (d->kind == SD_DIFFERENT_PREFIX)
-        printf("%s (%s)", prefix_text(d), d->count ? counted(d->count, "key") : "parameter names");
-    else if (d->kind == SD_ONLY_IN_A || d->kind == SD_ONLY_IN_B)
-        printf("only in %s: %s", d->a ? "A" : "B", value_text(d->a ? d->a : d->b, 60));
-    else if (d->kind == SD_DIFFERENT_VALUE && a && b && d->count > 0 && sd_tensor_storage(a) &&
-             sd_tensor_storage(b))
-        print_tensor_values(d, a);
-    else if (d->kind == SD_DIFFERENT_VALUE && a && b && by_hash && !d->remark)
-        printf("%s; the hashes differ", value_text(d->a, VALUE_WIDTH));
-    else
-        printf("A: %s, B: %s", value_text(d->a, VALUE_WIDTH), value_text(d->b, VALUE_WIDTH));
-    if (d->remark)
-        printf(" (%s)", d->remark);
+        return formatted("%s (%s)", prefix_text(d),
+                         d->count ? counted(d->count, "key") : "parameter names");
+    if (d->kind == SD_ONLY_IN_A || d->kind == SD_ONLY_IN_B)
+        return formatted("only in %s: %s", d->a ? "A" : "B", value_text(d->a ? d->a : d->b, 60));
+    if (d->kind == SD_DIFFERENT_VALUE && a && b && d->count > 0 && sd_tensor_storage(a) &&
+        sd_tensor_storage(b))
+        return tensor_values_text(d, a);
+    if (d->kind == SD_DIFFERENT_VALUE && a && b && by_hash && !d->remark)
+        return formatted("%s; the hashes differ", value_text(d->a, VALUE_WIDTH));
+    return formatted("A: %s, B: %s", value_text(d->a, VALUE_WIDTH), value_text(d->b, VALUE_WIDTH));
+}
+
+static void print_difference(const sd_difference *d, bool by_hash)
+{
+    fputs(paint(stdout, BOLD), stdout);
+    print_fitted(path_name(d->path), 0, 2);
+    printf("%s\n    ", paint(stdout, PLAIN));
+    const char *detail = detail_text(d, by_hash);
+    print_fitted(d->remark ? formatted("%s (%s)", detail, d->remark) : detail, 4, 4);
+    putchar('\n');
 }
 
 void print_diff(const sd_diff *diff, const char *name_a, const char *name_b, uint64_t limit,
@@ -166,13 +180,11 @@ void print_diff(const sd_diff *diff, const char *name_a, const char *name_b, uin
     if (summary->ignored > 0)
         printf("  left out by --ignore: %s\n", counted(summary->ignored, "key"));
     size_t shown = limit > 0 && limit < count ? limit : count;
-    for (size_t i = 0; i < shown; i++) {
-        const sd_difference *d = sd_diff_at(diff, i);
-        printf("%s%s%s%s\n    ", i ? "" : "\n", paint(stdout, BOLD),
-               d->path ? path_text(d->path) : "(top level)", paint(stdout, PLAIN));
-        print_detail(d, summary->by_hash);
+    if (shown > 0)
         putchar('\n');
-    }
+    for (size_t i = 0; i < shown; i++)
+        print_difference(sd_diff_at(diff, i), summary->by_hash);
     if (shown < count)
         printf("... and %s more; --limit 0 shows all\n", count_text(count - shown));
+    print_diff_layers(diff, limit);
 }

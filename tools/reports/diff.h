@@ -14,6 +14,9 @@ void warn_of_damaged_sides(const sd_diff *diff, const char *name_a, const char *
 void print_diff(const sd_diff *diff, const char *name_a, const char *name_b, uint64_t limit,
                 size_t not_checked);
 
+/* The end of that report: how far each layer has moved, and what has not. */
+void print_diff_layers(const sd_diff *diff, uint64_t limit);
+
 /* The fields of the JSON document. */
 void diff_as_json(const sd_diff *diff, size_t not_checked);
 

@@ -24,7 +24,8 @@ static json_t *position_as_json(const sd_tensor *tensor, uint64_t index)
 
 static void add_measures(json_t *item, const sd_difference *d, bool by_hash)
 {
-    static const char *const measures[] = {"count", "max_abs", "max_rel", "first_index"};
+    static const char *const measures[] = {"count",       "max_abs", "max_rel",
+                                           "first_index", "rel_l2",  "cosine"};
     if (by_hash) {
         for (size_t i = 0; i < COUNT_OF(measures); i++)
             json_set(item, measures[i], json_null());
@@ -34,8 +35,11 @@ static void add_measures(json_t *item, const sd_difference *d, bool by_hash)
     json_set(item, "max_abs", json_number(d->max_abs));
     json_set(item, "max_rel", json_number(d->max_rel));
     json_set(item, "first_index", json_count(d->first_index));
-    if (sd_value_tensor(d->a) && sd_value_tensor(d->b))
+    if (sd_value_tensor(d->a) && sd_value_tensor(d->b)) {
         json_set(item, "first_position", position_as_json(sd_value_tensor(d->a), d->first_index));
+        json_set(item, "rel_l2", json_number(d->rel_l2));
+        json_set(item, "cosine", json_number(d->cosine));
+    }
     if (d->nonfinite > 0)
         json_set(item, "nonfinite", json_count(d->nonfinite));
 }
@@ -81,4 +85,15 @@ void diff_as_json(const sd_diff *diff, size_t not_checked)
     json_list("differences");
     for (size_t i = 0; i < sd_diff_count(diff); i++)
         json_item(difference_as_json(sd_diff_at(diff, i), summary->by_hash));
+    const sd_layer *layer;
+    json_list("layers");
+    for (size_t i = 0; (layer = sd_diff_layer(diff, i)); i++)
+        json_item(json_pack("{s:o, s:o, s:o, s:o}", "name", json_text(layer->name), "tensors",
+                            json_count(layer->tensors), "changed",
+                            json_count(layer->changed_tensors), "rel_l2",
+                            json_number(layer->rel_l2)));
+    json_list("unchanged");
+    for (size_t i = 0; (layer = sd_diff_unchanged(diff, i)); i++)
+        json_item(json_pack("{s:o, s:o}", "name", json_text(layer->name), "tensors",
+                            json_count(layer->tensors)));
 }

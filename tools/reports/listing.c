@@ -40,7 +40,7 @@ const char *other_device(const sd_listing *listing, bool cuda_counts)
     return NULL;
 }
 
-static const char *digest_text(const uint8_t *sha256)
+const char *digest_text(const uint8_t *sha256)
 {
     static char text[2 * SD_SHA256_SIZE + 1];
     for (size_t i = 0; i < sizeof text - 1; i++)
@@ -56,13 +56,8 @@ typedef struct tree {
     size_t dtype_width;
     size_t shape_width;
     size_t line_width;
-    size_t shared_storages;
+    bool is_terminal;
 } tree;
-
-static size_t larger(size_t a, size_t b)
-{
-    return a > b ? a : b;
-}
 
 static size_t indent_of(const tree *t, const sd_entry *entry)
 {
@@ -98,7 +93,6 @@ static void measure(tree *t)
         const sd_entry *entry = sd_listing_at(listing, i);
         size_t width = indent_of(t, entry) + display_width(name_of(entry));
         t->key_width = larger(t->key_width, width < WIDEST_KEY_COLUMN ? width : WIDEST_KEY_COLUMN);
-        t->shared_storages = larger(t->shared_storages, entry->shared_storage);
         const sd_subclass *stated = sd_value_subclass(entry->value);
         if (!entry->tensor && !stated)
             continue;
@@ -184,7 +178,13 @@ static void print_entry(const tree *t, size_t index)
     size_t indent = indent_of(t, entry);
     print_padded("", indent);
     fputs(entry->expanded ? paint(stdout, BOLD) : "", stdout);
-    print_padded(name_of(entry), t->key_width - indent);
+    /* In a pipe an entry stays on one line, for grep. */
+    if (t->is_terminal && indent + display_width(name_of(entry)) > t->key_width) {
+        print_fitted(name_of(entry), indent, indent + 2);
+        printf("\n%*s", (int)t->key_width, "");
+    } else {
+        print_padded(name_of(entry), t->key_width - indent);
+    }
     fputs(entry->expanded ? paint(stdout, PLAIN) : "", stdout);
     fputs("  ", stdout);
     if (entry->tensor)
@@ -231,36 +231,53 @@ static const char *rank_text(const sd_rank *rank)
                              rank->count ? formatted(" of %" PRIu64, rank->count) : "");
 }
 
-void print_listing(const listing_report *report)
+void print_listing_heading(const listing_report *report)
 {
     const sd_entry *start = sd_listing_at(report->listing, 0);
-    const sd_total *all = sd_listing_total(report->listing, SD_ALL_TENSORS, 0);
-    tree t = {.report = report,
-              .first = start->expanded,
-              .base_depth = sd_path_length(start->path) + start->expanded,
-              .line_width = terminal_width(stdout)};
     const char *wrapping = sd_checkpoint_wrapping(report->checkpoint);
-    measure(&t);
     printf("%s%s%s: %s format%s%s%s%s%s\n\n", paint(stdout, BOLD), escaped(report->file),
            paint(stdout, PLAIN), sd_format_name(sd_checkpoint_format(report->checkpoint)),
            wrapping ? formatted(" (from %s)", wrapping) : "",
            rank_text(sd_checkpoint_rank(report->checkpoint)), start->expanded ? ", " : "",
            start->expanded ? container_text(start) : "", in_path(start->path));
-    for (size_t i = t.first; i < sd_listing_count(report->listing);
-         i = next_shown(report->listing, i))
-        print_entry(&t, i);
-    print_others(report->listing);
-    printf("%sTotal:    %s, %s, %s\n", entry_or_other(report->listing, t.first) ? "\n" : "",
+}
+
+void print_listing_end(const listing_report *report)
+{
+    const sd_listing *listing = report->listing;
+    const sd_total *all = sd_listing_total(listing, SD_ALL_TENSORS, 0);
+    size_t shared_storages = 0;
+    for (size_t i = 0; i < sd_listing_count(listing); i++)
+        shared_storages = larger(shared_storages, sd_listing_at(listing, i)->shared_storage);
+    print_others(listing);
+    printf("%sTotal:    %s, %s, %s\n",
+           entry_or_other(listing, sd_listing_at(listing, 0)->expanded) ? "\n" : "",
            counted(all->tensors, "tensor"), counted(all->elements, "element"),
            size_text(all->bytes));
     print_totals("Dtypes:", report->listing, SD_BY_DTYPE);
     print_totals("Devices:", report->listing, SD_BY_DEVICE);
-    if (t.shared_storages > 0)
+    if (shared_storages > 0)
         printf("Shared:   %s used by several tensors; the totals count each tensor\n",
-               counted(t.shared_storages, "storage"));
+               counted(shared_storages, "storage"));
     const sd_total *wrapper;
     for (size_t i = 0; (wrapper = sd_listing_total(report->listing, SD_BY_WRAPPER, i)); i++)
         printf("%-10s%s in %s\n", i ? "" : "Wrappers:", wrapper->name,
                counted(wrapper->tensors, "key"));
     is_ok(sd_checkpoint_list_metadata(report->checkpoint, print_metadata, &(bool){true}, NULL));
+}
+
+void print_listing(const listing_report *report)
+{
+    const sd_entry *start = sd_listing_at(report->listing, 0);
+    tree t = {.report = report,
+              .first = start->expanded,
+              .base_depth = sd_path_length(start->path) + start->expanded,
+              .line_width = terminal_width(stdout),
+              .is_terminal = is_terminal(stdout)};
+    measure(&t);
+    print_listing_heading(report);
+    for (size_t i = t.first; i < sd_listing_count(report->listing);
+         i = next_shown(report->listing, i))
+        print_entry(&t, i);
+    print_listing_end(report);
 }

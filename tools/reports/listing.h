@@ -13,6 +13,12 @@ typedef struct listing_report {
 
 void print_listing(const listing_report *report);
 
+/* Its parts that other reports share: the first line, and all that follows the entries. */
+void print_listing_heading(const listing_report *report);
+void print_listing_end(const listing_report *report);
+
+const char *digest_text(const uint8_t *sha256);
+
 /* These accept a NULL listing. */
 uint64_t count_tensors(const sd_listing *listing);
 bool has_nested_tensors(const sd_listing *listing); /* PyTorch 2.16 refuses them by default */

@@ -1,6 +1,7 @@
 #include "reports/member_diffs.h"
 
 #include "common/messages.h"
+#include "common/page.h"
 #include "common/progress.h"
 #include "common/text.h"
 #include "reports/diff.h"
@@ -121,14 +122,32 @@ static void totals_as_json(const totals *t, size_t not_checked)
         json_item(json_incref(json_array_get(t->members, i)));
 }
 
+/* A page has room for one comparison, and names the others. */
+static sd_status save_page_of_shown(const totals *t, const omissions *not_checked, sd_error *err)
+{
+    omissions rest = {json_deep_copy(not_checked->items), json_deep_copy(not_checked->texts)};
+    for (size_t i = 0; i < json_array_size(t->members); i++) {
+        const json_t *member = json_array_get(t->members, i);
+        const char *name = json_string_value(json_object_get(member, "member"));
+        if (strcmp(name, t->shown.name) != 0)
+            omissions_add_file(&rest, name, json_string_value(json_object_get(member, "verdict")));
+    }
+    const char *summary =
+        formatted("%s: %s", escaped(t->shown.name), diff_verdict_text(t->shown.diff, 0));
+    sd_status status = save_page(
+        (page_content){.diff = t->shown.diff, .summary = summary, .not_checked = &rest}, err);
+    omissions_free(&rest);
+    return status;
+}
+
 int compare_members(const member_pairs *pairs, const sd_diff_options *how, uint64_t limit,
                     omissions *not_checked)
 {
     totals t = {.members = must(json_array())};
+    sd_error err;
     for (size_t i = 0; i < pairs->count; i++) {
         const member_pair *pair = &pairs->items[i];
         comparison c = {.name = pair->sides[0]->name};
-        sd_error err;
         sd_status status = compare(&c, pair, *how, &err);
         if (status == SD_OK) {
             size_t before = omissions_count(not_checked);
@@ -147,11 +166,14 @@ int compare_members(const member_pairs *pairs, const sd_diff_options *how, uint6
         }
     }
     add_unpaired(not_checked, pairs);
+    bool failed = t.unreadable > 0;
+    if (page_path && !failed && save_page_of_shown(&t, not_checked, &err) != SD_OK)
+        failed = report_error(&err);
     if (prints_text())
         print_totals(&t, omissions_count(not_checked));
-    else if (cli.json && t.unreadable == 0)
+    else if (cli.json && !failed)
         totals_as_json(&t, omissions_count(not_checked));
     comparison_free(&t.shown);
     json_decref(t.members);
-    return t.unreadable ? EXIT_TROUBLE : t.different ? EXIT_NO : EXIT_YES;
+    return failed ? EXIT_TROUBLE : t.different ? EXIT_NO : EXIT_YES;
 }

@@ -14,8 +14,9 @@ SD_BEGIN_DECLS
 typedef struct sd_fingerprint sd_fingerprint;
 typedef struct sd_census sd_census;
 
-/* Give every input the same options, except that selection_a may differ. A tolerance, or a listing
- * without hashes, gives SD_ERR_UNSUPPORTED. The checkpoint may be freed afterwards. */
+/* Give every input the same options, except that selection_a may differ. A tolerance,
+ * across_dtypes, or a listing without hashes gives SD_ERR_UNSUPPORTED. The checkpoint may be freed
+ * afterwards. */
 SD_API sd_status sd_fingerprint_new(sd_fingerprint **out, const sd_checkpoint *checkpoint,
                                     const sd_diff_options *options, sd_error *err);
 SD_API void sd_fingerprint_free(sd_fingerprint *fingerprint);

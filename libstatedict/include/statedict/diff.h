@@ -33,6 +33,10 @@ typedef struct sd_diff_options {
     const char *const *ignore;
     size_t ignore_count;
     const sd_work_options *work;
+    /* Compare floating-point tensors of different dtypes by value. For them all NaNs are equal, and
+     * so are both zeros. It is refused with a listing, as a tolerance is. */
+    bool across_dtypes;
+    bool rank_by_distance; /* see sd_diff_at() */
 } sd_diff_options;
 
 typedef enum sd_difference_kind {
@@ -60,6 +64,10 @@ typedef struct sd_difference {
     const char *prefix_a; /* the wrappers on each side, for SD_DIFFERENT_PREFIX; else NULL */
     const char *prefix_b;
     const char *remark; /* a reason that the numbers do not show, or NULL */
+    /* For two tensors of real numbers: the 2-norm of A - B over that of B, and the cosine of their
+     * angle. Each is NaN where a norm that it divides by is 0, or a value is not finite. */
+    double rel_l2;
+    double cosine;
 } sd_difference;
 
 /* The overall result. Kinds of difference that have a known cause get their own verdict. */
@@ -85,6 +93,7 @@ typedef struct sd_diff_summary {
     uint64_t renamed;           /* keys that were paired although their wrappers differ */
     bool by_hash;               /* a side is a listing, so tensors that differ have a count of 0 */
     uint64_t damaged[2];        /* tensors of A, and of B, whose data fails its CRC */
+    uint64_t converted;         /* pairs that were compared across dtypes */
 } sd_diff_summary;
 
 /* Finding differences is not a failure. The result is valid until a or b changes or is freed. */
@@ -95,7 +104,9 @@ SD_API void sd_diff_free(sd_diff *diff);
 /* The number of differences, which is 0 if the checkpoints are equal. */
 SD_API size_t sd_diff_count(const sd_diff *diff);
 
-/* Worst first: absent or mismatched values, then by max_abs, then prefixes. NULL past the end. */
+/* Worst first: absent or mismatched tensors, then tensors by max_abs, then other values, then
+ * prefixes. With rank_by_distance, floating-point tensors go by rel_l2 and come before the other
+ * tensors; those that have none come first. NULL past the end. */
 SD_API const sd_difference *sd_diff_at(const sd_diff *diff, size_t index);
 
 /* What the verdict does not cover, apart from each side's sd_checkpoint_unread(). NULL past the
@@ -103,6 +114,23 @@ SD_API const sd_difference *sd_diff_at(const sd_diff *diff, size_t index);
 SD_API const sd_omission *sd_diff_not_checked(const sd_diff *diff, size_t index);
 
 SD_API const sd_diff_summary *sd_diff_summarize(const sd_diff *diff);
+
+/* The tensors that sd_path_layer_size() puts together, or a group of those that are unchanged. */
+typedef struct sd_layer {
+    const char *name; /* safe to print */
+    uint64_t tensors;
+    uint64_t changed_tensors; /* within a tolerance too, or in more than their values */
+    /* Of its floating-point tensors that differ, as one vector. It is 0 if no tensor has changed,
+     * and otherwise NaN where it is undefined. */
+    double rel_l2;
+} sd_layer;
+
+/* In the order of A. There are none unless the values of some tensor differ. NULL past the end. */
+SD_API const sd_layer *sd_diff_layer(const sd_diff *diff, size_t index);
+
+/* In the same way, what did not move at all. Names are folded: "layers.{0..7}.*" stands for all of
+ * eight layers, and "layers.{8..11}.norm.bias" for four tensors. */
+SD_API const sd_layer *sd_diff_unchanged(const sd_diff *diff, size_t index);
 
 SD_END_DECLS
 

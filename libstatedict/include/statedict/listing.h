@@ -3,8 +3,7 @@
 #define STATEDICT_LISTING_H
 
 #include <statedict/checkpoint.h>
-
-#include <stdio.h>
+#include <statedict/stats.h>
 
 SD_BEGIN_DECLS
 
@@ -21,6 +20,7 @@ typedef struct sd_entry {
      * listing's order only in a distributed checkpoint, which interleaves its dicts' members. */
     size_t file_order;
     size_t shared_storage; /* entries that share a storage have the same number; otherwise 0 */
+    const sd_stats *stats; /* NULL before sd_listing_measure(), and for a tensor without numbers */
 } sd_entry;
 
 /* Lists the selected value, its members, and the members of every container that holds a tensor,
@@ -43,6 +43,10 @@ SD_API const sd_entry *sd_listing_other(const sd_listing *listing, size_t index)
 
 /* Gives every tensor its sd_tensor_sha256(), on several threads. The others get theirs too. */
 SD_API sd_status sd_listing_hash(sd_listing *listing, const sd_work_options *work, sd_error *err);
+
+/* Gives them their statistics in the same way. It reads each once, and checks the CRCs. */
+SD_API sd_status sd_listing_measure(sd_listing *listing, const sd_work_options *work,
+                                    sd_error *err);
 
 typedef enum sd_grouping {
     SD_ALL_TENSORS = 0, /* one group, whose name is empty */
@@ -69,6 +73,7 @@ typedef struct sd_listing_write_options {
     size_t struct_size;
     const char *const *saved_devices; /* each entry's device before it was mapped; may be NULL */
     const char *const *warnings;      /* for the field of that name, up to a NULL; may be NULL */
+    bool values;                      /* add each tensor's elements, as its "data" */
 } sd_listing_write_options;
 
 /* Writes the listing as one JSON document, which sd_checkpoint_open() reads as SD_FORMAT_LISTING.

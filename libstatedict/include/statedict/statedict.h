@@ -19,10 +19,13 @@
 #include <statedict/fit.h>
 #include <statedict/listing.h>
 #include <statedict/omission.h>
+#include <statedict/page.h>
 #include <statedict/recipe.h>
 #include <statedict/rename.h>
 #include <statedict/replica.h>
+#include <statedict/stats.h>
 #include <statedict/tensor.h>
+#include <statedict/tree.h>
 #include <statedict/value.h>
 #include <statedict/weights.h>
 

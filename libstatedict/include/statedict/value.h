@@ -145,6 +145,11 @@ SD_API const sd_value *sd_path_key(const sd_path *path);
  * returns the length of the whole result. */
 SD_API size_t sd_path_text(const sd_path *path, char *buffer, size_t capacity);
 
+/* How many bytes at the start of that text name the layer. The rest, after one separator, says what
+ * kind of tensor it is. A layer ends with the key's first number, as in "model/blocks.3" of
+ * "model/blocks.3.attn.bias". Without a number it is the module, as "fc" is of "fc.bias". */
+SD_API size_t sd_path_layer_size(const sd_path *path);
+
 SD_END_DECLS
 
 #endif

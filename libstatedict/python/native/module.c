@@ -94,6 +94,12 @@ int to_work(PyObject *stop, void *work)
     return 1;
 }
 
+int to_optional_path(PyObject *bytes, void *path)
+{
+    *(char **)path = NULL;
+    return bytes == Py_None || PyBytes_AsStringAndSize(bytes, path, NULL) == 0;
+}
+
 void append(PyObject **list, PyObject *item)
 {
     if (!item || (*list && PyList_Append(*list, item) < 0))
@@ -158,13 +164,9 @@ PyMODINIT_FUNC PyInit__native(void)
     static PyMethodDef own[] = {{"escape", escape, METH_VARARGS, NULL}, {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "statedict._native",
                                      .m_methods = own};
-    PyMethodDef *const parts[] = {checkpoint_functions,
-                                  value_functions,
-                                  tensor_functions,
-                                  build_functions,
-                                  fit_functions,
-                                  verdict_functions,
-                                  NULL};
+    PyMethodDef *const parts[] = {
+        checkpoint_functions, value_functions,   tensor_functions, build_functions,
+        fit_functions,        verdict_functions, number_functions, NULL};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && parts[i]; i++) {
         if (PyModule_AddFunctions(module, parts[i]) < 0)

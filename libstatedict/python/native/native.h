@@ -15,6 +15,7 @@ extern PyMethodDef tensor_functions[];
 extern PyMethodDef build_functions[];
 extern PyMethodDef fit_functions[];
 extern PyMethodDef verdict_functions[];
+extern PyMethodDef number_functions[];
 
 /* Runs a statement while other Python threads go on. */
 #define WITHOUT_GIL(...)                            \
@@ -40,6 +41,9 @@ PyObject *wrap_tensor(const sd_tensor *tensor, PyObject *owner);
 int to_checkpoint(PyObject *capsule, void *checkpoint);
 int to_tensor(PyObject *capsule, void *tensor);
 int to_work(PyObject *stop, void *work);
+
+/* For a path in bytes, or None, which gives NULL. */
+int to_optional_path(PyObject *bytes, void *path);
 
 /* Appends item and releases it. After a failure, of this or of the item, *list is NULL. */
 void append(PyObject **list, PyObject *item);

@@ -4,15 +4,17 @@
 /* The caller frees options->ignore, also after a failure. The texts are lent by settings. */
 static bool parse_options(sd_diff_options *options, PyObject *settings)
 {
-    int flags[3];
+    int flags[4];
     PyObject *globs;
-    if (!PyArg_ParseTuple(settings, "zzddpppO!", &options->selection_a, &options->selection_b,
+    if (!PyArg_ParseTuple(settings, "zzddpppO!p", &options->selection_a, &options->selection_b,
                           &options->rtol, &options->atol, &flags[0], &flags[1], &flags[2],
-                          &PyList_Type, &globs))
+                          &PyList_Type, &globs, &flags[3]))
         return false;
     options->tolerate = flags[0];
     options->ignore_prefix = flags[1];
     options->replicas = flags[2];
+    options->across_dtypes = flags[3];
+    options->rank_by_distance = true;
     options->ignore_count = (size_t)PyList_Size(globs);
     const char **ignore = PyMem_Malloc(options->ignore_count * sizeof *ignore);
     options->ignore = ignore;
@@ -25,10 +27,22 @@ static bool parse_options(sd_diff_options *options, PyObject *settings)
 
 static PyObject *difference_tuple(const sd_difference *d)
 {
-    return Py_BuildValue("NiNNKddN", path_text(d->path), d->kind,
+    return Py_BuildValue("NiNNKddNdd", path_text(d->path), d->kind,
                          d->prefix_a ? raw_text(d->prefix_a) : value_text(d->a),
                          d->prefix_b ? raw_text(d->prefix_b) : value_text(d->b),
-                         (unsigned long long)d->count, d->max_abs, d->max_rel, raw_text(d->remark));
+                         (unsigned long long)d->count, d->max_abs, d->max_rel, raw_text(d->remark),
+                         d->rel_l2, d->cosine);
+}
+
+static PyObject *layer_list(const sd_diff *diff, const sd_layer *at(const sd_diff *, size_t))
+{
+    PyObject *list = PyList_New(0);
+    const sd_layer *layer;
+    for (size_t i = 0; list && (layer = at(diff, i)); i++)
+        append(&list,
+               Py_BuildValue("NKKd", raw_text(layer->name), (unsigned long long)layer->tensors,
+                             (unsigned long long)layer->changed_tensors, layer->rel_l2));
+    return list;
 }
 
 static PyObject *diff_tuple(const sd_diff *diff)
@@ -40,8 +54,9 @@ static PyObject *diff_tuple(const sd_diff *diff)
     for (size_t i = 0; not_checked && sd_diff_not_checked(diff, i); i++)
         append(&not_checked, omission_tuple(sd_diff_not_checked(diff, i)));
     const sd_diff_summary *sums = sd_diff_summarize(diff);
-    return Py_BuildValue("iKKNN", sums->verdict, (unsigned long long)sums->tensors,
-                         (unsigned long long)sums->excused, differences, not_checked);
+    return Py_BuildValue("iKKNNNN", sums->verdict, (unsigned long long)sums->tensors,
+                         (unsigned long long)sums->excused, differences, not_checked,
+                         layer_list(diff, sd_diff_layer), layer_list(diff, sd_diff_unchanged));
 }
 
 static PyObject *diff(PyObject *module, PyObject *args)
@@ -51,16 +66,21 @@ static PyObject *diff(PyObject *module, PyObject *args)
     sd_checkpoint *a;
     sd_checkpoint *b;
     PyObject *settings;
-    if (!PyArg_ParseTuple(args, "O&O&O&O!", to_work, &work, to_checkpoint, &a, to_checkpoint, &b,
-                          &PyTuple_Type, &settings))
+    const char *page;
+    if (!PyArg_ParseTuple(args, "O&O&O&O!O&", to_work, &work, to_checkpoint, &a, to_checkpoint, &b,
+                          &PyTuple_Type, &settings, to_optional_path, &page))
         return NULL;
     sd_diff_options options = {sizeof options, .work = &work};
     PyObject *result = NULL;
     if (parse_options(&options, settings)) {
         sd_diff *found;
         sd_error err;
-        WITHOUT_GIL(sd_diff_new(&found, a, b, &options, &err));
-        result = found ? diff_tuple(found) : raise_error(&err);
+        sd_status status;
+        sd_page_options how = {sizeof how, .work = &work};
+        WITHOUT_GIL(status = sd_diff_new(&found, a, b, &options, &err));
+        if (status == SD_OK && page)
+            WITHOUT_GIL(status = sd_diff_save_page(found, page, &how, &err));
+        result = status == SD_OK ? diff_tuple(found) : raise_error(&err);
         sd_diff_free(found);
     }
     PyMem_Free((void *)options.ignore);

@@ -3,7 +3,7 @@
 Importing this package imports neither torch nor numpy.
 """
 
-from ._compare import Diff, Difference, diff
+from ._compare import Diff, Difference, Layer, diff
 from ._errors import (
     AmbiguousError,
     ArgumentError,
@@ -25,6 +25,7 @@ from ._fit import Fit, load_into
 from ._lazy import LazyTensor, Weights, open
 from ._load import load, load_weights
 from ._native import VERSION as __version__
+from ._numbers import Branch, Stats, TensorStats, Tree, stats, tree
 from ._object import Object
 from ._ranks import Dispute, RankComparison, compare_ranks
 from ._results import Omission
@@ -34,6 +35,7 @@ from ._verify import Finding, Verification, verify
 __all__ = [
     "AmbiguousError",
     "ArgumentError",
+    "Branch",
     "ChecksumError",
     "ConflictError",
     "DeviceError",
@@ -46,6 +48,7 @@ __all__ = [
     "Fit",
     "FitError",
     "FormatError",
+    "Layer",
     "LazyTensor",
     "LimitError",
     "NoSuchFileError",
@@ -55,6 +58,9 @@ __all__ = [
     "OmissionWarning",
     "OutOfMemoryError",
     "RankComparison",
+    "Stats",
+    "TensorStats",
+    "Tree",
     "UnsupportedError",
     "Verification",
     "Weights",
@@ -66,5 +72,7 @@ __all__ = [
     "load_weights",
     "open",
     "save",
+    "stats",
+    "tree",
     "verify",
 ]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from . import _native
-from ._calls import is_path, open_checkpoint, stoppable
+from ._calls import Path, encode, is_path, open_checkpoint, stoppable
 from ._pickling import as_checkpoint, state_of
 from ._results import Omission, counted, omissions, section
 
@@ -36,16 +36,28 @@ class Difference(NamedTuple):
     max_abs: float
     max_rel: float
     remark: str | None
+    rel_l2: float
+    cosine: float
 
     def __str__(self) -> str:
         if self.a is None or self.b is None:
             text = f"only in {self.kind[-1]}: {self.a or self.b}"
-        elif self.kind == "value" and self.a == self.b:
+        elif self.kind == "value" and (self.a == self.b or not math.isnan(self.rel_l2)):
             text = f"{counted(self.elements, 'element')} of {self.a}" if self.elements else "values"
             text += "" if math.isnan(self.max_abs) else f", by up to {self.max_abs:.3g}"
+            text += "" if math.isnan(self.rel_l2) else f", rel L2 {self.rel_l2:.3g}"
         else:
             text = f"{self.a or 'none'} against {self.b or 'none'}"
         return f"{self.path or 'the top level'}: {text}{f' ({self.remark})' if self.remark else ''}"
+
+
+class Layer(NamedTuple):
+    """`rel_l2` is over its floating-point tensors that differ, as one vector."""
+
+    name: str
+    tensors: int
+    changed_tensors: int
+    rel_l2: float
 
 
 class Verdict:
@@ -76,17 +88,26 @@ class Verdict:
 
 
 class Diff(Verdict):
-    """The result of `diff`, whose `differences` come worst first."""
+    """The result of `diff`.
+
+    Attributes:
+        differences: Worst first; floating-point tensors go by their relative distance.
+        layers: How far each layer has moved, if the values of any tensor differ.
+        unchanged: The keys that then did not move at all, folded as in "layers.{0..7}.*".
+    """
 
     def __init__(self, found: Any, unread: list[Omission]) -> None:
-        self._verdict, tensors, excused, differences, rest = found
+        self._verdict, tensors, excused, differences, rest, layers, unchanged = found
         super().__init__(not differences, tensors, excused, unread + omissions(rest))
         self.differences = [
             Difference(path, _KINDS[kind], *numbers) for path, kind, *numbers in differences
         ]
+        self.layers = [Layer(*fields) for fields in layers]
+        self.unchanged: list[str] = [name for name, *_ in unchanged]
 
     def __repr__(self) -> str:
-        return self._report(_VERDICTS[self._verdict], self.differences)
+        report = self._report(_VERDICTS[self._verdict], self.differences)
+        return report + section("Unchanged:", self.unchanged)
 
 
 @contextmanager
@@ -113,6 +134,8 @@ def diff(
     ignore: str | Iterable[str] = (),
     ignore_prefix: bool = False,
     replicas: bool = False,
+    across_dtypes: bool = False,
+    html: Path | None = None,
 ) -> Diff:
     """Compares two paths, state dicts or modules, bit for bit unless there is a tolerance.
 
@@ -123,6 +146,8 @@ def diff(
         ignore: Shell patterns for keys or paths to leave out.
         ignore_prefix: Let keys differ by wrappers such as "module.".
         replicas: Let BatchNorm's running statistics differ.
+        across_dtypes: Compare floating-point tensors of different dtypes by value.
+        html: Also write a page there, with a heat map of what changed.
     """
     # In a file, arrays stay arrays, so they must here too unless they are all there is.
     flat = [not is_path(side) and _has_only_arrays(side) for side in (a, b)]
@@ -131,10 +156,12 @@ def diff(
             has = [_native.has_part(side, select) for side in (first, second)]
             select, select_b = (select if found or not any(has) else None for found in has)
         tolerance = (rtol or 0.0, atol or 0.0, rtol is not None or atol is not None)
-        settings = (select, select_b, *tolerance, ignore_prefix, replicas, globs(ignore))
+        leniency = (ignore_prefix, replicas, globs(ignore), across_dtypes)
+        settings = (select, select_b, *tolerance, *leniency)
+        page = None if html is None else encode(html)
         unread = omissions(_native.about(first)[1], ", in a")
         unread += omissions(_native.about(second)[1], ", in b")
-        return Diff(stoppable(_native.diff, first, second, settings), unread)
+        return Diff(stoppable(_native.diff, first, second, settings, page), unread)
 
 
 def _has_only_arrays(value: Any) -> bool:

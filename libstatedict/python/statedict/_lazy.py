@@ -64,6 +64,10 @@ class LazyTensor(Exported):
         numpy = import_framework("numpy")
         return numpy.asarray(numpy.from_dlpack(self), dtype)
 
+    def values_text(self) -> str:
+        """What `print` shows of such a tensor in PyTorch, which this does not need."""
+        return _native.values_text(self._tensor)
+
     def __repr__(self) -> str:
         return f"<LazyTensor {self.dtype} {list(self.shape)}>"
 

@@ -32,7 +32,7 @@ External = (
     | tuple[Source, int, str, str, object, tuple[int, ...]]
 )
 # The fields of sd_diff_options, from the selections on.
-Settings = tuple[str | None, str | None, float, float, bool, bool, bool, list[bytes]]
+Settings = tuple[str | None, str | None, float, float, bool, bool, bool, list[bytes], bool]
 
 VERSION: str
 
@@ -79,10 +79,20 @@ def rename_like(
     """The number of readings, the first one's rules, and remarks. It applies a lone reading."""
 
 def diff(
-    stop: bytearray, a: Checkpoint, b: Checkpoint, settings: Settings, /
-) -> tuple[int, int, int, list[tuple[Any, ...]], list[Omitted]]:
-    """The verdict, how many tensors were compared and excused, the differences and the rest."""
+    stop: bytearray, a: Checkpoint, b: Checkpoint, settings: Settings, page: bytes | None, /
+) -> tuple[int, int, int, list[tuple[Any, ...]], list[Omitted], list[Any], list[Any]]:
+    """The verdict, how many tensors were compared and excused, the differences, the rest, the
+    layers, and what is unchanged."""
 
+def measure(
+    stop: bytearray, checkpoint: Checkpoint, select: str | None, page: bytes | None, /
+) -> list[tuple[str, tuple[Any, ...] | None]]:
+    """Each tensor's path, and the fields of its sd_stats."""
+
+def tree(checkpoint: Checkpoint, select: str | None, depth: int, /) -> list[tuple[Any, ...]]:
+    """The fields of the total, and then of each branch."""
+
+def values_text(tensor: Tensor, /) -> str: ...
 def fingerprint(stop: bytearray, checkpoint: Checkpoint, settings: Settings, /) -> bytes: ...
 def vote(
     fingerprints: list[bytes], /

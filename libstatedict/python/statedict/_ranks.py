@@ -109,7 +109,7 @@ def compare_ranks(
     own, failure = b"", None
     try:
         with opened(model) as checkpoint:
-            settings = (None, None, 0.0, 0.0, False, False, replicas, globs(ignore))
+            settings = (None, None, 0.0, 0.0, False, False, replicas, globs(ignore), False)
             own = stoppable(_native.fingerprint, checkpoint, settings)
     except Exception as caught:  # the others are waiting for this rank
         failure = caught

@@ -19,6 +19,11 @@ static inline uint64_t sd_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+static inline void sd_add_capped(uint64_t *sum, uint64_t amount)
+{
+    *sum += sd_min(amount, UINT64_MAX - *sum);
+}
+
 enum { SD_ARENA_LANES = 3 };
 
 typedef struct sd_arena_lane {

@@ -28,4 +28,11 @@ bool sd_pieces_add(sd_pieces *pieces, uint64_t size, bool divisible);
 
 sd_piece sd_pieces_at(const sd_pieces *pieces, size_t task);
 
+/* How many tasks an item has. */
+static inline size_t sd_pieces_of_item(const sd_pieces *pieces, size_t item)
+{
+    const sd_divided_item *own = &pieces->items.items[item];
+    return (item + 1 < pieces->items.count ? own[1].first_task : pieces->tasks) - own->first_task;
+}
+
 #endif

@@ -1,7 +1,9 @@
 #include "base/text.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 bool sd_text_to_number(sd_text text, uint64_t *number)
 {
@@ -167,4 +169,15 @@ size_t sd_text_escape(char *buffer, size_t capacity, const char *text, size_t si
     sd_line line = sd_line_start(buffer, capacity);
     sd_line_add(&line, (sd_text){text, size});
     return line.length;
+}
+
+void sd_spell_double(char text[SD_DOUBLE_TEXT_SIZE], double value)
+{
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(text, SD_DOUBLE_TEXT_SIZE, "%.*g", digits, isnan(value) ? NAN : value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+    if (!text[strspn(text, "-0123456789")])
+        memcpy(text + strlen(text), ".0", sizeof ".0");
 }

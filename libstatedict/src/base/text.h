@@ -60,6 +60,10 @@ static inline const char *sd_base_name(const char *path)
 /* False unless the text is only decimal digits, and their number fits. */
 bool sd_text_to_number(sd_text text, uint64_t *number);
 
+/* As Python's repr() does: with few digits that read back exactly, and never as an integer. */
+enum { SD_DOUBLE_TEXT_SIZE = 40 };
+void sd_spell_double(char text[SD_DOUBLE_TEXT_SIZE], double value);
+
 /* Decodes the first character of non-empty text and returns its size, or 0 if it is invalid.
  * Surrogates pass, as they do in Python's pickles. */
 size_t sd_utf8_decode(sd_text text, uint32_t *code);

@@ -1,6 +1,6 @@
 /* Says in words what a pairing found that rules cannot express. */
+#include "base/key_groups.h"
 #include "fit/infer/terms.h"
-#include "fit/key_groups.h"
 #include "fit/links.h"
 
 typedef struct remarker {

@@ -1,5 +1,5 @@
+#include "base/key_groups.h"
 #include "fit/fit.h"
-#include "fit/key_groups.h"
 
 #include <stdio.h>
 

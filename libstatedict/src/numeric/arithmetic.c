@@ -2,32 +2,10 @@
 
 #include "base/memory.h"
 #include "numeric/cast.h"
+#include "numeric/loops.h"
 #include "numeric/widen.h"
 
 enum { BATCH = 1024, BYTE_VALUES = 256 };
-
-/* The compiler turns each loop into vector code, on x86-64 once more for AVX2. */
-#define LOOP __attribute__((always_inline)) static inline void
-#ifdef __x86_64__
-#define FASTEST(name, parameters, ...)                                 \
-    __attribute__((target("avx2"))) static void name##_avx2 parameters \
-    {                                                                  \
-        name##_loop(__VA_ARGS__);                                      \
-    }                                                                  \
-    static void name parameters                                        \
-    {                                                                  \
-        if (__builtin_cpu_supports("avx2"))                            \
-            name##_avx2(__VA_ARGS__);                                  \
-        else                                                           \
-            name##_loop(__VA_ARGS__);                                  \
-    }
-#else
-#define FASTEST(name, parameters, ...) \
-    static void name parameters        \
-    {                                  \
-        name##_loop(__VA_ARGS__);      \
-    }
-#endif
 
 LOOP add_floats_loop(double *restrict sums, double factor, const char *floats, size_t count)
 {

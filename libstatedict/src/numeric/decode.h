@@ -18,15 +18,24 @@ SD_PORTABLE float sd_float_from_bits(uint32_t bits)
     return value;
 }
 
+SD_PORTABLE uint32_t sd_bits_of_float(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* Masks in place of branches let a loop over it become vector code. */
 SD_PORTABLE float sd_from_float16(uint16_t half)
 {
     uint32_t sign = (uint32_t)(half & 0x8000) << 16;
-    uint32_t rest = half & 0x7FFFU;
-    if (rest >= 0x7C00) /* infinity, or a NaN, which hardware makes quiet */
-        return sd_float_from_bits(sign | 0x7F800000 | rest << 13 | (rest > 0x7C00 ? 0x400000U : 0));
-    if (rest < 0x400)
-        return (sign ? -0x1p-24F : 0x1p-24F) * (float)rest;
-    return sd_float_from_bits(sign | ((rest << 13) + (112U << 23)));
+    int32_t rest = half & 0x7FFF;
+    uint32_t is_small = 0U - (rest < 0x400);
+    uint32_t small = sd_bits_of_float(0x1p-24F * (float)rest);
+    uint32_t normal = ((uint32_t)rest << 13) + (112U << 23);
+    /* Infinity, or a NaN, which hardware makes quiet. */
+    normal |= ((0U - (rest >= 0x7C00)) & 0x7F800000) | ((0U - (rest > 0x7C00)) & 0x400000);
+    return sd_float_from_bits(sign | (small & is_small) | (normal & ~is_small));
 }
 
 SD_PORTABLE float sd_from_bfloat16(uint16_t half)
@@ -38,7 +47,8 @@ SD_PORTABLE float sd_from_unsigned_float8(uint8_t byte, int mantissa_bits, int b
 {
     int exponent = byte >> mantissa_bits;
     int mantissa = (byte & ((1 << mantissa_bits) - 1)) | (exponent ? 1 << mantissa_bits : 0);
-    return ldexpf((float)mantissa, (exponent ? exponent : 1) - bias - mantissa_bits);
+    int power = (exponent ? exponent : 1) - bias - mantissa_bits;
+    return (float)mantissa * sd_float_from_bits((uint32_t)(power + 127) << 23);
 }
 
 SD_PORTABLE float sd_from_float8(uint8_t byte, int mantissa_bits, int bias)

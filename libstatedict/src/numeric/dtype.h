@@ -26,6 +26,11 @@ typedef struct sd_dtype_info {
 /* That of SD_DTYPE_NONE, with size 0, for an invalid dtype. */
 const sd_dtype_info *sd_dtype_describe(sd_dtype dtype);
 
+static inline bool sd_dtype_is(sd_dtype dtype, sd_family family)
+{
+    return sd_dtype_describe(dtype)->family == family;
+}
+
 sd_dtype sd_dtype_named(sd_text name);
 
 /* From a class name such as "FloatStorage", given the suffix "Storage". */

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "numeric/dtype.h"
+#include "numeric/loops.h"
 #include "numeric/widen.h"
 
 #include <math.h>
@@ -90,8 +91,8 @@ static void add_batch(sd_tally *tally, sd_dtype dtype, const uint8_t *a, const u
 {
     const sd_dtype_info *info = sd_dtype_describe(dtype);
     size_t parts = info->family == SD_FAMILY_COMPLEX ? 2 : 1;
-    double x[2 * BATCH];
-    double y[2 * BATCH];
+    _Alignas(32) double x[2 * BATCH];
+    _Alignas(32) double y[2 * BATCH];
     sd_to_doubles(info->scalar, a, parts * count, x);
     sd_to_doubles(info->scalar, b, parts * count, y);
     bool exact = parts == 1 && dtype != SD_BOOL && dtype != SD_INT64 && dtype != SD_UINT64;
@@ -137,6 +138,32 @@ void sd_tally_add(sd_tally *tally, sd_dtype dtype, const void *a, const void *b,
             add_opaque(tally, info->size, x, y, part, index + done);
         else
             add_batch(tally, dtype, x, y, part, index + done, &own);
+    }
+}
+
+/* Gives equal values equal bits. */
+LOOP normalize_loop(double *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        double sum = values[i] + 0.0;
+        values[i] = sum != sum ? NAN : sum;
+    }
+}
+FASTEST(normalize, (double *values, size_t count), values, count)
+
+void sd_tally_add_values(sd_tally *tally, sd_dtype dtype_a, const void *a, sd_dtype dtype_b,
+                         const void *b, size_t count, uint64_t index, const sd_tolerance *tolerance)
+{
+    for (size_t done = 0; done < count; done += BATCH) {
+        double x[BATCH];
+        double y[BATCH];
+        size_t part = sd_min(count - done, BATCH);
+        sd_to_doubles(dtype_a, (const char *)a + done * sd_dtype_size(dtype_a), part, x);
+        sd_to_doubles(dtype_b, (const char *)b + done * sd_dtype_size(dtype_b), part, y);
+        normalize(x, part);
+        normalize(y, part);
+        if (!add_in_lanes(tally, x, y, part, index + done, tolerance))
+            sd_tally_add(tally, SD_FLOAT64, x, y, part, index + done, tolerance);
     }
 }
 

@@ -26,6 +26,11 @@ typedef struct sd_tally {
 void sd_tally_add(sd_tally *tally, sd_dtype dtype, const void *a, const void *b, size_t count,
                   uint64_t index, const sd_tolerance *tolerance);
 
+/* The same for floats of two dtypes, by value: all NaNs are equal, and so are both zeros. */
+void sd_tally_add_values(sd_tally *tally, sd_dtype dtype_a, const void *a, sd_dtype dtype_b,
+                         const void *b, size_t count, uint64_t index,
+                         const sd_tolerance *tolerance);
+
 void sd_tally_merge(sd_tally *tally, const sd_tally *other);
 
 #endif

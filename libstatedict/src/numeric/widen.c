@@ -1,6 +1,7 @@
 #include "numeric/widen.h"
 
 #include "numeric/decode.h"
+#include "numeric/loops.h"
 
 #define CONVERT(dtype, stored, decode, wanted)                        \
     case dtype:                                                       \
@@ -42,11 +43,18 @@ void sd_to_floats(sd_dtype dtype, const void *input, size_t count, float *output
     }
 }
 
-void sd_to_doubles(sd_dtype dtype, const void *input, size_t count, double *output)
+LOOP to_doubles_loop(sd_dtype dtype, const void *input, size_t count, double *restrict output)
 {
     switch (dtype) {
         CONVERT_ANY(double)
     default:
         memset(output, 0, count * sizeof *output);
     }
+}
+FASTEST(to_doubles, (sd_dtype dtype, const void *input, size_t count, double *output), dtype, input,
+        count, output)
+
+void sd_to_doubles(sd_dtype dtype, const void *input, size_t count, double *output)
+{
+    to_doubles(dtype, input, count, output);
 }

@@ -104,6 +104,7 @@ void sd_listing_free(sd_listing *listing)
     free(listing->entries.items);
     free(listing->others.items);
     free(listing->digests);
+    free(listing->measured);
     free(listing);
 }
 
@@ -166,6 +167,31 @@ sd_status sd_listing_hash(sd_listing *listing, const sd_work_options *work, sd_e
     for (size_t i = 0; i < count; i++) {
         sd_entry *entry = sd_any_entry(listing, i);
         entry->sha256 = status == SD_OK && has_data(entry) ? listing->digests[i] : NULL;
+    }
+    return status;
+}
+
+sd_status sd_listing_measure(sd_listing *listing, const sd_work_options *work, sd_error *err)
+{
+    size_t count = listing->entries.count + listing->others.count;
+    if (!listing->measured)
+        listing->measured = calloc(count, sizeof *listing->measured);
+    if (!listing->measured)
+        return sd_fail_memory(err);
+    sd_budget budget = sd_budget_start(listing->containers.checkpoint);
+    for (size_t i = 0; i < count; i++) {
+        const sd_entry *entry = sd_any_entry(listing, i);
+        if (!sd_tensor_has_numbers(entry->tensor))
+            continue;
+        if (sd_spend_on_data(&budget, entry->tensor, err) != SD_OK)
+            return SD_ERR_LIMIT;
+        listing->measured[i] = (sd_measured){.tensor = entry->tensor, .path = entry->path};
+    }
+    sd_status status = sd_measure(listing->measured, count, work, err);
+    status = sd_unless_changed(listing->containers.checkpoint, status, err);
+    for (size_t i = 0; i < count; i++) {
+        const sd_measured *found = &listing->measured[i];
+        sd_any_entry(listing, i)->stats = status == SD_OK && found->tensor ? &found->stats : NULL;
     }
     return status;
 }

@@ -2,6 +2,7 @@
 #ifndef SD_QUERY_LISTING_H
 #define SD_QUERY_LISTING_H
 
+#include "query/stats.h"
 #include "view/model.h"
 
 #include <statedict/listing.h>
@@ -21,6 +22,7 @@ struct sd_listing {
     SD_VECTOR(sd_entry) entries;
     SD_VECTOR(sd_other_entry) others;
     uint8_t (*digests)[SD_SHA256_SIZE]; /* by sd_any_entry(); NULL before sd_listing_hash() */
+    sd_measured *measured;              /* the same, for sd_listing_measure() */
     sd_totals totals[SD_BY_LAYOUT + 1];
 };
 

@@ -2,11 +2,6 @@
 
 #include <statedict/edit.h>
 
-static void add_capped(uint64_t *sum, uint64_t amount)
-{
-    *sum += sd_min(amount, UINT64_MAX - *sum);
-}
-
 static void add_to_group(sd_totals *totals, const char *name, const sd_tensor *tensor)
 {
     size_t i = 0;
@@ -18,8 +13,8 @@ static void add_to_group(sd_totals *totals, const char *name, const sd_tensor *t
     else if (i == totals->count)
         totals->groups[totals->count++].name = name;
     totals->groups[i].tensors++;
-    add_capped(&totals->groups[i].elements, tensor->count);
-    add_capped(&totals->groups[i].bytes, sd_tensor_size(tensor));
+    sd_add_capped(&totals->groups[i].elements, tensor->count);
+    sd_add_capped(&totals->groups[i].bytes, sd_tensor_size(tensor));
 }
 
 static bool number_shared_storages(sd_listing *listing)

@@ -3,7 +3,6 @@
 #include "view/view.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 
 enum { DEEPEST = 6 };
@@ -30,13 +29,9 @@ static void add_global(sd_line *line, const sd_node *global, bool qualified)
 
 static void add_float(sd_line *line, double value)
 {
-    char text[40];
-    for (int digits = 15; digits <= 17; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, isnan(value) ? NAN : value);
-        if (strtod(text, NULL) == value)
-            break;
-    }
-    sd_line_printf(line, "%s%s", text, text[strspn(text, "-0123456789")] ? "" : ".0");
+    char text[SD_DOUBLE_TEXT_SIZE];
+    sd_spell_double(text, value);
+    sd_line_printf(line, "%s", text);
 }
 
 static void add_big_int(sd_line *line, sd_text bytes)

@@ -117,6 +117,39 @@ size_t sd_path_text(const sd_path *path, char *buffer, size_t capacity)
     return line.length;
 }
 
+/* Where the layer ends in a key; NULL if it has no dot. A number at the very start is more often a
+ * part of the model, such as its encoder, than a layer. */
+static const char *end_of_layer(sd_text key)
+{
+    const char *end = key.data + key.size;
+    const char *dot = memchr(key.data, '.', key.size);
+    for (const char *next; dot && (next = memchr(dot + 1, '.', (size_t)(end - dot - 1)));) {
+        uint64_t number;
+        if (sd_text_to_number((sd_text){dot + 1, (size_t)(next - dot - 1)}, &number))
+            return next;
+        dot = next;
+    }
+    return dot;
+}
+
+size_t sd_path_layer_size(const sd_path *path)
+{
+    const char *end = path && sd_is_string(path->key) ? end_of_layer(path->key->text) : NULL;
+    if (!end) /* an optimizer's "state/3/exp_avg" is in the layer "state/3" */
+        return sd_path_text(sd_path_length(path) > 2 ? path->parent : path, NULL, 0);
+    sd_text rest = sd_text_from(path->key->text, (size_t)(end - path->key->text.data));
+    return sd_path_text(path, NULL, 0) - sd_text_escape(NULL, 0, rest.data, rest.size);
+}
+
+const char *sd_path_text_in(sd_arena *arena, const sd_path *path)
+{
+    size_t capacity = sd_path_text(path, NULL, 0) + 1;
+    char *text = sd_arena_alloc(arena, capacity);
+    if (text)
+        sd_path_text(path, text, capacity);
+    return text;
+}
+
 sd_path_label sd_label(const sd_path *path)
 {
     sd_path_label label = {"the top level"};

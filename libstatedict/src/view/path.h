@@ -32,6 +32,9 @@ bool sd_path_in_input(sd_checkpoint *checkpoint, const sd_path *path, const sd_p
 /* Adds to the checkpoint's dropped values, with a copy of the path. False if memory ran out. */
 bool sd_add_dropped(sd_checkpoint *checkpoint, sd_dropped dropped);
 
+/* All of sd_path_text(). NULL if memory ran out. */
+const char *sd_path_text_in(sd_arena *arena, const sd_path *path);
+
 /* A path's text, for messages. The root is "the top level". */
 typedef struct sd_path_label {
     char text[400];

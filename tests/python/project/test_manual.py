@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from examples import RUNNABLE, check_page
+from page_examples import RUNNABLE, check_page
 from support import BUILD, FIXTURES, ROOT, SANITIZED
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

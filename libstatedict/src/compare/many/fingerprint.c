@@ -241,11 +241,11 @@ sd_status sd_fingerprint_new(sd_fingerprint **out, const sd_checkpoint *checkpoi
     maker m = {0};
     if (sd_options_take(&m.options, sizeof m.options, options, err) != SD_OK)
         return SD_ERR_ARGUMENT;
-    if (m.options.tolerate) {
+    if (m.options.tolerate || m.options.across_dtypes) {
         sd_error_fill(
             err, SD_ERR_UNSUPPORTED,
             "many inputs are compared by hashes, which cannot tell whether values are close");
-        sd_advise(err, "Find the outliers without a tolerance, then compare two inputs with it.");
+        sd_advise(err, "Find the outliers by an exact comparison, then compare two inputs.");
         return SD_ERR_UNSUPPORTED;
     }
     sd_fingerprint *fingerprint = calloc(1, sizeof *fingerprint);

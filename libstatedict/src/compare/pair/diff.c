@@ -6,6 +6,7 @@ sd_difference *sd_diff_add(sd_diff *diff, sd_difference_kind kind, const sd_path
                            const sd_node *a, const sd_node *b)
 {
     sd_difference difference = {kind, path, a, b, .max_abs = NAN, .max_rel = NAN};
+    difference.rel_l2 = difference.cosine = NAN;
     difference.count = kind == SD_DIFFERENT_VALUE;
     return SD_PUSH(&diff->differences, difference)
                ? &diff->differences.items[diff->differences.count - 1]
@@ -33,6 +34,9 @@ static void clear(sd_diff *diff)
     free(diff->differences.items);
     free(diff->not_checked.items);
     free(diff->pairs.items);
+    free(diff->distances);
+    free(diff->layers.items);
+    free(diff->unchanged.items);
 }
 
 sd_status sd_same_values(bool *same, const sd_containers *containers, sd_budget *budget,
@@ -68,7 +72,7 @@ static sd_status refuse_tolerance(const sd_checkpoint *listing, sd_error *err)
     sd_error_fill(err, SD_ERR_UNSUPPORTED,
                   "%s: is a listing, and hashes cannot tell whether values are close",
                   listing->name);
-    sd_advise(err, "Compare without a tolerance, or compare the checkpoints themselves.");
+    sd_advise(err, "Compare exactly and within one dtype, or compare the checkpoints themselves.");
     return SD_ERR_UNSUPPORTED;
 }
 
@@ -98,7 +102,7 @@ static sd_status compare(sd_diff *diff, const sd_checkpoint *a, const sd_checkpo
         return sd_fail(err, SD_ERR_ARGUMENT, "a tolerance is negative or not a number");
     diff->tolerance = (sd_tolerance){options->tolerate, options->rtol, options->atol};
     diff->summary.by_hash = a->format == SD_FORMAT_LISTING || b->format == SD_FORMAT_LISTING;
-    if (diff->summary.by_hash && options->tolerate)
+    if (diff->summary.by_hash && (options->tolerate || options->across_dtypes))
         return refuse_tolerance(a->format == SD_FORMAT_LISTING ? a : b, err);
     sd_status status = start_side(diff, 0, a, options->selection_a, err);
     if (status == SD_OK)
@@ -116,7 +120,9 @@ static sd_status compare(sd_diff *diff, const sd_checkpoint *a, const sd_checkpo
                              pass_over_attachments(diff, b, options->selection_b)))
         status = sd_fail_memory(err);
     status = sd_unless_changed(a, sd_unless_changed(b, status, err), err);
-    return status == SD_OK && !sd_diff_judge(diff) ? sd_fail_memory(err) : status;
+    return status != SD_OK || (sd_diff_sum_layers(diff) && sd_diff_judge(diff))
+               ? status
+               : sd_fail_memory(err);
 }
 
 sd_status sd_diff_new(sd_diff **out, const sd_checkpoint *a, const sd_checkpoint *b,

@@ -4,6 +4,7 @@
 #define SD_COMPARE_PAIR_DIFF_H
 
 #include "checkpoint/budget.h"
+#include "numeric/distance.h"
 #include "numeric/tally.h"
 #include "view/containers.h"
 
@@ -14,6 +15,8 @@ typedef struct sd_tensor_pair {
     const sd_node *a;
     const sd_node *b;
     sd_tally tally;
+    const sd_distance *distance; /* NULL unless real numbers differ */
+    bool changed;                /* in any way, also one that is allowed */
     bool hashes_differ;
     bool damaged[2]; /* by side: its data fails its CRC */
 } sd_tensor_pair;
@@ -36,11 +39,15 @@ struct sd_diff {
     SD_VECTOR(sd_difference) differences;
     SD_VECTOR(sd_omission) not_checked;
     SD_VECTOR(sd_tensor_pair) pairs;
+    sd_distance *distances; /* what the pairs point at */
+    SD_VECTOR(sd_layer) layers;
+    SD_VECTOR(sd_layer) unchanged;
     sd_map prefixes; /* the differences of that kind, by their wrappers */
     sd_diff_summary summary;
-    size_t statistics;     /* of the differences, those that sd_may_drift() allows */
-    bool damage_told;      /* a difference says that its data fails its CRC */
-    bool parameter_paired; /* both sides have some weight or bias */
+    size_t unpaired_differences; /* the walk's, which come first until they are sorted */
+    size_t statistics;           /* of the differences, those that sd_may_drift() allows */
+    bool damage_told;            /* a difference says that its data fails its CRC */
+    bool parameter_paired;       /* both sides have some weight or bias */
 };
 
 sd_status sd_diff_walk(sd_diff *diff, const sd_node *a, const sd_node *b, const sd_path *path,
@@ -53,6 +60,12 @@ sd_status sd_diff_outline(sd_outline *outline, const sd_checkpoint *checkpoint,
 
 /* Sets hashes_differ in each pair. */
 sd_status sd_diff_hashes(sd_diff *diff, sd_error *err);
+
+/* Whether a difference is in a tensor, or in a container of tensors. */
+bool sd_concerns_tensors(const sd_diff *diff, const sd_difference *difference);
+
+/* Sets the layers and what is unchanged. False if memory ran out. */
+bool sd_diff_sum_layers(sd_diff *diff);
 
 /* Sorts the differences and sets the verdict. False if memory ran out. */
 bool sd_diff_judge(sd_diff *diff);

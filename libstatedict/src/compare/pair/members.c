@@ -141,13 +141,18 @@ static sd_status compare_tensors(walker *w, pair values, sd_error *err)
         status = pass_over(w, values.path, SD_PLACEHOLDER_REASON, err);
     if (status != SD_OK)
         return status;
-    if (same_shape && a->dtype == b->dtype && sd_tensor_has_data(a) == sd_tensor_has_data(b))
+    bool converts = diff->options.across_dtypes && sd_dtype_is(a->dtype, SD_FAMILY_FLOAT) &&
+                    sd_dtype_is(b->dtype, SD_FAMILY_FLOAT) && a->dtype != b->dtype;
+    bool comparable = a->dtype == b->dtype || converts;
+    if (same_shape && comparable && sd_tensor_has_data(a) == sd_tensor_has_data(b)) {
+        diff->summary.converted += converts;
         return sd_tensor_has_data(a) ? compare_data(w, values, err) : SD_OK;
+    }
     diff->summary.different_tensors++;
     if (!same_shape)
         return differ(w, SD_DIFFERENT_SHAPE, values, nested ? "nested in different ways" : NULL,
                       err);
-    if (a->dtype != b->dtype)
+    if (!comparable)
         return differ(w, SD_DIFFERENT_DTYPE, values, NULL, err);
     return differ(w, SD_DIFFERENT_VALUE, values, "one is a meta tensor, without data", err);
 }

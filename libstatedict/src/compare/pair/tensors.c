@@ -1,4 +1,4 @@
-/* Compares the data of a diff's pairs of tensors, which agree in dtype and shape. */
+/* Compares the data of a diff's pairs of tensors, which agree in shape. */
 #include "base/pieces.h"
 #include "compare/equal.h"
 #include "compare/pair/comparer.h"
@@ -8,45 +8,125 @@
 /* Both sides' blocks together should stay in a core's own cache. */
 enum { HALF_BLOCK = SD_BLOCK_SIZE / 2 };
 
+typedef struct piece_result {
+    sd_sum sums[2];
+    sd_distance distance;
+    uint64_t measured_from; /* the distance covers the piece from here on */
+} piece_result;
+
 typedef struct comparer {
     sd_diff *diff;
     sd_work work;
     sd_pieces pieces;
-    bool *done;        /* by pair: a device has compared it */
-    sd_sum (*sums)[2]; /* by task and side */
+    bool *done;            /* by pair: a device has compared it */
+    piece_result *results; /* by task; they are merged in order, so threads change no digit */
 } comparer;
+
+/* Pieces count the bytes of the wider side. */
+static size_t width_of(const sd_tensor *a, const sd_tensor *b)
+{
+    return sd_max(sd_dtype_size(a->dtype), sd_dtype_size(b->dtype));
+}
+
+static uint64_t size_of(const sd_tensor *a, const sd_tensor *b)
+{
+    return a->dtype == b->dtype ? sd_min(sd_tensor_size(a), sd_tensor_size(b))
+                                : sd_max(sd_tensor_size(a), sd_tensor_size(b));
+}
+
+static bool has_distance(const sd_tensor_pair *pair)
+{
+    sd_dtype dtype = sd_comparable_tensor(pair->a)->dtype;
+    return sd_dtype_is(dtype, SD_FAMILY_FLOAT) || sd_dtype_is(dtype, SD_FAMILY_INTEGER);
+}
+
+/* With a tally it compares, and measures the distance only once that has a difference, so that
+ * equal tensors cost nothing more. Without, it only measures. */
+static sd_status read_range(comparer *c, sd_piece range, piece_result *result, sd_tally *tally,
+                            char *a, sd_error *err)
+{
+    const sd_tensor_pair *pair = &c->diff->pairs.items[range.item];
+    const sd_tensor *tensors[] = {sd_comparable_tensor(pair->a), sd_comparable_tensor(pair->b)};
+    sd_dtype dtypes[] = {tensors[0]->dtype, tensors[1]->dtype};
+    size_t width = width_of(tensors[0], tensors[1]);
+    sd_elements sides[2];
+    for (size_t i = 0; i < 2; i++) {
+        size_t own = sd_dtype_size(dtypes[i]);
+        sides[i] = sd_elements_open(tensors[i], range.start / width * own, range.end / width * own);
+        if (tally)
+            sd_elements_sum_into(&sides[i], &result->sums[i]);
+    }
+    char *b = a + HALF_BLOCK;
+    sd_status status = SD_OK;
+    for (uint64_t at = range.start; at < range.end && status == SD_OK; at += HALF_BLOCK) {
+        size_t count = sd_min(range.end - at, HALF_BLOCK) / width;
+        for (size_t i = 0; i < 2 && status == SD_OK; i++)
+            status = sd_elements_next(&sides[i], i ? b : a, count * sd_dtype_size(dtypes[i]), err);
+        if (status != SD_OK)
+            break;
+        if (tally && dtypes[0] != dtypes[1])
+            sd_tally_add_values(tally, dtypes[0], a, dtypes[1], b, count, at / width,
+                                &c->diff->tolerance);
+        else if (tally && memcmp(a, b, count * width) != 0)
+            sd_tally_add(tally, dtypes[0], a, b, count, at / width, &c->diff->tolerance);
+        if (tally && tally->count == 0)
+            result->measured_from = at + count * width;
+        else if (has_distance(pair))
+            sd_distance_add(&result->distance, dtypes[0], a, dtypes[1], b, count);
+        status = sd_work_advance(&c->work, tally ? count * width : 0, err);
+    }
+    sd_elements_close(&sides[0]);
+    sd_elements_close(&sides[1]);
+    return status;
+}
 
 static sd_status compare_piece(void *context, size_t task, void *scratch, sd_error *err)
 {
     comparer *c = context;
     sd_piece piece = sd_pieces_at(&c->pieces, task);
-    sd_tensor_pair *pair = &c->diff->pairs.items[piece.item];
-    sd_elements a = sd_elements_open(sd_comparable_tensor(pair->a), piece.start, piece.end);
-    sd_elements b = sd_elements_open(sd_comparable_tensor(pair->b), piece.start, piece.end);
-    sd_elements_sum_into(&a, &c->sums[task][0]);
-    sd_elements_sum_into(&b, &c->sums[task][1]);
-    sd_dtype dtype = a.tensor->dtype;
-    size_t width = sd_dtype_size(dtype);
-    uint8_t *blocks[] = {scratch, (uint8_t *)scratch + HALF_BLOCK};
+    piece_result result = {.measured_from = piece.start};
     sd_tally tally = SD_EMPTY_TALLY;
-    sd_status status = SD_OK;
-    for (uint64_t at = piece.start; at < piece.end && status == SD_OK; at += HALF_BLOCK) {
-        size_t size = sd_min(piece.end - at, HALF_BLOCK);
-        status = sd_elements_next(&a, blocks[0], size, err);
-        if (status == SD_OK)
-            status = sd_elements_next(&b, blocks[1], size, err);
-        if (status == SD_OK && memcmp(blocks[0], blocks[1], size) != 0)
-            sd_tally_add(&tally, dtype, blocks[0], blocks[1], size / width, at / width,
-                         &c->diff->tolerance);
-        if (status == SD_OK)
-            status = sd_work_advance(&c->work, size, err);
-    }
-    sd_elements_close(&a);
-    sd_elements_close(&b);
+    sd_status status = read_range(c, piece, &result, &tally, scratch, err);
+    c->results[task] = result;
     if (tally.count > 0 || tally.tolerated > 0) {
         pthread_mutex_lock(&c->work.lock);
-        sd_tally_merge(&pair->tally, &tally);
+        sd_tally_merge(&c->diff->pairs.items[piece.item].tally, &tally);
         pthread_mutex_unlock(&c->work.lock);
+    }
+    return status;
+}
+
+static bool needs_distance(const sd_tensor_pair *pair)
+{
+    return pair->tally.count > 0 && has_distance(pair);
+}
+
+static sd_status measure_rest_of_piece(void *context, size_t task, void *scratch, sd_error *err)
+{
+    comparer *c = context;
+    sd_piece piece = sd_pieces_at(&c->pieces, task);
+    piece.end = c->results[task].measured_from;
+    return needs_distance(&c->diff->pairs.items[piece.item]) && piece.start < piece.end
+               ? read_range(c, piece, &c->results[task], NULL, scratch, err)
+               : SD_OK;
+}
+
+static sd_status measure_distances(comparer *c, sd_error *err)
+{
+    sd_diff *diff = c->diff;
+    size_t first = 0;
+    while (first < diff->pairs.count && !needs_distance(&diff->pairs.items[first]))
+        first++;
+    size_t tasks = first < diff->pairs.count ? c->pieces.tasks : 0;
+    sd_status status = sd_work_run(&c->work, tasks, measure_rest_of_piece, c, SD_BLOCK_SIZE, err);
+    diff->distances = tasks ? calloc(diff->pairs.count, sizeof *diff->distances) : NULL;
+    if (status == SD_OK && tasks && !diff->distances)
+        return sd_fail_memory(err);
+    for (size_t task = 0; task < tasks && status == SD_OK; task++) {
+        size_t item = sd_pieces_at(&c->pieces, task).item;
+        sd_distance_merge(&diff->distances[item], &c->results[task].distance);
+        if (needs_distance(&diff->pairs.items[item]))
+            diff->pairs.items[item].distance = &diff->distances[item];
     }
     return status;
 }
@@ -59,11 +139,12 @@ static sd_status check_crcs(comparer *c, sd_error *err)
         sd_tensor_pair *pair = &c->diff->pairs.items[piece.item];
         for (size_t side = 0; side < 2; side++) {
             sums[side] = piece.start ? sums[side] : (sd_sum){0};
-            sd_sum_join(&sums[side], c->sums[task][side]);
+            sd_sum_join(&sums[side], c->results[task].sums[side]);
             if (piece.end < c->pieces.items.items[piece.item].size)
                 continue;
-            sd_status status = sd_check_when_read(sd_comparable_tensor(side ? pair->b : pair->a),
-                                                  piece.end, sums[side], err);
+            const sd_tensor *tensor = sd_comparable_tensor(side ? pair->b : pair->a);
+            sd_status status = sd_check_when_read(tensor, sd_min(piece.end, sd_tensor_size(tensor)),
+                                                  sums[side], err);
             pair->damaged[side] = status == SD_ERR_CHECKSUM;
             c->diff->summary.damaged[side] += pair->damaged[side];
             if (status != SD_OK && !pair->damaged[side])
@@ -111,15 +192,17 @@ static sd_status same_quantization(bool *same, const sd_tensor *a, const sd_tens
     return status;
 }
 
-static sd_status report(sd_diff *diff, const sd_tensor_pair *pair, sd_error *err)
+static sd_status report(sd_diff *diff, sd_tensor_pair *pair, sd_error *err)
 {
     const sd_tensor *a = sd_comparable_tensor(pair->a);
     const sd_tensor *b = sd_comparable_tensor(pair->b);
     bool same_scales;
     sd_status status = same_quantization(&same_scales, a, b, err);
-    bool same_size = diff->summary.by_hash || sd_tensor_size(a) == sd_tensor_size(b);
+    bool same_size =
+        diff->summary.by_hash || a->dtype != b->dtype || sd_tensor_size(a) == sd_tensor_size(b);
     bool same_data = pair->tally.count == 0 && !pair->hashes_differ;
     diff->summary.tolerated += pair->tally.tolerated;
+    pair->changed = !(same_data && same_scales && same_size) || pair->tally.tolerated > 0;
     if (status != SD_OK || (same_data && same_scales && same_size))
         return status;
     bool drifted;
@@ -138,6 +221,10 @@ static sd_status report(sd_diff *diff, const sd_tensor_pair *pair, sd_error *err
         return sd_fail_memory(err);
     diff->summary.different_tensors++;
     sd_difference_set_tally(difference, &pair->tally);
+    if (pair->distance) {
+        difference->rel_l2 = sd_relative_distance(pair->distance);
+        difference->cosine = sd_cosine(pair->distance);
+    }
     if (a->quantizer && !(same_scales && diff->summary.by_hash))
         difference->remark = !same_scales ? "the scales or zero points differ"
                              : same_size  ? "measured in stored integers"
@@ -162,9 +249,9 @@ static sd_status offer_pairs(comparer *c, sd_error *err)
         sd_tensor_pair *pair = &c->diff->pairs.items[i];
         const sd_tensor *a = sd_comparable_tensor(pair->a);
         const sd_tensor *b = sd_comparable_tensor(pair->b);
-        c->work.total += sd_min(sd_tensor_size(a), sd_tensor_size(b));
+        c->work.total += size_of(a, b);
         chosen = chosen ? chosen : comparer_of(a);
-        if (chosen && comparer_of(a) == chosen && comparer_of(b) == chosen)
+        if (chosen && comparer_of(a) == chosen && comparer_of(b) == chosen && a->dtype == b->dtype)
             ok = SD_PUSH(&offered, (sd_offered_pair){a, b, &pair->tally, &c->done[i]});
     }
     sd_status status = ok ? SD_OK : sd_fail_memory(err);
@@ -183,20 +270,21 @@ static sd_status compare_bytes(sd_diff *diff, sd_error *err)
         const sd_tensor *b = sd_comparable_tensor(diff->pairs.items[i].b);
         c.work.task_memory =
             sd_max(c.work.task_memory, sd_elements_memory(a) + sd_elements_memory(b));
-        uint64_t size = sd_min(sd_tensor_size(a), sd_tensor_size(b));
-        if (!sd_pieces_add(&c.pieces, c.done[i] ? 0 : size,
+        if (!sd_pieces_add(&c.pieces, c.done[i] ? 0 : size_of(a, b),
                            sd_elements_divisible(a) && sd_elements_divisible(b)))
             status = sd_fail_memory(err);
     }
     diff->summary.bytes = c.work.total;
-    c.sums = calloc(c.pieces.tasks + 1, sizeof *c.sums);
+    c.results = calloc(c.pieces.tasks + 1, sizeof *c.results);
     if (status == SD_OK)
-        status = c.sums
+        status = c.results
                      ? sd_work_run(&c.work, c.pieces.tasks, compare_piece, &c, SD_BLOCK_SIZE, err)
                      : sd_fail_memory(err);
     if (status == SD_OK)
         status = check_crcs(&c, err);
-    free((void *)c.sums);
+    if (status == SD_OK)
+        status = measure_distances(&c, err);
+    free(c.results);
     free(c.pieces.items.items);
     free(c.done);
     return status;
@@ -204,6 +292,7 @@ static sd_status compare_bytes(sd_diff *diff, sd_error *err)
 
 sd_status sd_diff_tensors(sd_diff *diff, sd_error *err)
 {
+    diff->unpaired_differences = diff->differences.count;
     sd_status status = diff->summary.by_hash ? sd_diff_hashes(diff, err) : compare_bytes(diff, err);
     for (size_t i = 0; i < diff->pairs.count && status == SD_OK; i++)
         status = report(diff, &diff->pairs.items[i], err);

@@ -2,11 +2,12 @@
 #include "compare/equal.h"
 #include "compare/pair/diff.h"
 
+#include <float.h>
 #include <math.h>
 
-typedef enum severity { STRUCTURE, TENSOR_VALUE, OTHER_VALUE, PREFIX } severity;
+typedef enum severity { STRUCTURE, DISTANCE, TENSOR_VALUE, OTHER_VALUE, PREFIX } severity;
 
-static bool concerns_tensors(const sd_diff *diff, const sd_difference *d)
+bool sd_concerns_tensors(const sd_diff *diff, const sd_difference *d)
 {
     return (d->a && (sd_comparable_tensor(d->a) || sd_holds_tensors(diff->containers[0], d->a))) ||
            (d->b && (sd_comparable_tensor(d->b) || sd_holds_tensors(diff->containers[1], d->b)));
@@ -16,9 +17,13 @@ static severity severity_of(const sd_diff *diff, const sd_difference *d)
 {
     if (d->kind == SD_DIFFERENT_PREFIX)
         return PREFIX;
-    if (!concerns_tensors(diff, d))
+    if (!sd_concerns_tensors(diff, d))
         return OTHER_VALUE;
-    return d->kind == SD_DIFFERENT_VALUE ? TENSOR_VALUE : STRUCTURE;
+    if (d->kind != SD_DIFFERENT_VALUE)
+        return STRUCTURE;
+    bool is_float = sd_dtype_is(sd_tensor_dtype(sd_comparable_tensor(d->a)), SD_FAMILY_FLOAT);
+    return diff->options.rank_by_distance && sd_comparable_tensor(d->a) && is_float ? DISTANCE
+                                                                                    : TENSOR_VALUE;
 }
 
 typedef struct ranked {
@@ -50,6 +55,8 @@ static bool sort(sd_diff *diff)
         all[i] = (ranked){severity_of(diff, d), 0, i, *d};
         if (all[i].severity == TENSOR_VALUE)
             all[i].size = d->nonfinite || isnan(d->max_abs) ? INFINITY : d->max_abs;
+        if (all[i].severity == DISTANCE)
+            all[i].size = isnan(d->rel_l2) ? (d->nonfinite ? INFINITY : DBL_MAX) : d->rel_l2;
     }
     qsort(all, count, sizeof *all, worse_first);
     for (size_t i = 0; i < count; i++)

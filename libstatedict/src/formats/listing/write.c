@@ -74,6 +74,12 @@ static void add_count(writer *w, const char *before, uint64_t count)
              count <= INT64_MAX ? json_integer((json_int_t)count) : json_real((double)count));
 }
 
+static void add_real(writer *w, const char *before, double number)
+{
+    add(w, before);
+    add_json(&w->line, isfinite(number) ? json_real(number) : json_null());
+}
+
 static void add_digest(writer *w, const uint8_t *sha256)
 {
     char text[2 * SD_SHA256_SIZE + 1] = "";
@@ -104,10 +110,8 @@ static void add_channels(writer *w, const char *before, const double *numbers,
 {
     add(w, before);
     add(w, how->axis < 0 ? "" : "[");
-    for (size_t i = 0; i < how->channels; i++) {
-        add(w, i ? ", " : "");
-        add_json(&w->line, isfinite(numbers[i]) ? json_real(numbers[i]) : json_null());
-    }
+    for (size_t i = 0; i < how->channels; i++)
+        add_real(w, i ? ", " : "", numbers[i]);
     add(w, how->axis < 0 ? "" : "]");
 }
 
@@ -200,6 +204,30 @@ static void add_layout(writer *w, const sd_tensor *tensor)
     add(w, "}]");
 }
 
+static void add_stats(writer *w, const sd_stats *stats)
+{
+    if (!stats) {
+        add(w, ", \"stats\": null");
+        return;
+    }
+    add_real(w, ", \"stats\": {\"min\": ", stats->min);
+    add_real(w, ", \"max\": ", stats->max);
+    add_real(w, ", \"mean\": ", stats->mean);
+    add_real(w, ", \"std\": ", stats->std);
+    add_real(w, ", \"l2\": ", stats->l2);
+    add_count(w, ", \"zeros\": ", stats->zeros);
+    add_count(w, ", \"nan\": ", stats->nans);
+    add_count(w, ", \"inf\": ", stats->infinities);
+    for (size_t i = 0; i < SD_HISTOGRAM_BINS; i++)
+        sd_buffer_printf(&w->line, "%s%u", i ? ", " : ", \"histogram\": [", stats->histogram[i]);
+    add(w, "], \"concerns\": [");
+    for (unsigned concern = 1; concern <= stats->concerns; concern *= 2) {
+        if (stats->concerns & concern)
+            add_text(w, stats->concerns & (concern - 1) ? ", " : "", sd_concern_text(concern));
+    }
+    add(w, "]}");
+}
+
 static void add_subclass(writer *w, const sd_path *path, const sd_node *value)
 {
     const sd_subclass *stated = sd_value_subclass(value);
@@ -211,10 +239,23 @@ static void add_subclass(writer *w, const sd_path *path, const sd_node *value)
     add_text(w, ", \"device\": ", stated->device);
     if (w->listing->digests)
         add_digest(w, NULL);
+    if (w->listing->measured)
+        add_stats(w, NULL);
     add_text(w, ", \"subclass\": ", stated->class_name);
     if (local)
         add_sizes(w, ", \"local_shape\": ", local->shape, local->rank);
     add(w, stated->is_slice ? ", \"slice\": true}" : "}");
+}
+
+static void add_data(writer *w, const sd_entry *entry)
+{
+    add(w, sd_tensor_has_numbers(entry->tensor) ? ", \"data\": " : ", \"data\": null");
+    flush(w);
+    if (w->status != SD_OK || !sd_tensor_has_numbers(entry->tensor))
+        return;
+    sd_print_options options = {sizeof options, .json = true};
+    w->status = sd_tensor_print(entry->tensor, w->stream, &options, w->err);
+    w->status = sd_name_damaged_tensor(w->status, entry->tensor, entry->path, w->err);
 }
 
 /* saved_device may be NULL. The caller ends the item. */
@@ -240,6 +281,10 @@ static void add_tensor(writer *w, const sd_entry *entry, const char *saved_devic
         add_quantization(w, tensor);
     if (sd_tensor_layout(tensor) != SD_STRIDED)
         add_layout(w, tensor);
+    if (w->listing->measured)
+        add_stats(w, entry->stats);
+    if (w->options.values)
+        add_data(w, entry);
 }
 
 static void add_others(writer *w)

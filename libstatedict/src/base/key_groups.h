@@ -1,7 +1,7 @@
 /* Folds keys that differ only in numbers, as in layers.{0..31}.experts.{0..3,7}.bias. A group
  * stands for exactly the keys that its braces expand to. */
-#ifndef SD_FIT_KEY_GROUPS_H
-#define SD_FIT_KEY_GROUPS_H
+#ifndef SD_BASE_KEY_GROUPS_H
+#define SD_BASE_KEY_GROUPS_H
 
 #include "base/memory.h"
 
@@ -9,6 +9,7 @@ typedef struct sd_key_group {
     sd_text name;
     const char *remark; /* only keys with the same one are folded */
     uint64_t keys;
+    size_t first;    /* the index that its first key had before folding */
     size_t unfolded; /* the size of the start of name that may have numbers left to fold */
 } sd_key_group;
 

@@ -1,4 +1,4 @@
-#include "fit/key_groups.h"
+#include "base/key_groups.h"
 
 #include "base/map.h"
 
@@ -18,15 +18,16 @@ typedef struct member {
 
 bool sd_key_groups_add(sd_key_groups *groups, sd_text key, const char *remark)
 {
-    return SD_PUSH(groups, (sd_key_group){key, remark, 1, key.size});
+    return SD_PUSH(groups, (sd_key_group){key, remark, 1, groups->count, key.size});
 }
 
 static bool find_last_number(member *m, const sd_key_group *group)
 {
     const char *name = group->name.data;
     for (m->end = group->unfolded; m->end > 0; m->end = m->start - (m->start > 0)) {
-        const char *dot = sd_text_last((sd_text){name, m->end}, '.');
-        m->start = dot ? (size_t)(dot - name) + 1 : 0;
+        m->start = m->end;
+        while (m->start > 0 && name[m->start - 1] != '.' && name[m->start - 1] != '/')
+            m->start--;
         sd_text part = {name + m->start, m->end - m->start};
         if (sd_text_to_number(part, &m->number) && (part.data[0] != '0' || part.size == 1))
             return true;
@@ -132,7 +133,7 @@ bool sd_key_groups_fold(sd_key_groups *groups, sd_arena *arena)
 {
     member *members = calloc(groups->count + 1, sizeof *members);
     bool ok = members != NULL;
-    for (size_t i = 0; i < MOST_FOLDS && ok; i++)
+    for (size_t i = 0; i < MOST_FOLDS && ok && groups->count > 1; i++)
         ok = fold_last_numbers(groups, members, arena);
     free(members);
     return ok;

@@ -49,7 +49,7 @@ static const cli_tool tool = {
     .options = {options, page_options, input_options},
     .examples = "  sd-diff rank0.pt rank1.pt --replicas\n"
                 "  sd-diff before.pt after.pt --ignore-prefix --ignore optimizer\n"
-                "  sd-diff base/ tuned/ --html changes.html\n"
+                "  sd-diff tuned/ base/ --html changes.html\n"
                 "  sd-diff ckpt.pt ckpt.pt --select ema --select-b model\n"
                 "  sd-diff gpu.pt cpu.pt --rtol 1e-5 --atol 1e-8 --json\n"
                 "  sd-diff rank{0..511}.json --replicas\n",

@@ -50,13 +50,13 @@ START_TEST(a_run_tallies_like_its_elements)
 {
     static uint8_t a[8 * COUNT];
     static uint8_t b[8 * COUNT];
-    /* Two lanes, four lanes, and whole batches. */
-    static const size_t runs[] = {10, 20, COUNT};
+    /* Two lanes, four lanes, the screen of floats, and whole batches. */
+    static const size_t runs[] = {10, 20, 40, COUNT};
     size_t width = sd_dtype_size(dtypes[_i]);
     uint64_t state = 1;
-    for (size_t round = 0; round < 30; round++) {
+    for (size_t round = 0; round < 40; round++) {
         const sd_tolerance *tolerance = &tolerances[round % 5];
-        size_t run = runs[round % 3];
+        size_t run = runs[round / 10];
         fill(a, b, width, round % 2, &state);
         sd_tally actual = SD_EMPTY_TALLY;
         sd_tally expected = SD_EMPTY_TALLY;

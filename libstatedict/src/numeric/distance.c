@@ -6,30 +6,38 @@
 
 #include <math.h>
 
-enum { BATCH = 1024 };
+enum { BATCH = 2048 };
 enum { GAPS, AA, BB, AB, SUMS };
 
-LOOP add_in_lanes_loop(double *restrict sums, const double *a, const double *b, size_t count)
+#define DEFINE_SUMMER(name, type)                                                       \
+    LOOP name##_loop(double *restrict sums, const void *a, const void *b, size_t count) \
+    {                                                                                   \
+        double own[SUMS][SD_LANES] = {{0}};                                             \
+        for (size_t i = 0; i < count; i += SD_LANES) {                                  \
+            SD_EACH_LANE(lane)                                                          \
+            {                                                                           \
+                double x = SD_NUMBER_AT(type, a, i + lane);                             \
+                double y = SD_NUMBER_AT(type, b, i + lane);                             \
+                own[GAPS][lane] += (x - y) * (x - y);                                   \
+                own[AA][lane] += x * x;                                                 \
+                own[BB][lane] += y * y;                                                 \
+                own[AB][lane] += x * y;                                                 \
+            }                                                                           \
+        }                                                                               \
+        for (size_t i = 0; i < SUMS; i++) {                                             \
+            for (size_t lane = 0; lane < SD_LANES; lane++)                              \
+                sums[i] += own[i][lane];                                                \
+        }                                                                               \
+    }                                                                                   \
+    FASTEST(name, (double *sums, const void *a, const void *b, size_t count), sums, a, b, count)
+
+DEFINE_SUMMER(sum_floats, float)
+DEFINE_SUMMER(sum_doubles, double)
+
+static void add_sums(sd_distance *distance, const double sums[SUMS])
 {
-    double own[SUMS][SD_LANES] = {{0}};
-    for (size_t i = 0; i < count; i += SD_LANES) {
-        SD_EACH_LANE(lane)
-        {
-            double x = a[i + lane];
-            double y = b[i + lane];
-            own[GAPS][lane] += (x - y) * (x - y);
-            own[AA][lane] += x * x;
-            own[BB][lane] += y * y;
-            own[AB][lane] += x * y;
-        }
-    }
-    for (size_t i = 0; i < SUMS; i++) {
-        for (size_t lane = 0; lane < SD_LANES; lane++)
-            sums[i] += own[i][lane];
-    }
+    sd_distance_merge(distance, &(sd_distance){sums[GAPS], sums[AA], sums[BB], sums[AB]});
 }
-FASTEST(add_in_lanes, (double *sums, const double *a, const double *b, size_t count), sums, a, b,
-        count)
 
 static void add_each(sd_distance *distance, const double *a, const double *b, size_t count)
 {
@@ -50,25 +58,47 @@ static bool is_spoiled(const sd_distance *distance)
     return !isfinite(distance->gaps);
 }
 
+static bool add_floats(sd_distance *distance, sd_dtype dtype_a, const void *a, sd_dtype dtype_b,
+                       const void *b, size_t count)
+{
+    _Alignas(32) float room[2][BATCH];
+    const void *x = count % SD_LANES == 0 ? sd_as_floats(dtype_a, a, count, room[0]) : NULL;
+    const void *y = x ? sd_as_floats(dtype_b, b, count, room[1]) : NULL;
+    if (!y)
+        return false;
+    double sums[SUMS] = {0};
+    sum_floats(sums, x, y, count);
+    add_sums(distance, sums);
+    return true;
+}
+
+static void add_doubles(sd_distance *distance, sd_dtype dtype_a, const void *a, sd_dtype dtype_b,
+                        const void *b, size_t count)
+{
+    _Alignas(32) double x[BATCH];
+    _Alignas(32) double y[BATCH];
+    sd_to_doubles(dtype_a, a, count, x);
+    sd_to_doubles(dtype_b, b, count, y);
+    for (; count % SD_LANES != 0; count++)
+        x[count] = y[count] = 0;
+    double sums[SUMS] = {0};
+    sum_doubles(sums, x, y, count);
+    if ((dtype_a != SD_FLOAT64 && dtype_b != SD_FLOAT64) ||
+        (fits_a_double(sums[GAPS]) && fits_a_double(sums[AA]) && fits_a_double(sums[BB])))
+        add_sums(distance, sums);
+    else
+        add_each(distance, x, y, count);
+}
+
 void sd_distance_add(sd_distance *distance, sd_dtype dtype_a, const void *a, sd_dtype dtype_b,
                      const void *b, size_t count)
 {
-    bool has_doubles = dtype_a == SD_FLOAT64 || dtype_b == SD_FLOAT64;
     for (size_t done = 0; done < count && !is_spoiled(distance); done += BATCH) {
-        _Alignas(32) double x[BATCH];
-        _Alignas(32) double y[BATCH];
+        const char *x = (const char *)a + done * sd_dtype_size(dtype_a);
+        const char *y = (const char *)b + done * sd_dtype_size(dtype_b);
         size_t part = sd_min(count - done, BATCH);
-        sd_to_doubles(dtype_a, (const char *)a + done * sd_dtype_size(dtype_a), part, x);
-        sd_to_doubles(dtype_b, (const char *)b + done * sd_dtype_size(dtype_b), part, y);
-        for (; part % SD_LANES != 0; part++)
-            x[part] = y[part] = 0;
-        double sums[SUMS] = {0};
-        add_in_lanes(sums, x, y, part);
-        if (!has_doubles ||
-            (fits_a_double(sums[GAPS]) && fits_a_double(sums[AA]) && fits_a_double(sums[BB])))
-            sd_distance_merge(distance, &(sd_distance){sums[GAPS], sums[AA], sums[BB], sums[AB]});
-        else
-            add_each(distance, x, y, part);
+        if (!add_floats(distance, dtype_a, x, dtype_b, y, part))
+            add_doubles(distance, dtype_a, x, dtype_b, y, part);
     }
 }
 

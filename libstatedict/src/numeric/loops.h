@@ -3,11 +3,17 @@
 #ifndef SD_NUMERIC_LOOPS_H
 #define SD_NUMERIC_LOOPS_H
 
+#include <string.h>
+
 /* A sum is kept in this many parts, so that it fills vectors without being reordered. */
 enum { SD_LANES = 8 };
 
 /* GCC would unroll this loop before it looks for vectors, and then find none. */
 #define SD_EACH_LANE(lane) _Pragma("GCC unroll 1") for (size_t lane = 0; lane < SD_LANES; lane++)
+
+/* One of an array of floats or doubles, which need not be aligned. */
+#define SD_NUMBER_AT(type, numbers, index) \
+    (*(type *)memcpy(&(type){0}, (const char *)(numbers) + (index) * sizeof(type), sizeof(type)))
 
 /* A smaller sum of squares may have lost terms to underflow. */
 #define SD_LEAST_SQUARES 1e-280

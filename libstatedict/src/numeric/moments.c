@@ -1,40 +1,60 @@
 #include "numeric/moments.h"
 
+#include "base/memory.h"
 #include "numeric/loops.h"
+#include "numeric/widen.h"
 
 #include <math.h>
-#include <stdbool.h>
+
+/* Rounding errors grow with the size of a batch. */
+enum { BATCH = 2048 };
 
 /* The sums are of distances from the first number. Plain sums would lose the spread of numbers that
  * lie close together and far from 0. */
-typedef struct lanes {
-    double sums[SD_LANES];
-    double squares[SD_LANES];
-    double lows[SD_LANES];
-    double highs[SD_LANES];
-    int64_t zeros;
-} lanes;
+typedef struct batch {
+    double origin;
+    double sum;
+    double squares;
+    double min;
+    double max;
+    uint64_t zeros;
+} batch;
 
-LOOP add_in_lanes_loop(lanes *restrict out, const double *values, size_t count)
-{
-    lanes own = {.zeros = 0};
-    for (size_t lane = 0; lane < SD_LANES; lane++)
-        own.lows[lane] = own.highs[lane] = values[0];
-    for (size_t i = 0; i < count; i += SD_LANES) {
-        SD_EACH_LANE(lane)
-        {
-            double x = values[i + lane];
-            own.sums[lane] += x - values[0];
-            own.squares[lane] += (x - values[0]) * (x - values[0]);
-            own.lows[lane] = own.lows[lane] < x ? own.lows[lane] : x;
-            own.highs[lane] = own.highs[lane] > x ? own.highs[lane] : x;
-        }
-    }
-    for (size_t i = 0; i < count; i++)
-        own.zeros += values[i] == 0;
-    *out = own;
-}
-FASTEST(add_in_lanes, (lanes * out, const double *values, size_t count), out, values, count)
+#define DEFINE_SUMMER(name, type, counter)                                   \
+    LOOP name##_loop(batch *restrict out, const void *numbers, size_t count) \
+    {                                                                        \
+        double origin = SD_NUMBER_AT(type, numbers, 0);                      \
+        double sums[SD_LANES] = {0};                                         \
+        double squares[SD_LANES] = {0};                                      \
+        counter zeros[SD_LANES] = {0};                                       \
+        type lows[SD_LANES];                                                 \
+        type highs[SD_LANES];                                                \
+        for (size_t lane = 0; lane < SD_LANES; lane++)                       \
+            lows[lane] = highs[lane] = (type)origin;                         \
+        for (size_t i = 0; i < count; i += SD_LANES) {                       \
+            SD_EACH_LANE(lane)                                               \
+            {                                                                \
+                type x = SD_NUMBER_AT(type, numbers, i + lane);              \
+                sums[lane] += x - origin;                                    \
+                squares[lane] += (x - origin) * (x - origin);                \
+                zeros[lane] += x == 0;                                       \
+                lows[lane] = lows[lane] < x ? lows[lane] : x;                \
+                highs[lane] = highs[lane] > x ? highs[lane] : x;             \
+            }                                                                \
+        }                                                                    \
+        *out = (batch){origin, .min = origin, .max = origin};                \
+        for (size_t lane = 0; lane < SD_LANES; lane++) {                     \
+            out->sum += sums[lane];                                          \
+            out->squares += squares[lane];                                   \
+            out->zeros += zeros[lane];                                       \
+            out->min = lows[lane] < out->min ? lows[lane] : out->min;        \
+            out->max = highs[lane] > out->max ? highs[lane] : out->max;      \
+        }                                                                    \
+    }                                                                        \
+    FASTEST(name, (batch * out, const void *numbers, size_t count), out, numbers, count)
+
+DEFINE_SUMMER(sum_floats, float, uint32_t)
+DEFINE_SUMMER(sum_doubles, double, uint64_t)
 
 static void set_from_sums(sd_moments *m, double origin, long double sum, long double squares)
 {
@@ -43,22 +63,22 @@ static void set_from_sums(sd_moments *m, double origin, long double sum, long do
 }
 
 /* False if a number is not finite, or if their squares are beyond a double. */
-static bool measure_quickly(sd_moments *m, const double *values, size_t count)
+static bool measure_quickly(sd_moments *m, sd_dtype dtype, const void *numbers, size_t count,
+                            double *room)
 {
-    lanes found;
-    add_in_lanes(&found, values, count);
-    double sum = 0;
-    double squares = 0;
-    *m = (sd_moments){count, (uint64_t)found.zeros, .min = values[0], .max = values[0]};
-    for (size_t lane = 0; lane < SD_LANES; lane++) {
-        sum += found.sums[lane];
-        squares += found.squares[lane];
-        m->min = found.lows[lane] < m->min ? found.lows[lane] : m->min;
-        m->max = found.highs[lane] > m->max ? found.highs[lane] : m->max;
+    batch found;
+    _Alignas(32) float narrow[BATCH];
+    const void *floats = sd_as_floats(dtype, numbers, count, narrow);
+    if (floats) {
+        sum_floats(&found, floats, count);
+    } else {
+        sd_to_doubles(dtype, numbers, count, room);
+        sum_doubles(&found, room, count);
     }
-    if (!isfinite(squares) || (squares < SD_LEAST_SQUARES && m->min != m->max))
+    if (!isfinite(found.squares) || (found.squares < SD_LEAST_SQUARES && found.min != found.max))
         return false;
-    set_from_sums(m, values[0], sum, squares);
+    *m = (sd_moments){count, found.zeros, .min = found.min, .max = found.max};
+    set_from_sums(m, found.origin, found.sum, found.squares);
     return true;
 }
 
@@ -88,16 +108,18 @@ static sd_moments measure_each(const double *values, size_t count)
     return m;
 }
 
-void sd_moments_add(sd_moments *moments, const double *values, size_t count)
+void sd_moments_add(sd_moments *moments, sd_dtype dtype, const void *numbers, size_t count)
 {
-    size_t done = count - count % SD_LANES;
-    sd_moments part;
-    if (done > 0 && measure_quickly(&part, values, done))
-        sd_moments_merge(moments, &part);
-    else
-        done = 0;
-    if (done < count) {
-        part = measure_each(values + done, count - done);
+    for (size_t done = 0, size; done < count; done += size) {
+        _Alignas(32) double values[BATCH];
+        const char *start = (const char *)numbers + done * sd_dtype_size(dtype);
+        size = sd_min(count - done, BATCH);
+        size -= size < SD_LANES ? 0 : size % SD_LANES;
+        sd_moments part;
+        if (size < SD_LANES || !measure_quickly(&part, dtype, start, size, values)) {
+            sd_to_doubles(dtype, start, size, values);
+            part = measure_each(values, size);
+        }
         sd_moments_merge(moments, &part);
     }
 }

@@ -2,8 +2,7 @@
 #ifndef SD_NUMERIC_MOMENTS_H
 #define SD_NUMERIC_MOMENTS_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include <statedict/dtype.h>
 
 /* A zeroed one is empty. The last four fields are those of the finite numbers. */
 typedef struct sd_moments {
@@ -17,8 +16,8 @@ typedef struct sd_moments {
     long double spread; /* the sum of the squared distances from the mean */
 } sd_moments;
 
-/* Rounding errors grow with count, so give at most a few thousand at a time. */
-void sd_moments_add(sd_moments *moments, const double *values, size_t count);
+/* The dtype is that of plain numbers, which need not be aligned. */
+void sd_moments_add(sd_moments *moments, sd_dtype dtype, const void *numbers, size_t count);
 
 void sd_moments_merge(sd_moments *moments, const sd_moments *other);
 

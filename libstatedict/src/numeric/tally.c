@@ -3,11 +3,12 @@
 #include "base/memory.h"
 #include "numeric/dtype.h"
 #include "numeric/loops.h"
+#include "numeric/screen.h"
 #include "numeric/widen.h"
 
 #include <math.h>
 
-enum { BATCH = 512 };
+enum { BATCH = 1024 };
 
 static void count_one(sd_tally *tally, uint64_t index)
 {
@@ -40,6 +41,15 @@ static void add_nonfinite(sd_tally *tally, bool alike, uint64_t index,
         tally->nonfinite++;
         count_one(tally, index);
     }
+}
+
+static void add_real(sd_tally *tally, double a, double b, uint64_t index,
+                     const sd_tolerance *tolerance)
+{
+    if (isfinite(a) && isfinite(b))
+        add_finite(tally, fabs(a - b), fabs(b), index, tolerance);
+    else
+        add_nonfinite(tally, isnan(a) && isnan(b), index, tolerance);
 }
 
 static void add_complex(sd_tally *tally, const double a[2], const double b[2], uint64_t index,
@@ -86,6 +96,24 @@ static bool add_in_lanes(sd_tally *tally, const double *x, const double *y, size
     return count % 2 == 0 && add_in_two_lanes(tally, x, y, count, index, tolerance);
 }
 
+static bool add_screened(sd_tally *tally, sd_dtype dtype, const uint8_t *a, const uint8_t *b,
+                         size_t count, uint64_t index, const sd_tolerance *tolerance)
+{
+    _Alignas(32) float room[2][BATCH];
+    uint16_t unclear[BATCH];
+    const void *x = sd_as_floats(dtype, a, count, room[0]);
+    const void *y = sd_as_floats(dtype, b, count, room[1]);
+    size_t found = x && y ? sd_screen_floats(tally, x, y, count, tolerance, unclear) : SIZE_MAX;
+    size_t width = sd_dtype_size(dtype);
+    for (size_t i = 0; found != SIZE_MAX && i < found; i++) {
+        size_t at = unclear[i];
+        if (memcmp(a + at * width, b + at * width, width) != 0)
+            add_real(tally, SD_NUMBER_AT(float, x, at), SD_NUMBER_AT(float, y, at), index + at,
+                     tolerance);
+    }
+    return found != SIZE_MAX;
+}
+
 static void add_batch(sd_tally *tally, sd_dtype dtype, const uint8_t *a, const uint8_t *b,
                       size_t count, uint64_t index, const sd_tolerance *tolerance)
 {
@@ -105,10 +133,8 @@ static void add_batch(sd_tally *tally, sd_dtype dtype, const uint8_t *a, const u
             add_complex(tally, &x[2 * i], &y[2 * i], index + i, tolerance);
         else if (dtype == SD_INT64 || dtype == SD_UINT64)
             add_finite(tally, integer_gap(dtype, a, b), fabs(y[i]), index + i, tolerance);
-        else if (isfinite(x[i]) && isfinite(y[i]))
-            add_finite(tally, fabs(x[i] - y[i]), fabs(y[i]), index + i, tolerance);
         else
-            add_nonfinite(tally, isnan(x[i]) && isnan(y[i]), index + i, tolerance);
+            add_real(tally, x[i], y[i], index + i, tolerance);
     }
 }
 
@@ -136,7 +162,7 @@ void sd_tally_add(sd_tally *tally, sd_dtype dtype, const void *a, const void *b,
             continue;
         if (info->family == SD_FAMILY_OPAQUE || info->per_byte)
             add_opaque(tally, info->size, x, y, part, index + done);
-        else
+        else if (!add_screened(tally, dtype, x, y, part, index + done, &own))
             add_batch(tally, dtype, x, y, part, index + done, &own);
     }
 }

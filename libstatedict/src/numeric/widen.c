@@ -1,6 +1,7 @@
 #include "numeric/widen.h"
 
 #include "numeric/decode.h"
+#include "numeric/dtype.h"
 #include "numeric/loops.h"
 
 #define CONVERT(dtype, stored, decode, wanted)                        \
@@ -34,13 +35,30 @@
     CONVERT(SD_FLOAT8_E8M0FNU, uint8_t, sd_from_e8m0fnu, wanted)   \
     CONVERT(SD_FLOAT8_E5M3FNU, uint8_t, sd_from_e5m3fnu, wanted)
 
-void sd_to_floats(sd_dtype dtype, const void *input, size_t count, float *output)
+LOOP to_floats_loop(sd_dtype dtype, const void *input, size_t count, float *restrict output)
 {
     switch (dtype) {
         CONVERT_ANY(float)
     default:
         memset(output, 0, count * sizeof *output);
     }
+}
+FASTEST(to_floats, (sd_dtype dtype, const void *input, size_t count, float *output), dtype, input,
+        count, output)
+
+void sd_to_floats(sd_dtype dtype, const void *input, size_t count, float *output)
+{
+    to_floats(dtype, input, count, output);
+}
+
+const void *sd_as_floats(sd_dtype dtype, const void *input, size_t count, float *room)
+{
+    if (dtype == SD_FLOAT32)
+        return input;
+    if (dtype == SD_FLOAT64 || !sd_dtype_is(dtype, SD_FAMILY_FLOAT))
+        return NULL;
+    to_floats(dtype, input, count, room);
+    return room;
 }
 
 LOOP to_doubles_loop(sd_dtype dtype, const void *input, size_t count, double *restrict output)

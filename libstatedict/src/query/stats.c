@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { BATCH = 2048, SAMPLE_SIZE = 16384 };
+enum { SAMPLE_SIZE = 16384 };
 
 /* What the pieces of a tensor share while it is being read. */
 typedef struct reading {
@@ -67,24 +67,36 @@ static uint64_t sampled_index(uint64_t run, uint64_t step)
     return run * step + (fraction * sd_min(step, UINT32_MAX) >> 24);
 }
 
-static void add_batch(sd_moments *moments, double *sample, uint64_t step, const double *values,
-                      uint64_t first, size_t count)
+/* first is the index of the first number in its tensor. */
+static void add_numbers(sd_moments *moments, double *sample, const sd_tensor *tensor,
+                        sd_dtype dtype, const char *numbers, uint64_t first, size_t count)
 {
-    sd_moments_add(moments, values, count);
-    for (uint64_t run = first / step; run * step < first + count; run++) {
-        uint64_t index = sampled_index(run, step);
-        if (index - first < count)
-            sample[run] = values[index - first];
+    uint64_t step = sample_step(tensor);
+    size_t width = sd_dtype_size(dtype);
+    sd_moments_add(moments, dtype, numbers, count);
+    if (step == 1)
+        sd_to_doubles(dtype, numbers, count, sample + first);
+    for (uint64_t run = first / step; step > 1 && run * step < first + count; run++) {
+        uint64_t index = sampled_index(run, step) - first;
+        if (index < count)
+            sd_to_doubles(dtype, numbers + index * width, 1, &sample[run]);
     }
 }
 
-static void widen(sd_dtype dtype, const void *block, size_t count, double values[2 * BATCH])
+static void add_magnitudes(sd_moments *moments, double *sample, const sd_tensor *tensor,
+                           const char *numbers, uint64_t first, size_t count)
 {
-    bool is_complex = sd_dtype_is(dtype, SD_FAMILY_COMPLEX);
-    sd_to_doubles(sd_dtype_describe(dtype)->scalar, block, count << is_complex, values);
-    for (size_t i = 0; is_complex && i < count; i++) {
-        double *parts = &values[2 * i];
-        values[i] = isnan(parts[0]) || isnan(parts[1]) ? NAN : hypot(parts[0], parts[1]);
+    enum { BATCH = 1024 };
+    const sd_dtype_info *info = sd_dtype_describe(tensor->dtype);
+    for (size_t done = 0; done < count; done += BATCH) {
+        double values[2 * BATCH];
+        size_t part = sd_min(count - done, BATCH);
+        sd_to_doubles(info->scalar, numbers + done * info->size, 2 * part, values);
+        for (size_t i = 0; i < part; i++) {
+            const double *parts = &values[2 * i];
+            values[i] = isnan(parts[0]) || isnan(parts[1]) ? NAN : hypot(parts[0], parts[1]);
+        }
+        add_numbers(moments, sample, tensor, SD_FLOAT64, (const char *)values, first + done, part);
     }
 }
 
@@ -102,14 +114,13 @@ static sd_status read_piece(measurer *m, sd_piece piece, piece_result *result, d
         size_t count = sd_min(piece.end / width - at, most);
         status = tensor->quantizer ? sd_tensor_read_float32(tensor, at, (void *)block, count, err)
                                    : sd_elements_next(&elements, block, count * width, err);
-        for (size_t done = 0; done < count && status == SD_OK; done += BATCH) {
-            _Alignas(32) double values[2 * BATCH];
-            size_t part = sd_min(count - done, BATCH);
-            widen(dtype, block + done * sd_dtype_size(dtype), part, values);
-            add_batch(&result->moments, sample, sample_step(tensor), values, at + done, part);
-        }
-        if (status == SD_OK)
-            status = sd_work_advance(&m->work, count * width, err);
+        if (status != SD_OK)
+            break;
+        if (sd_dtype_is(dtype, SD_FAMILY_COMPLEX))
+            add_magnitudes(&result->moments, sample, tensor, block, at, count);
+        else
+            add_numbers(&result->moments, sample, tensor, dtype, block, at, count);
+        status = sd_work_advance(&m->work, count * width, err);
     }
     sd_elements_close(&elements);
     return status;

@@ -16,8 +16,8 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 
 # The toolkit comes under many package names, or none, so the module cannot name one.
-set(CPACK_DEBIAN_CUDA_DESCRIPTION "The CUDA module. It needs the cuBLAS that it was built with.")
-set(CPACK_DEBIAN_CUDA_PACKAGE_DEPENDS "libstatedict (= ${PROJECT_VERSION}), libstdc++6")
+set(CPACK_DEBIAN_CUDA_DESCRIPTION "The CUDA module. The replica check also needs cuBLAS 12 or 13.")
+set(CPACK_DEBIAN_CUDA_PACKAGE_DEPENDS "libstatedict (= ${PROJECT_VERSION})")
 
 set(CPACK_DEBIAN_MPI_DESCRIPTION "The checks across hosts, on MPI.")
 set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "libstatedict (= ${PROJECT_VERSION})")

@@ -43,3 +43,18 @@ build_wheel() {
     echo "$folder/$(python -m wheel tags --remove --platform-tag "manylinux_2_28_$(uname -m)" \
         "$plain")"
 }
+
+build_gpu_kit() {
+    need_tool_chain
+    local folder=${1:-$root/dist} build=$build-kit
+    mkdir -p "$folder"
+    say "building the GPU kit"
+    configure "${portable_options[@]}" -DSTATEDICT_TESTS=ON "-DPython_EXECUTABLE=$tool_chain/bin/python"
+    compile --target tools/all
+    compile --target gpu_kit
+    # A GPU node that has PyTorch seldom has pytest, which is pure Python.
+    quietly python -m pip install --no-compile --target "$build/gpu-kit/pytest" "pytest>=8,<9" \
+        exceptiongroup tomli --platform any --python-version 3.9 --only-binary :all:
+    tar --create --gzip --owner 0 --group 0 --file "$folder/gpu-kit.tar.gz" -C "$build" gpu-kit
+    echo "$folder/gpu-kit.tar.gz"
+}

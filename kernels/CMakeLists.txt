@@ -49,17 +49,18 @@ message(STATUS "CUDA module: toolkit ${CUDAToolkit_VERSION}, for ${CMAKE_CUDA_AR
 file(GLOB sources CONFIGURE_DEPENDS *.c *.cu)
 add_library(statedict_cuda MODULE ${sources})
 target_include_directories(statedict_cuda PRIVATE ../libstatedict/include ../libstatedict/src)
-target_link_libraries(statedict_cuda PRIVATE CUDA::cublas Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(statedict_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(statedict_cuda PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 
 # The runtime is linked statically and hidden, so a caller's own copy of it shares no state with us.
-target_link_options(statedict_cuda PRIVATE LINKER:--exclude-libs,ALL)
+target_link_options(statedict_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
 set_target_properties(statedict_cuda PROPERTIES
   OUTPUT_NAME statedict-cuda
   CUDA_RUNTIME_LIBRARY Static
   CUDA_STANDARD 17
   CUDA_VISIBILITY_PRESET hidden
   LINKER_LANGUAGE C
-  INSTALL_RPATH_USE_LINK_PATH ON)
+  INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
 if(SKBUILD)
   # PyTorch's wheels bring cuBLAS along, in these folders beside our package.
   set_target_properties(statedict_cuda PROPERTIES
@@ -67,11 +68,12 @@ if(SKBUILD)
 endif()
 
 # Without fused multiply-adds the kernels round as the host does, which the replica check relies on.
-set(cuda_options --fmad=false -lineinfo)
+# The rest leaves no need for the C++ library.
+set(cuda_options --fmad=false -lineinfo -Xcompiler=-fno-threadsafe-statics,-fno-exceptions)
 if(STATEDICT_WERROR)
   list(APPEND cuda_options --Werror=all-warnings)
 endif()
 target_compile_options(statedict_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
 
-statedict_link_as_installed(statedict_cuda)
+set_target_properties(statedict_cuda PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS statedict_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)

@@ -1,7 +1,6 @@
 /* The module's table, and the part of it that deals with devices and their memory. */
-#include "stream.h"
+#include "blas.h"
 
-#include <cublas_v2.h>
 #include <stdio.h>
 
 static sd_outcome describe(int device, sd_device_facts *facts)
@@ -12,39 +11,36 @@ static sd_outcome describe(int device, sd_device_facts *facts)
         return outcome;
     /* cuBLAS promises equal bits for one release, architecture and number of multiprocessors. */
     uint32_t release = 0;
-    const libraryPropertyType parts[] = {MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL};
-    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
-        int part = 0;
-        (void)cublasGetProperty(parts[i], &part);
-        release = release * 1000 + (uint32_t)part;
-    }
+    uint32_t multiprocessors = (uint32_t)properties.multiProcessorCount;
+    outcome = sd_blas_release(&release);
     *facts = (sd_device_facts){.design = {(uint32_t)properties.major, (uint32_t)properties.minor,
-                                          (uint32_t)properties.multiProcessorCount, release}};
+                                          multiprocessors, release},
+                               .multiprocessors = multiprocessors};
     snprintf(facts->model, sizeof facts->model, "%s", properties.name);
     snprintf(facts->bus, sizeof facts->bus, "%04x:%02x:%02x.0", (unsigned)properties.pciDomainID,
              (unsigned)properties.pciBusID, (unsigned)properties.pciDeviceID);
     return outcome;
 }
 
-/* -1 unless the byte is in a GPU's memory. */
-static int device_of(const void *byte)
+static sd_outcome free_memory(int device, size_t *size)
 {
-    struct cudaPointerAttributes where;
-    if (SD_CUDA(cudaPointerGetAttributes, &where, byte).trouble)
-        return -1;
-    return where.type == cudaMemoryTypeDevice || where.type == cudaMemoryTypeManaged ? where.device
-                                                                                     : -1;
+    size_t total;
+    sd_visit visit;
+    sd_outcome outcome = sd_cuda_enter(&visit, device);
+    if (!outcome.trouble)
+        outcome = SD_CUDA(cudaMemGetInfo, size, &total);
+    sd_cuda_leave(&visit);
+    return outcome;
 }
 
+/* The caller's own work may take any time, so this one wait has no deadline. */
 static sd_outcome adopt(const void *memory, size_t size, int *device)
 {
+    *device = sd_cuda_device_of(memory);
+    if (*device < 0 || sd_cuda_device_of((const char *)memory + size - 1) != *device)
+        return (sd_outcome){.trouble = SD_TROUBLE_FOREIGN_POINTER};
     sd_visit visit;
-    sd_outcome outcome = sd_cuda_remember(&visit);
-    *device = device_of(memory);
-    if (*device < 0 || device_of((const char *)memory + size - 1) != *device)
-        outcome = (sd_outcome){.trouble = SD_TROUBLE_FOREIGN_POINTER};
-    if (!outcome.trouble)
-        outcome = SD_CUDA(cudaSetDevice, *device);
+    sd_outcome outcome = sd_cuda_enter(&visit, *device);
     if (!outcome.trouble)
         outcome = sd_cuda_outcome(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
     sd_cuda_leave(&visit);
@@ -88,8 +84,8 @@ static sd_outcome allocate(int device, size_t size, bool pinned, void **memory)
 
 static void release(int device, void *memory, bool pinned)
 {
-    sd_visit visit;
-    if (!sd_cuda_enter(&visit, device).trouble)
+    sd_visit visit = {0};
+    if (!sd_cuda_any_hung() && !sd_cuda_enter(&visit, device).trouble)
         (void)(pinned ? SD_CUDA(cudaFreeHost, memory) : SD_CUDA(cudaFree, memory));
     sd_cuda_leave(&visit);
 }
@@ -99,6 +95,7 @@ SD_API const sd_backend sd_cuda_backend = {
     .count = sd_cuda_count,
     .current = sd_cuda_current,
     .describe = describe,
+    .free_memory = free_memory,
     .adopt = adopt,
     .connect = connect,
     .allocate = allocate,
@@ -110,8 +107,10 @@ SD_API const sd_backend sd_cuda_backend = {
     .download = sd_stream_download,
     .send = sd_stream_send,
     .fill = sd_stream_fill,
-    .multiply = sd_stream_multiply,
+    .multiply = sd_blas_multiply,
     .launch = sd_stream_launch,
     .compare = sd_stream_compare,
     .checksum = sd_stream_checksum,
+    .sweep = sd_stream_sweep,
+    .multiply_matrices = sd_blas_multiply_matrices,
 };

@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #ifndef SD_DRIVER_LIBRARY
 #define SD_DRIVER_LIBRARY "libcuda.so.1"
@@ -16,7 +17,13 @@ static struct {
     pthread_once_t once;
     int (*get_context)(struct CUctx_st **context);
     int (*set_context)(struct CUctx_st *context);
+    int (*get_attributes)(unsigned count, int *attributes, void **values, uint64_t address);
 } driver = {.once = PTHREAD_ONCE_INIT};
+
+enum { MOST_DEVICES = 1024 };
+
+static atomic_bool hung[MOST_DEVICES];
+static atomic_bool any_hung;
 
 static sd_trouble trouble_of(cudaError_t error)
 {
@@ -56,10 +63,9 @@ static void find_entry_points(void)
     void *library = dlopen(SD_DRIVER_LIBRARY, RTLD_LAZY | RTLD_NODELETE);
     if (!library)
         return;
-    void *get = dlsym(library, "cuCtxGetCurrent");
-    void *set = dlsym(library, "cuCtxSetCurrent");
-    memcpy((void *)&driver.get_context, (void *)&get, sizeof get);
-    memcpy((void *)&driver.set_context, (void *)&set, sizeof set);
+    SD_LOOK_UP(driver.get_context, library, "cuCtxGetCurrent");
+    SD_LOOK_UP(driver.set_context, library, "cuCtxSetCurrent");
+    SD_LOOK_UP(driver.get_attributes, library, "cuPointerGetAttributes");
     dlclose(library);
 }
 
@@ -70,7 +76,7 @@ sd_outcome sd_cuda_count(int *count)
         return sd_cuda_outcome(error != cudaSuccess ? error : cudaErrorNoDevice,
                                "cudaGetDeviceCount");
     pthread_once(&driver.once, find_entry_points);
-    if (driver.get_context && driver.set_context)
+    if (driver.get_context && driver.set_context && driver.get_attributes)
         return (sd_outcome){0};
     return (sd_outcome){SD_TROUBLE_OTHER, "dlsym", "no context functions in " SD_DRIVER_LIBRARY};
 }
@@ -90,7 +96,28 @@ sd_outcome sd_cuda_current(int *device)
     return context ? SD_CUDA(cudaGetDevice, device) : outcome;
 }
 
-sd_outcome sd_cuda_remember(sd_visit *visit)
+/* The runtime's own question may make a context on device 0. The driver's needs none. */
+int sd_cuda_device_of(const void *byte)
+{
+    enum { MEMORY_TYPE = 2, DEVICE_ORDINAL = 9, ON_DEVICE = 2 }; /* of cuda.h */
+    unsigned type = 0;
+    int device = -1;
+    int failure = driver.get_attributes(2, (int[]){MEMORY_TYPE, DEVICE_ORDINAL},
+                                        (void *[]){&type, &device}, (uintptr_t)byte);
+    return !failure && type == ON_DEVICE ? device : -1;
+}
+
+void sd_cuda_give_up(int device)
+{
+    hung[device % MOST_DEVICES] = any_hung = true;
+}
+
+bool sd_cuda_any_hung(void)
+{
+    return any_hung;
+}
+
+static sd_outcome remember(sd_visit *visit)
 {
     sd_outcome outcome = get_context(&visit->previous);
     visit->entered = !outcome.trouble;
@@ -99,7 +126,9 @@ sd_outcome sd_cuda_remember(sd_visit *visit)
 
 sd_outcome sd_cuda_enter(sd_visit *visit, int device)
 {
-    sd_outcome outcome = sd_cuda_remember(visit);
+    sd_outcome outcome = remember(visit);
+    if (hung[device % MOST_DEVICES])
+        return (sd_outcome){.trouble = SD_TROUBLE_HANG};
     return outcome.trouble ? outcome : SD_CUDA(cudaSetDevice, device);
 }
 

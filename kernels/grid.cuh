@@ -1,5 +1,5 @@
-/* How all kernels divide their items: each thread takes every thread_count()-th. No thread waits
- * for another, so the tests can run them one after another on the host. */
+/* How all kernels divide their items: each thread takes every thread_count()-th. Threads meet
+ * only in cub::BlockReduce, so the tests can run them one after another on the host. */
 #ifndef SD_KERNELS_GRID_CUH
 #define SD_KERNELS_GRID_CUH
 

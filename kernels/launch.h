@@ -15,6 +15,7 @@ SD_BEGIN_DECLS
 cudaError_t sd_cuda_launch(cudaStream_t stream, const sd_launch *launch);
 cudaError_t sd_cuda_compare(cudaStream_t stream, const sd_comparison_job *job);
 cudaError_t sd_cuda_checksum(cudaStream_t stream, const void *data, size_t size, uint64_t *sum);
+cudaError_t sd_cuda_sweep(cudaStream_t stream, const sd_sweep_job *job);
 
 SD_END_DECLS
 

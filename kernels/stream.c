@@ -1,31 +1,28 @@
-#include "stream.h"
+#include "blas.h"
 
-#include <cublas_v2.h>
+#include <sched.h>
 #include <stdlib.h>
+#include <time.h>
 
-struct sd_stream {
-    int device;
-    cudaStream_t handle;
-    cublasHandle_t blas; /* made on first use; cuBLAS is reproducible with a handle per stream */
-    sd_outcome failure;
-};
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
 
-/* True if there was no failure so far. */
-static bool note(sd_stream *stream, sd_outcome outcome)
+bool sd_stream_note(sd_stream *stream, sd_outcome outcome)
 {
     if (!stream->failure.trouble)
         stream->failure = outcome;
     return !stream->failure.trouble;
 }
 
-/* Evaluates an outcome with the stream's device current, unless the stream has failed. */
-#define ON_DEVICE(stream, work)                                    \
-    do {                                                           \
-        sd_visit visit;                                            \
-        if (note(stream, sd_cuda_enter(&visit, (stream)->device))) \
-            note(stream, work);                                    \
-        sd_cuda_leave(&visit);                                     \
-    } while (0)
+void sd_stream_mark_busy(sd_stream *stream)
+{
+    stream->is_busy = true;
+    stream->queued = now();
+}
 
 sd_outcome sd_stream_open(int device, sd_stream **out)
 {
@@ -33,7 +30,7 @@ sd_outcome sd_stream_open(int device, sd_stream **out)
     if (!stream)
         return (sd_outcome){.trouble = SD_TROUBLE_MEMORY, .call = "calloc"};
     stream->device = device;
-    ON_DEVICE(stream, SD_CUDA(cudaStreamCreateWithFlags, &stream->handle, cudaStreamNonBlocking));
+    SD_ENQUEUE(stream, SD_CUDA(cudaStreamCreateWithFlags, &stream->handle, cudaStreamNonBlocking));
     sd_outcome outcome = stream->failure;
     if (outcome.trouble) {
         free(stream);
@@ -42,23 +39,46 @@ sd_outcome sd_stream_open(int device, sd_stream **out)
     return outcome;
 }
 
-/* This waits even after a failure: what was queued before it may still use the caller's memory. */
-sd_outcome sd_stream_wait(sd_stream *stream)
+/* CUDA's own waits have no deadline. A short wait spins, as they do, and a long one ends at most
+ * a 32nd late. */
+static sd_outcome poll_until_done(const sd_stream *stream, double seconds)
 {
+    static const double spinning = 0.005;
+    for (double start = now();;) {
+        double time = now();
+        cudaError_t error = cudaStreamQuery(stream->handle);
+        if (error != cudaErrorNotReady)
+            return sd_cuda_outcome(error, "cudaStreamQuery");
+        if (time - stream->queued > seconds) {
+            sd_cuda_give_up(stream->device);
+            return (sd_outcome){.trouble = SD_TROUBLE_HANG};
+        }
+        if (time - start < spinning)
+            sched_yield();
+        else
+            nanosleep(&(struct timespec){.tv_nsec = (long)(fmin(time - start, 1) / 32 * 1e9)},
+                      NULL);
+    }
+}
+
+/* This waits even after a failure: what was queued before it may still use the caller's memory. */
+sd_outcome sd_stream_wait(sd_stream *stream, double seconds)
+{
+    if (!stream->is_busy)
+        return stream->failure;
     sd_visit visit;
     sd_outcome outcome = sd_cuda_enter(&visit, stream->device);
-    note(stream, outcome.trouble ? outcome : SD_CUDA(cudaStreamSynchronize, stream->handle));
+    sd_stream_note(stream, outcome.trouble ? outcome : poll_until_done(stream, seconds));
     sd_cuda_leave(&visit);
+    stream->is_busy = false;
     return stream->failure;
 }
 
 void sd_stream_close(sd_stream *stream)
 {
-    sd_stream_wait(stream);
-    sd_visit visit;
-    if (!sd_cuda_enter(&visit, stream->device).trouble) {
-        if (stream->blas)
-            (void)cublasDestroy(stream->blas);
+    sd_visit visit = {0};
+    if (!sd_cuda_any_hung() && !sd_cuda_enter(&visit, stream->device).trouble) {
+        sd_blas_close(stream);
         (void)SD_CUDA(cudaStreamDestroy, stream->handle);
     }
     sd_cuda_leave(&visit);
@@ -68,7 +88,7 @@ void sd_stream_close(sd_stream *stream)
 static void copy(sd_stream *stream, void *to, const void *from, size_t size,
                  enum cudaMemcpyKind kind)
 {
-    ON_DEVICE(stream, SD_CUDA(cudaMemcpyAsync, to, from, size, kind, stream->handle));
+    SD_ENQUEUE(stream, SD_CUDA(cudaMemcpyAsync, to, from, size, kind, stream->handle));
 }
 
 void sd_stream_upload(sd_stream *stream, void *to, const void *host, size_t size)
@@ -86,53 +106,13 @@ void sd_stream_send(sd_stream *stream, int to_device, void *to, const void *from
     if (to_device == stream->device)
         copy(stream, to, from, size, cudaMemcpyDeviceToDevice);
     else
-        ON_DEVICE(stream, SD_CUDA(cudaMemcpyPeerAsync, to, to_device, from, stream->device, size,
-                                  stream->handle));
+        SD_ENQUEUE(stream, SD_CUDA(cudaMemcpyPeerAsync, to, to_device, from, stream->device, size,
+                                   stream->handle));
 }
 
 void sd_stream_fill(sd_stream *stream, void *to, uint8_t byte, size_t size)
 {
-    ON_DEVICE(stream, SD_CUDA(cudaMemsetAsync, to, byte, size, stream->handle));
-}
-
-static sd_outcome blas_outcome(cublasStatus_t status, const char *call)
-{
-    if (status == CUBLAS_STATUS_SUCCESS)
-        return (sd_outcome){0};
-    return (sd_outcome){status == CUBLAS_STATUS_ALLOC_FAILED ? SD_TROUBLE_MEMORY : SD_TROUBLE_OTHER,
-                        call, cublasGetStatusString(status)};
-}
-
-#define BLAS(function, ...) blas_outcome(function(__VA_ARGS__), #function)
-
-static sd_outcome start_blas(sd_stream *stream)
-{
-    cublasHandle_t blas;
-    sd_outcome outcome = BLAS(cublasCreate, &blas);
-    if (outcome.trouble)
-        return outcome;
-    stream->blas = blas;
-    outcome = BLAS(cublasSetStream, blas, stream->handle);
-    /* Pedantic means true float32: no TF32 and no emulation. */
-    return outcome.trouble ? outcome : BLAS(cublasSetMathMode, blas, CUBLAS_PEDANTIC_MATH);
-}
-
-/* cuBLAS is column-major, so it sees each of our matrices transposed, and is asked for b' a'. */
-static sd_outcome multiply(const sd_stream *stream, const sd_product *p)
-{
-    const float one = 1;
-    const float zero = 0;
-    return BLAS(cublasSgemm, stream->blas, p->flip_b ? CUBLAS_OP_T : CUBLAS_OP_N,
-                p->flip_a ? CUBLAS_OP_T : CUBLAS_OP_N, p->columns, p->rows, p->depth, &one, p->b,
-                p->flip_b ? p->depth : p->columns, p->a, p->flip_a ? p->rows : p->depth, &zero,
-                p->c, p->columns);
-}
-
-void sd_stream_multiply(sd_stream *stream, const sd_product *product)
-{
-    if (!stream->blas)
-        ON_DEVICE(stream, start_blas(stream));
-    ON_DEVICE(stream, multiply(stream, product));
+    SD_ENQUEUE(stream, SD_CUDA(cudaMemsetAsync, to, byte, size, stream->handle));
 }
 
 static sd_outcome launched(cudaError_t error)
@@ -142,15 +122,20 @@ static sd_outcome launched(cudaError_t error)
 
 void sd_stream_launch(sd_stream *stream, const sd_launch *launch)
 {
-    ON_DEVICE(stream, launched(sd_cuda_launch(stream->handle, launch)));
+    SD_ENQUEUE(stream, launched(sd_cuda_launch(stream->handle, launch)));
 }
 
 void sd_stream_compare(sd_stream *stream, const sd_comparison_job *job)
 {
-    ON_DEVICE(stream, launched(sd_cuda_compare(stream->handle, job)));
+    SD_ENQUEUE(stream, launched(sd_cuda_compare(stream->handle, job)));
 }
 
 void sd_stream_checksum(sd_stream *stream, const void *data, size_t size, uint64_t *sum)
 {
-    ON_DEVICE(stream, launched(sd_cuda_checksum(stream->handle, data, size, sum)));
+    SD_ENQUEUE(stream, launched(sd_cuda_checksum(stream->handle, data, size, sum)));
+}
+
+void sd_stream_sweep(sd_stream *stream, const sd_sweep_job *job)
+{
+    SD_ENQUEUE(stream, launched(sd_cuda_sweep(stream->handle, job)));
 }

@@ -3,8 +3,11 @@ pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 # Each unit/test_*.c is a Check suite. They link the static library, to reach internal functions.
 add_library(statedict_test_support STATIC unit/support.c)
 target_include_directories(statedict_test_support PUBLIC unit ../libstatedict/src)
-target_compile_definitions(statedict_test_support PUBLIC
-  FIXTURES="${PROJECT_SOURCE_DIR}/fixtures")
+set(fixtures fixtures)
+if(NOT STATEDICT_PORTABLE)
+  set(fixtures ${PROJECT_SOURCE_DIR}/fixtures)
+endif()
+target_compile_definitions(statedict_test_support PUBLIC FIXTURES="${fixtures}")
 target_link_libraries(statedict_test_support PUBLIC
   statedict_static statedict_dependencies PkgConfig::CHECK)
 

@@ -7,9 +7,10 @@ static const cli_tool tool = {
     .usage = "[OPTIONS]",
     .summary = "Trains a small model on every GPU, and checks after each phase that the replicas "
                "hold what they must. It tells apart copies that do not arrive, devices that "
-               "compute wrongly, and replicas that miss the gradient exchange.",
+               "compute wrongly or hang, and replicas that miss the gradient exchange.",
     .options = {replica_options},
     .examples = "  sd-replica-check\n"
+                "  sd-replica-check --stress 600\n"
                 "  sd-replica-check --mode ddp --repeat 100 --weights model.pt\n"
                 "  sd-replica-check --devices cpu,cpu --inject copy:1\n"
                 "  sd-replica-check --devices cpu,cpu --dump run && sd-diff run/replica[01].pt\n",
@@ -31,6 +32,7 @@ int main(int argc, char **argv)
                                                             : EXIT_YES;
     if (report)
         report_replicas(report, &options);
+    cli.gpu_has_hung |= report && sd_replica_summarize(report)->cut_short;
     sd_replica_report_free(report);
     sd_checkpoint_free(weights);
     return cli_finish(result);

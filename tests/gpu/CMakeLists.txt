@@ -10,9 +10,10 @@ if(CMAKE_C_COMPILER_ID STREQUAL "Clang" AND NOT CMAKE_CXX_COMPILER AND NOT DEFIN
 endif()
 enable_language(CXX)
 
-add_library(cuda_double SHARED double/blas.c double/devices.c double/memory.c double/streams.c)
+add_library(cuda_double SHARED double/blas.c double/devices.c double/memory.c
+  double/precisions.c double/streams.c)
 target_include_directories(cuda_double PUBLIC double/include)
-target_link_libraries(cuda_double PRIVATE Threads::Threads)
+target_link_libraries(cuda_double PRIVATE Threads::Threads m)
 
 file(GLOB module_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/*.c)
 add_library(statedict_cuda_double MODULE ${module_sources} double/kernels.cpp)
@@ -20,7 +21,9 @@ target_include_directories(statedict_cuda_double PRIVATE
   ../../kernels ../../libstatedict/include ../../libstatedict/src)
 target_link_libraries(statedict_cuda_double PRIVATE cuda_double Threads::Threads m ${CMAKE_DL_LIBS})
 target_compile_definitions(statedict_cuda_double PRIVATE
-  SD_DRIVER_LIBRARY="$<TARGET_SONAME_FILE_NAME:cuda_double>")
+  SD_DRIVER_LIBRARY="$<TARGET_SONAME_FILE_NAME:cuda_double>"
+  SD_BLAS_LIBRARIES="$<TARGET_SONAME_FILE_NAME:cuda_double>")
+list(APPEND c_options -Wno-unknown-pragmas)
 list(FILTER c_options EXCLUDE REGEX "prototypes$")
 if(STATEDICT_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # These need a part of the sanitizer's runtime that C programs lack.
@@ -38,7 +41,11 @@ set_target_properties(cuda_double statedict_cuda_double PROPERTIES
 function(add_gpu_program name source module runtime)
   add_executable(${name} ${source} ${ARGN})
   target_include_directories(${name} PRIVATE ../../libstatedict/src)
-  target_compile_definitions(${name} PRIVATE MODULE="$<TARGET_FILE:${module}>")
+  get_target_property(folder ${module} LIBRARY_OUTPUT_DIRECTORY)
+  if(STATEDICT_PORTABLE) # the kit has the layout of the build, and runs from its top
+    file(RELATIVE_PATH folder ${PROJECT_BINARY_DIR} ${folder})
+  endif()
+  target_compile_definitions(${name} PRIVATE MODULE="${folder}/libstatedict-cuda.so")
   target_link_libraries(${name} PRIVATE statedict_static statedict_dependencies ${runtime})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_dependencies(${name} ${module})
@@ -63,4 +70,13 @@ if(TARGET statedict_cuda)
   # The driver maps memory where AddressSanitizer keeps a gap.
   set_tests_properties(test_device_real PROPERTIES
     ENVIRONMENT ASAN_OPTIONS=protect_shadow_gap=0:detect_leaks=0)
+endif()
+
+if(STATEDICT_PORTABLE)
+  target_link_options(statedict_cuda_double PRIVATE -static-libstdc++ -static-libgcc)
+  add_custom_target(gpu_kit
+    COMMAND ${CMAKE_COMMAND} -Dsource=${PROJECT_SOURCE_DIR} -Dbuild=${PROJECT_BINARY_DIR}
+      -Dcuda_runtime=${CUDA_cudart_static_LIBRARY} -P ${PROJECT_SOURCE_DIR}/cmake/gpu_kit.cmake)
+  add_dependencies(gpu_kit test_device_real test_device_double bench_gpu_real bench_gpu_double
+    statedict_python)
 endif()

@@ -1,4 +1,5 @@
 /* Loading, saving, wrapping and comparing. It runs on the test double, and on real GPUs. */
+#include "device/stress.h"
 #include "numeric/dtype.h"
 #include "tensor/tensor.h"
 
@@ -205,6 +206,12 @@ static bool is_near(double a, double b)
     return a == b || (isnan(a) && isnan(b)) || fabs(a - b) <= 1e-14 * fabs(b);
 }
 
+/* A GPU sums a few products at a time in float32. */
+static bool is_close(double a, double b, double slack)
+{
+    return is_near(a, b) || fabs(a - b) <= 1e-6 * fabs(b) + slack;
+}
+
 static void expect_same_findings(const sd_diff *actual, const sd_diff *expected)
 {
     ck_assert_uint_eq(sd_diff_count(actual), sd_diff_count(expected));
@@ -218,6 +225,9 @@ static void expect_same_findings(const sd_diff *actual, const sd_diff *expected)
         ck_assert_uint_eq(a->nonfinite, b->nonfinite);
         ck_assert_msg(is_near(a->max_abs, b->max_abs) && is_near(a->max_rel, b->max_rel),
                       "%g and %g, not %g and %g", a->max_abs, a->max_rel, b->max_abs, b->max_rel);
+        ck_assert_msg(is_close(a->rel_l2, b->rel_l2, 0) && is_close(a->cosine, b->cosine, 1e-7),
+                      "%.9g and %.9g, not %.9g and %.9g", a->rel_l2, a->cosine, b->rel_l2,
+                      b->cosine);
     }
 }
 
@@ -247,6 +257,59 @@ START_TEST(a_gpu_finds_what_the_host_finds)
     compare_both_ways(dtype, 3, false, "cuda:0");
     compare_both_ways(dtype, 1009, false, last_gpu());
     compare_both_ways(dtype, 5, true, "cuda:0");
+}
+END_TEST
+
+/* Finite numbers like weights, in several tiles for each thread. The other side is near, far, equal
+ * or zero in stretches, and one stretch is too small for squares in float32. */
+static sd_checkpoint *weights_of(sd_dtype dtype, size_t count, bool other)
+{
+    size_t width = sd_dtype_size(dtype);
+    void *data = malloc(count * width);
+    ck_assert_ptr_nonnull(data);
+    for (size_t i = 0; i < count; i++) {
+        size_t kind = i / 20000 % 5;
+        double value = sd_random_number(dtype, sd_mix(i));
+        double noise = sd_random_number(dtype, sd_mix(~i));
+        value = !other || kind == 2 ? value
+                : kind == 1         ? noise
+                : kind == 3         ? 0
+                                    : value * (1 + noise / 512);
+        value *= kind == 4 && dtype != SD_FLOAT16 ? 0x1p-80 : 1;
+        sd_scalar_store(data, i, width, sd_encode(dtype, value));
+    }
+    sd_tensor *tensor = make_tensor(dtype, 1, (int64_t[]){(int64_t)count}, data);
+    sd_checkpoint *checkpoint;
+    OK(sd_checkpoint_new(&checkpoint, &err));
+    OK(sd_checkpoint_set_tensor(checkpoint, "t", tensor, &err));
+    sd_tensor_free(tensor);
+    free(data);
+    return checkpoint;
+}
+
+START_TEST(the_screen_of_floats_changes_no_result)
+{
+    static const sd_dtype dtypes[] = {SD_FLOAT32, SD_FLOAT16, SD_BFLOAT16};
+    size_t count = (20 << 20) / sd_dtype_size(dtypes[_i]) + 77;
+    sd_checkpoint *a = weights_of(dtypes[_i], count, false);
+    sd_checkpoint *b = weights_of(dtypes[_i], count, true);
+    sd_diff *diffs[4];
+    for (size_t i = 0; i < 4; i++) {
+        sd_diff_options options = {sizeof options, .tolerate = i % 2, .rtol = 0.005, .atol = 1e-3};
+        if (i == 2) {
+            loaded(a, "cuda:0");
+            loaded(b, "cuda:0");
+        }
+        OK(sd_diff_new(&diffs[i], a, b, &options, &err));
+    }
+    for (size_t i = 0; i < 2; i++) {
+        ck_assert_double_gt(sd_diff_at(diffs[i], 0)->rel_l2, 0.5);
+        expect_same_findings(diffs[2 + i], diffs[i]);
+        sd_diff_free(diffs[2 + i]);
+        sd_diff_free(diffs[i]);
+    }
+    sd_checkpoint_free(a);
+    sd_checkpoint_free(b);
 }
 END_TEST
 
@@ -293,12 +356,15 @@ void add_tests(TCase *tests)
 {
     require_gpu();
     tcase_add_loop_test(tests, a_file_survives_a_gpu, 0, SD_COUNT_OF(FILES));
+    tcase_add_loop_test(tests, a_gpu_finds_what_the_host_finds, SD_FLOAT32, SD_FLOAT8_E5M3FNU + 1);
+    if (getenv("SMALL_TESTS_ONLY"))
+        return;
+    tcase_add_loop_test(tests, the_screen_of_floats_changes_no_result, 0, 3);
     tcase_add_test(tests, tied_weights_share_their_memory);
     tcase_add_test(tests, a_large_storage_is_loaded_and_checked);
     tcase_add_test(tests, the_current_device_counts_and_stays);
     tcase_add_test(tests, a_callers_memory_is_wrapped);
     tcase_add_test(tests, a_missing_gpu_is_named);
-    tcase_add_loop_test(tests, a_gpu_finds_what_the_host_finds, SD_FLOAT32, SD_FLOAT8_E5M3FNU + 1);
     tcase_add_test(tests, one_difference_is_found_among_many_bytes_and_tensors);
     tcase_add_loop_test(tests, the_replicas_on_all_gpus_are_equal, SD_MODE_DP, SD_MODE_DDP + 1);
 }

@@ -3,6 +3,7 @@
 
 #include "double/machine.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -60,7 +61,7 @@ START_TEST(a_failed_load_leaves_nothing_behind)
     unsetenv("DOUBLE_MEMORY");
     setenv("DOUBLE_ECC", "1:5", true);
     FAILS(sd_checkpoint_load(moved(checkpoint, "cuda:1"), NULL, NULL, NULL, &err), SD_ERR_DEVICE,
-          "cuda:1: cudaStreamSynchronize failed: uncorrectable ECC");
+          "cuda:1: cudaStreamQuery failed: uncorrectable ECC");
     ck_assert_ptr_nonnull(sd_tensor_data(tensor_at(checkpoint, "t"), 1));
     ck_assert_uint_eq(double_count().allocated, 0);
     sd_checkpoint_free(checkpoint);
@@ -106,7 +107,91 @@ START_TEST(all_replicas_run_at_once)
     ck_assert_uint_eq(sd_replica_summarize(report)->faults, 0);
     ck_assert_uint_eq(double_count().kernels_in_flight, 3);
     ck_assert_uint_eq(double_count().contexts, 1U << 1 | 1U << 2);
+    ck_assert_uint_eq(double_count().pageable_copies, 0);
     sd_replica_report_free(report);
+}
+END_TEST
+
+static sd_checkpoint *many_tensors(size_t count, size_t size, const char *device)
+{
+    sd_checkpoint *checkpoint;
+    OK(sd_checkpoint_new(&checkpoint, &err));
+    for (size_t i = 0; i < count; i++) {
+        char key[32];
+        sd_checkpoint *one = random_checkpoint(size, i);
+        snprintf(key, sizeof key, "t%zu", i);
+        OK(sd_checkpoint_set_tensor(checkpoint, key, tensor_at(one, "t"), &err));
+        sd_checkpoint_free(one);
+    }
+    return loaded(checkpoint, device);
+}
+
+START_TEST(a_save_reuses_a_few_streams_and_pinned_buffers)
+{
+    sd_checkpoint *checkpoint = many_tensors(4, 16 << 20, "cuda:1");
+    sd_work_options work = {sizeof work, .threads = 2};
+    double_counters before = double_count();
+    OK(sd_checkpoint_save(checkpoint, scratch_path("a.pt"),
+                          &(sd_save_options){sizeof(sd_save_options), .work = &work}, &err));
+    double_counters after = double_count();
+    ck_assert(after.pageable_copies == 0 && after.downloaded == 64 << 20);
+    ck_assert_uint_le(after.streams, 4);
+    ck_assert_uint_eq(after.waits - before.waits, 32);
+    sd_checkpoint_free(checkpoint);
+}
+END_TEST
+
+START_TEST(many_tensors_are_compared_across_gpus_in_one_go)
+{
+    sd_checkpoint *a = many_tensors(100, 1000, "cuda:0");
+    sd_checkpoint *b = many_tensors(100, 1000, "cuda:1");
+    double_counters before = double_count();
+    ck_assert_uint_eq(count_differences(a, b), 0);
+    double_counters after = double_count();
+    ck_assert_uint_eq(after.allocations - before.allocations, 3);
+    ck_assert_uint_eq(after.waits - before.waits, 2);
+    ck_assert_uint_eq(after.streams, before.streams);
+    /* One block for each kernel: four sums in a comparison, and one in each of two checksums. */
+    ck_assert_uint_eq(after.atomics - before.atomics, 600);
+    sd_checkpoint_free(a);
+    sd_checkpoint_free(b);
+}
+END_TEST
+
+START_TEST(wrapping_makes_no_context_on_gpu_0)
+{
+    void *memory;
+    sd_storage *storage;
+    CUDA(cudaSetDevice(2));
+    CUDA(cudaMalloc(&memory, 64));
+    cuCtxSetCurrent(NULL);
+    OK(sd_storage_wrap_device(&storage, memory, 64, NULL, &err));
+    ck_assert_str_eq(sd_storage_device(storage), "cuda:2");
+    ck_assert_uint_eq(double_count().contexts, 1U << 2);
+    sd_storage_free(storage);
+    CUDA(cudaSetDevice(2));
+    CUDA(cudaFree(memory));
+}
+END_TEST
+
+/* The double aborts on any call that would wait for the GPU that hangs. */
+START_TEST(a_hang_ends_loading_saving_and_comparing)
+{
+    setenv("STATEDICT_GPU_TIMEOUT", "0.2", true);
+    sd_checkpoint *a = loaded(random_checkpoint(100, 1), "cuda:0");
+    sd_checkpoint *b = loaded(random_checkpoint(100, 1), "cuda:1");
+    sd_diff *diff;
+    setenv("DOUBLE_HANG", "1:2", true);
+    sd_status status = _i == 0   ? sd_checkpoint_load(moved(a, "cuda:1"), NULL, NULL, NULL, &err)
+                       : _i == 1 ? sd_checkpoint_save(b, scratch_path("b.pt"), NULL, &err)
+                                 : sd_diff_new(&diff, a, b, NULL, &err);
+    FAILS(status, SD_ERR_DEVICE, "cuda:1: hangs");
+    ck_assert_int_eq(sd_error_cause(&err), SD_CAUSE_HANG);
+    sd_checkpoint *elsewhere = loaded(random_checkpoint(100, 1), "cuda:2");
+    ck_assert_uint_eq(count_differences(a, elsewhere), 0);
+    sd_checkpoint_free(elsewhere);
+    sd_checkpoint_free(a);
+    sd_checkpoint_free(b);
 }
 END_TEST
 
@@ -120,4 +205,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_comparison_stays_on_the_gpus, 0, 2);
     tcase_add_loop_test(tests, a_comparison_is_right_on_a_broken_or_full_machine, 0, 3);
     tcase_add_test(tests, all_replicas_run_at_once);
+    tcase_add_test(tests, a_save_reuses_a_few_streams_and_pinned_buffers);
+    tcase_add_test(tests, many_tensors_are_compared_across_gpus_in_one_go);
+    tcase_add_test(tests, wrapping_makes_no_context_on_gpu_0);
+    tcase_add_loop_test(tests, a_hang_ends_loading_saving_and_comparing, 0, 3);
 }

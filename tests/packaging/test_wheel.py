@@ -2,7 +2,6 @@
 
 import platform
 import re
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -10,13 +9,10 @@ from pathlib import Path
 
 import pytest
 from page_examples import check_page
-from support import CACHE, FIXTURES, ROOT, call
+from portable import SYSROOT, needs_conda
+from support import FIXTURES, ROOT, call
 
-pytestmark = pytest.mark.skipif(
-    not any(map(shutil.which, ["micromamba", "mamba", "conda"])),
-    reason="its compiler comes from conda-forge, and there is no micromamba, mamba or conda",
-)
-SYSROOT = CACHE / f"portable/tools/{platform.machine()}-conda-linux-gnu/sysroot"
+pytestmark = needs_conda
 
 
 @pytest.fixture(scope="module")

@@ -221,10 +221,13 @@ void cli_start(const cli_tool *tool, int argc, char **argv)
 
 int cli_finish(int status)
 {
-    if (fflush(stdout) == 0 && !ferror(stdout))
-        return status;
-    fprintf(stderr, "%s: cannot write the results: %s\n", cli.tool->name, strerror(errno));
-    return EXIT_TROUBLE;
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fprintf(stderr, "%s: cannot write the results: %s\n", cli.tool->name, strerror(errno));
+        status = EXIT_TROUBLE;
+    }
+    if (cli.gpu_has_hung)
+        _Exit(status);
+    return status;
 }
 
 sd_status cli_open(sd_checkpoint **out, const char *path, sd_error *err)

@@ -59,7 +59,8 @@ typedef struct cli_settings {
     uint64_t threads;
     const char *selection;
     sd_open_options open;
-    bool is_saving; /* so a lack of memory is left to the library, which removes its files */
+    bool gpu_has_hung; /* so cli_finish() ends the process, as CUDA's clean-up might never */
+    bool is_saving;    /* so a lack of memory is left to the library, which removes its files */
 } cli_settings;
 
 extern cli_settings cli;

@@ -82,6 +82,7 @@ const char *advice_to_choose(const sd_error *err, const char *option)
 int report_error(const sd_error *err)
 {
     const char *advice = advice_for(err);
+    cli.gpu_has_hung |= sd_error_cause(err) == SD_CAUSE_HANG;
     say("", RED, NULL, err->message);
     if (advice[0]) {
         fputs("  ", stderr);

@@ -16,6 +16,12 @@ sd_status open_replica_weights(sd_checkpoint **out, sd_error *err);
 sd_status check_replicas(sd_replica_report **out, sd_replica_options *options, sd_error *err);
 
 const char *fault_name(sd_fault_kind kind);
+const char *phase_name(sd_phase phase);
 const char *mode_name(sd_replica_mode mode);
+
+/* While it runs: the phase that last made progress, and the seconds after which a process that has
+ * not must be stuck. A hang that the library can see is reported well before that. */
+const char *current_phase(void);
+double longest_silence(void);
 
 #endif

@@ -14,7 +14,7 @@ if(NOT MPI_C_FOUND)
   return()
 endif()
 
-add_library(statedict_mpi_job STATIC job.c)
+add_library(statedict_mpi_job STATIC job.c waiting.c)
 target_link_libraries(statedict_mpi_job PUBLIC statedict_front_end MPI::MPI_C)
 
 file(GLOB tool_sources CONFIGURE_DEPENDS sd-*.c)

@@ -55,4 +55,11 @@ void defer_signals(void);
 void resume_signals(void);
 bool is_interrupted(void);
 
+/* watchdog.c */
+
+/* Calls expired() on another thread, unless it is fed or stopped within so many seconds. */
+void watchdog_start(double seconds, void (*expired)(void));
+void watchdog_feed(double seconds);
+void watchdog_stop(void);
+
 #endif

@@ -6,6 +6,7 @@
 #include "common/terminal.h"
 #include "common/text.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 enum {
@@ -13,13 +14,6 @@ enum {
     LABEL_WIDTH = 10,
     MOST_LISTED = 16, /* replicas, and so columns of the matrix, or failed links */
 };
-
-const char *phase_name(sd_phase phase)
-{
-    static const char *const names[] = {"broadcast", "forward", "backward", "exchange",
-                                        "update",    "copies",  "probe",    "weights"};
-    return names[phase];
-}
 
 static bool is_gpu(const sd_replica_place *place)
 {
@@ -52,12 +46,16 @@ const char *fault_advice(const sd_replica_report *report, const sd_fault *fault,
     if (fault->kind == SD_FAULT_SYNC)
         return "In a training job, check that every rank runs backward() through the DDP wrapper, "
                "and outside no_sync() on the steps that update.";
+    if (fault->kind == SD_FAULT_HANG && !has_failed_link(report, fault->replica))
+        return "Keep jobs off this GPU, and look for Xid lines in the kernel's log (dmesg). If it "
+               "is only busy with other programs, raise --timeout.";
     if (fault->kind == SD_FAULT_COPY && options->ranks)
         return gpu ? "Check that host's network adapter, and the GPU's slot (dmesg, nvidia-smi -q)."
                    : "Check that host's network adapter, and test its memory.";
     if (!gpu)
         return "Test this machine's memory, and look for machine check errors in the kernel's log.";
-    if (fault->kind == SD_FAULT_COPY && has_failed_link(report, fault->replica))
+    if ((fault->kind == SD_FAULT_COPY || fault->kind == SD_FAULT_HANG) &&
+        has_failed_link(report, fault->replica))
         return "Turn off PCIe ACS and the IOMMU, or boot with iommu=pt. Until then, train with DDP "
                "and NCCL_P2P_DISABLE=1, which avoids direct copies between GPUs.";
     if (fault->kind == SD_FAULT_COPY)
@@ -195,7 +193,9 @@ static void print_matrix(const sd_replica_report *report, size_t count)
     if (seen[SD_LINK_STAGED])
         puts("  + by way of host memory");
     if (seen[SD_LINK_UNTESTED])
-        puts("  ? not tested: the sender did not get its own data from the host");
+        puts(sd_replica_summarize(report)->cut_short
+                 ? "  ? not tested"
+                 : "  ? not tested: the sender did not get its own data from the host");
 }
 
 static void print_failed_links(const sd_replica_report *report, size_t count)
@@ -226,11 +226,37 @@ static void print_copies(const sd_replica_report *report)
         print_failed_links(report, summary->replicas);
 }
 
+static void print_stress(const sd_replica_report *report)
+{
+    printf("\nStress: the products that were checked, and the memory that was swept\n  %-7s", "");
+    for (sd_stress_part part = 0; part <= SD_STRESS_MEMORY; part++)
+        print_cell(sd_stress_name(part), BOLD, 9, part == SD_STRESS_MEMORY);
+    bool lacks = false;
+    for (size_t i = 0; i < MOST_LISTED && sd_replica_at(report, i); i++) {
+        printf("  %-7zu", i);
+        for (sd_stress_part part = 0; part <= SD_STRESS_MEMORY; part++) {
+            const sd_stress_result *result = sd_replica_stress(report, i, part);
+            const char *amount = part == SD_STRESS_MEMORY ? size_text(result->amount)
+                                                          : short_count_text(result->amount);
+            print_cell(result->failed   ? "FAULT"
+                       : result->amount ? amount
+                                        : "-",
+                       result->failed ? RED : GREEN, 9, part == SD_STRESS_MEMORY);
+            lacks |= result->amount == 0;
+        }
+    }
+    if (sd_replica_at(report, MOST_LISTED))
+        puts("  ... --json lists all replicas");
+    if (lacks)
+        puts("  - not tested");
+}
+
 static const char *moment_text(const sd_fault *fault, uint64_t rounds)
 {
     const char *phase = phase_name(fault->phase);
     const char *moment = fault->step
                              ? formatted("In the %s of step %s", phase, count_text(fault->step))
+                         : fault->stress_part               ? "In the stress test"
                          : fault->phase == SD_PHASE_PROBE   ? "In the probe"
                          : fault->phase == SD_PHASE_COPIES  ? "In the test of copies"
                          : fault->phase == SD_PHASE_WEIGHTS ? "With the given weights"
@@ -252,13 +278,17 @@ static void print_fault(const sd_replica_report *report, const sd_fault *fault,
 {
     printf("%sFAULT:%s ", paint(stdout, RED), paint(stdout, PLAIN));
     print_wrapped(stdout,
-                  formatted("a %s fault %son replica %zu (%s)%s", fault_name(fault->kind),
+                  formatted("a %s%s %son replica %zu (%s)%s", fault_name(fault->kind),
+                            fault->kind == SD_FAULT_HANG ? "" : " fault",
                             fault->certain ? "" : "probably ", fault->replica,
                             place_text(sd_replica_at(report, fault->replica), options->ranks),
                             was_injected(fault, options) ? ", as injected" : ""),
                   strlen("FAULT: "), 2, WIDTH);
     print_indented(formatted("%s, %s.", moment_text(fault, sd_replica_summarize(report)->rounds),
                              fault->detail));
+    if (fault->stress_part)
+        print_indented(formatted("To start with the same %s data, add --seed %" PRIu64 ".",
+                                 fault->stress_part, fault->seed));
     print_indented(formatted("%s%s", was_injected(fault, options) ? "If it were real: " : "",
                              fault_advice(report, fault, options)));
 }
@@ -299,7 +329,10 @@ static void print_verdict(const sd_replica_report *report, const sd_replica_opti
         print_fault(report, sd_replica_fault(report, i), options);
     if (faults > MOST_LISTED)
         printf("... and %s more; --json lists them all.\n", count_text(faults - MOST_LISTED));
-    print_scope(report, options->ranks);
+    if (sd_replica_summarize(report)->cut_short)
+        puts("The check ended there, so the later phases were not tested.");
+    else
+        print_scope(report, options->ranks);
 }
 
 static void suggest_diff(const sd_replica_report *report, const char *folder)
@@ -315,16 +348,21 @@ static void suggest_diff(const sd_replica_report *report, const char *folder)
 
 void report_replicas(const sd_replica_report *report, const sd_replica_options *options)
 {
+    bool is_whole = !sd_replica_summarize(report)->cut_short;
     if (cli.json) {
         replicas_as_json(report, options);
         json_finish();
     } else if (!cli.quiet) {
         print_places(report, options->ranks);
-        print_exercises(sd_replica_summarize(report));
-        print_agreements(report);
+        if (is_whole) {
+            print_exercises(sd_replica_summarize(report));
+            print_agreements(report);
+        }
         print_copies(report);
+        if (options->stress_seconds > 0)
+            print_stress(report);
         print_verdict(report, options);
     }
-    if (options->dump)
+    if (options->dump && is_whole)
         suggest_diff(report, options->dump);
 }

@@ -9,8 +9,6 @@ void report_replicas(const sd_replica_report *report, const sd_replica_options *
 
 void replicas_as_json(const sd_replica_report *report, const sd_replica_options *options);
 
-const char *phase_name(sd_phase phase);
-
 /* What to try. */
 const char *fault_advice(const sd_replica_report *report, const sd_fault *fault,
                          const sd_replica_options *options);

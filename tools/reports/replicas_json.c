@@ -17,6 +17,10 @@ static json_t *json_fault(const sd_replica_report *report, const sd_fault *fault
     json_set(object, "rounds", json_count(fault->rounds));
     json_set(object, "certain", json_boolean(fault->certain));
     json_set(object, "injected", json_boolean(was_injected(fault, options)));
+    if (fault->stress_part) {
+        json_set(object, "precision", json_text(fault->stress_part));
+        json_set(object, "seed", json_count(fault->seed));
+    }
     json_set(object, "detail", json_text(fault->detail));
     json_set(object, "advice", json_text(fault_advice(report, fault, options)));
     return object;
@@ -63,6 +67,20 @@ static void write_links(const sd_replica_report *report, size_t count)
     }
 }
 
+static void write_stress(const sd_replica_report *report)
+{
+    json_list("stress");
+    for (size_t i = 0; sd_replica_at(report, i); i++) {
+        json_t *row = must(json_object());
+        const sd_stress_result *result;
+        for (sd_stress_part part = 0; (result = sd_replica_stress(report, i, part)); part++)
+            json_set(row, sd_stress_name(part),
+                     json_pack("{s:o, s:b}", part == SD_STRESS_MEMORY ? "bytes" : "products",
+                               json_count(result->amount), "fault", result->failed));
+        json_item(row);
+    }
+}
+
 static json_t *json_pair(const char *first_name, double first, const char *second_name,
                          double second)
 {
@@ -83,6 +101,7 @@ void replicas_as_json(const sd_replica_report *report, const sd_replica_options 
     json_list("faults");
     for (size_t i = 0; i < summary->faults; i++)
         json_item(json_fault(report, sd_replica_fault(report, i), options));
+    json_field("complete", json_boolean(!summary->cut_short));
     json_field("mode", json_text(mode_name(summary->mode)));
     json_field("steps", json_count(summary->steps));
     json_field("rounds", json_count(summary->rounds));
@@ -92,6 +111,8 @@ void replicas_as_json(const sd_replica_report *report, const sd_replica_options 
     write_links(report, summary->replicas);
     json_field("probe", json_pair("error", summary->probe_error, "tolerance", summary->tolerance));
     json_field("loss", json_pair("first", summary->first_loss, "last", summary->last_loss));
+    if (options->stress_seconds > 0)
+        write_stress(report);
     if (!options->weights)
         return;
     json_t *weights = must(json_object());

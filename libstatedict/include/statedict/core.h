@@ -118,7 +118,8 @@ typedef enum sd_cause {
     SD_CAUSE_LONE_ADAPTER = 40,        /* NOT_FOUND: LoRA factors, without their base's weights */
     SD_CAUSE_SCALED_WEIGHT = 41,       /* CONFLICT: the edit needs weights without a scale */
     SD_CAUSE_NEEDS_FOLDING = 42,       /* CONFLICT: the model needs plain weights */
-    SD_CAUSE_NEEDED_TENSOR = 43        /* CONFLICT: the model lacks a bias or the like */
+    SD_CAUSE_NEEDED_TENSOR = 43,       /* CONFLICT: the model lacks a bias or the like */
+    SD_CAUSE_HANG = 44                 /* DEVICE: it did not finish its work in time */
 } sd_cause;
 
 /* This and the next two need an error as the library filled it, or a copy of the whole struct. */

@@ -6,6 +6,10 @@
  * them, so CUDA_VISIBLE_DEVICES applies. The calling thread's current device stays as it was, and
  * no other GPU gets a context.
  *
+ * Work that a GPU has not done after 60 seconds, or $STATEDICT_GPU_TIMEOUT, fails with the cause
+ * SD_CAUSE_HANG. That GPU is not used again, and no GPU memory is freed from then on, since freeing
+ * would wait for it. CUDA's own clean-up at exit may wait too, so end the process with _Exit().
+ *
  * A tensor on a GPU works wherever any other does: it can be copied out, hashed and saved. Where
  * both sides of a comparison are on GPUs, it runs there. */
 #ifndef STATEDICT_DEVICE_H
@@ -17,6 +21,9 @@ SD_BEGIN_DECLS
 
 /* Counts the visible GPUs. If there are none, *count is 0 and the call fails with the reason. */
 SD_API sd_status sd_gpu_count(size_t *count, sd_error *err);
+
+/* The seconds after which work counts as hung. */
+SD_API double sd_gpu_timeout(void);
 
 /* As sd_checkpoint_check(), and moves each storage that is tagged "cuda:N" into that GPU's memory,
  * once, however many tensors share it. "cuda" is the calling thread's current GPU, and gets its
@@ -34,8 +41,8 @@ SD_API sd_status sd_checkpoint_load(sd_checkpoint *checkpoint, const char *selec
 SD_API sd_status sd_dict_load(sd_dict *dict, const sd_work_options *work, sd_error *err);
 
 /* As sd_storage_wrap(), for the caller's memory; SD_ERR_ARGUMENT unless it lies on one GPU. It
- * waits for the work that is queued on that GPU. The caller must wait for any later writes before
- * the library reads. The tag is that GPU's unless options give another. */
+ * waits for the work that is queued on that GPU, however long that takes. The caller must wait for
+ * any later writes before the library reads. The tag is that GPU's unless options give another. */
 SD_API sd_status sd_storage_wrap_device(sd_storage **out, const void *data, size_t size,
                                         const sd_storage_options *options, sd_error *err);
 

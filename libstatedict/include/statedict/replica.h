@@ -17,8 +17,22 @@ typedef enum sd_replica_mode {
 typedef enum sd_fault_kind {
     SD_FAULT_COPY = 1,    /* a transfer did not arrive */
     SD_FAULT_COMPUTE = 2, /* right inputs, wrong result */
-    SD_FAULT_SYNC = 3     /* a replica missed the gradient exchange */
+    SD_FAULT_SYNC = 3,    /* a replica missed the gradient exchange */
+    SD_FAULT_MEMORY = 4,  /* memory did not keep what was written; only the stress test looks */
+    SD_FAULT_HANG = 5     /* work was not done in time; this one cannot be injected */
 } sd_fault_kind;
+
+typedef enum sd_phase {
+    SD_PHASE_BROADCAST = 0, /* these five make a training step */
+    SD_PHASE_FORWARD = 1,
+    SD_PHASE_BACKWARD = 2,
+    SD_PHASE_EXCHANGE = 3,
+    SD_PHASE_UPDATE = 4,
+    SD_PHASE_COPIES = 5, /* these four come before the training */
+    SD_PHASE_PROBE = 6,
+    SD_PHASE_WEIGHTS = 7,
+    SD_PHASE_STRESS = 8
+} sd_phase;
 
 /* A fault to cause on purpose. */
 typedef struct sd_injection {
@@ -62,9 +76,18 @@ typedef struct sd_replica_options {
     bool replace;          /* otherwise a file of the dump that exists gives SD_ERR_EXISTS */
     const sd_ranks *ranks; /* NULL: all replicas are in this process */
     const sd_work_options *work;
+    /* Keep all devices busy for about so long in each round, with products in every precision and
+     * a sweep over most of their free memory. Above 0, each of those is tried at least once. */
+    double stress_seconds;
+    double timeout; /* seconds after which a device's work counts as hung; 0 is as in device.h */
+    /* Called each time that the replicas have finished a step of a phase, so that the caller can
+     * notice a driver that no longer returns. It may be NULL. */
+    void (*heartbeat)(void *context, sd_phase phase);
+    void *heartbeat_context;
 } sd_replica_options;
 
 /* Runs the check, and leaves peer access between its GPUs enabled. Finding faults is not a failure.
+ * A hang is a fault too, and ends the check; device.h says what it means for the process.
  * SD_ERR_ARGUMENT if there are fewer than two replicas, a pattern freezes nothing or everything, or
  * an injection names no replica. A dump's files are checked before the start.
  *
@@ -92,6 +115,7 @@ typedef struct sd_replica_summary {
     uint64_t weight_tensors;
     uint64_t weight_bytes;
     uint64_t weight_matrices; /* the tensors that were also used in a matrix product */
+    bool cut_short;           /* by a hang, so the later phases have not run */
 } sd_replica_summary;
 
 SD_API const sd_replica_summary *sd_replica_summarize(const sd_replica_report *report);
@@ -107,17 +131,6 @@ typedef struct sd_replica_place {
 /* NULL past the end. */
 SD_API const sd_replica_place *sd_replica_at(const sd_replica_report *report, size_t replica);
 
-typedef enum sd_phase {
-    SD_PHASE_BROADCAST = 0, /* these five make a training step */
-    SD_PHASE_FORWARD = 1,
-    SD_PHASE_BACKWARD = 2,
-    SD_PHASE_EXCHANGE = 3,
-    SD_PHASE_UPDATE = 4,
-    SD_PHASE_COPIES = 5, /* these three come before the training */
-    SD_PHASE_PROBE = 6,
-    SD_PHASE_WEIGHTS = 7
-} sd_phase;
-
 /* A fault, and where it was first seen. A replica has at most one of each kind. */
 typedef struct sd_fault {
     size_t replica;
@@ -128,10 +141,36 @@ typedef struct sd_fault {
     uint64_t rounds; /* how many rounds showed it */
     bool certain;    /* false if devices of one kind disagree and there is no majority */
     const char *detail;
+    const char *stress_part; /* its sd_stress_name(), in that phase; otherwise NULL */
+    uint64_t seed;           /* in that phase, the option that makes the same data come first */
 } sd_fault;
 
 /* The faults, earliest first, without those that follow from another. NULL past the end. */
 SD_API const sd_fault *sd_replica_fault(const sd_replica_report *report, size_t index);
+
+/* The parts of the stress test. */
+typedef enum sd_stress_part {
+    SD_STRESS_FLOAT64 = 0,
+    SD_STRESS_FLOAT32 = 1,
+    SD_STRESS_TF32 = 2,
+    SD_STRESS_BFLOAT16 = 3,
+    SD_STRESS_FLOAT16 = 4,
+    SD_STRESS_FLOAT8 = 5,
+    SD_STRESS_INT8 = 6,
+    SD_STRESS_MEMORY = 7
+} sd_stress_part;
+
+/* "float64", "tf32", "memory" and so on; NULL past the last. */
+SD_API const char *sd_stress_name(sd_stress_part part);
+
+typedef struct sd_stress_result {
+    uint64_t amount; /* products made, or the bytes of the sweep; 0 if the device lacks this part */
+    bool failed;
+} sd_stress_result;
+
+/* NULL past either end, and if there was no stress test. */
+SD_API const sd_stress_result *sd_replica_stress(const sd_replica_report *report, size_t replica,
+                                                 sd_stress_part part);
 
 typedef enum sd_replica_part {
     SD_PART_PARAMETERS = 0,

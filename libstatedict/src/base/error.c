@@ -77,6 +77,9 @@ static const struct {
     [SD_CAUSE_NO_BLOCK_SIZE] = {SD_ERR_NOT_FOUND, "Give the size of the blocks."},
     [SD_CAUSE_NO_SPECTRAL_DIM] = {SD_ERR_NOT_FOUND,
                                   "Give it: 1 for a transposed convolution, and else 0."},
+    [SD_CAUSE_HANG] = {SD_ERR_DEVICE,
+                       "Look for Xid lines in the kernel's log (dmesg). If the GPU is only slow, "
+                       "set STATEDICT_GPU_TIMEOUT to more seconds."},
     [SD_CAUSE_LONE_ADAPTER] = {SD_ERR_NOT_FOUND, "Merge the adapter into its base model."},
     [SD_CAUSE_SCALED_WEIGHT] = {SD_ERR_CONFLICT, "Use weights that are not quantized."},
     [SD_CAUSE_NEEDS_FOLDING] = {SD_ERR_CONFLICT, "Fold it into plain weights first."},

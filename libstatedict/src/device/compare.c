@@ -1,26 +1,41 @@
 #include "device/compare.h"
 
 #include "device/resident.h"
+#include "numeric/loops.h"
 
-/* Kernels that are queued before the host waits for their results. */
-enum { BATCH = 256 };
+enum {
+    BATCH = 256,               /* kernels that are queued before the host waits for results */
+    BORROWED_SIZE = 256 << 20, /* of tensors from another GPU, unless one alone is larger */
+    ALIGNMENT = 256,
+};
 
-typedef struct results {
-    sd_device_tally tallies[BATCH][SD_TALLIES];
-} results;
+typedef struct result {
+    sd_device_tally tally;
+    uint64_t checksum; /* of what arrived from the other GPU */
+} result;
 
-/* The work of one GPU: the pairs whose first tensor is on it. */
-typedef struct station {
-    sd_queue queue;
+typedef struct queued_pair {
+    const sd_offered_pair *pair;
+    uint64_t place; /* in the borrowed memory */
+} queued_pair;
+
+/* The work on the pairs whose first tensors are on one GPU, and whose second are on one too. The
+ * first GPU compares, and borrows the second tensors if they are elsewhere. */
+typedef struct route {
     const sd_tolerance *tolerance;
     sd_work *work;
-    results *on_device;
-    results *on_host;
-    const sd_offered_pair *queued[BATCH];
-    size_t queued_count;
-    void *borrowed; /* holds a tensor from another GPU */
+    sd_queue queue;
+    sd_queue sender; /* not open if there is only one GPU */
+    void *results;   /* on the first GPU */
+    void *checksums; /* on the second */
+    void *borrowed;
     uint64_t borrowed_size;
-} station;
+    uint64_t borrowed_used;
+    size_t count;
+    queued_pair queued[BATCH];
+    result found[BATCH];
+    uint64_t sent[BATCH];
+} route;
 
 static sd_element_kind kind_of(const sd_dtype_info *info)
 {
@@ -31,8 +46,8 @@ static sd_element_kind kind_of(const sd_dtype_info *info)
     return info->family == SD_FAMILY_INTEGER ? SD_ELEMENT_INTEGER : SD_ELEMENT_REAL;
 }
 
-void sd_describe_comparison(sd_comparison_job *job, const sd_tensor *a, const sd_tensor *b,
-                            const sd_tolerance *tolerance)
+static void describe(sd_comparison_job *job, const sd_tensor *a, const sd_tensor *b,
+                     const sd_tolerance *tolerance)
 {
     const sd_dtype_info *info = sd_dtype_describe(a->dtype);
     /* A tolerance means nothing for the stored integers of a quantized tensor. */
@@ -50,19 +65,6 @@ void sd_describe_comparison(sd_comparison_job *job, const sd_tensor *a, const sd
     memcpy(job->b.strides, b->strides, a->rank * sizeof *b->strides);
 }
 
-sd_tally sd_sum_tallies(const sd_device_tally *tallies)
-{
-    sd_device_tally sum = {0};
-    for (size_t i = 0; i < SD_TALLIES; i++)
-        sd_device_tally_merge(&sum, &tallies[i]);
-    return (sd_tally){.count = sum.count,
-                      .first_index = ~sum.first_key,
-                      .nonfinite = sum.nonfinite,
-                      .tolerated = sum.tolerated,
-                      .max_abs = sd_key_magnitude(sum.abs_key),
-                      .max_rel = sd_key_magnitude(sum.rel_key)};
-}
-
 static const sd_device *device_of(const sd_tensor *tensor)
 {
     return &sd_resident_of(tensor->storage->bytes)->device;
@@ -75,117 +77,157 @@ static bool is_loadable(const sd_tensor *tensor)
            (uintptr_t)sd_first_element(tensor) % sd_dtype_swap_width(tensor->dtype) == 0;
 }
 
-/* The bytes from the second operand's first element to the end of its last. */
-static uint64_t span_of(const sd_comparison_job *job)
+/* The bytes from a tensor's first element to the end of its last. */
+static uint64_t span_of(const sd_tensor *tensor)
 {
-    uint64_t elements = job->rank == 0 ? job->count : 1;
-    for (size_t d = 0; d < job->rank; d++)
-        elements += (uint64_t)(job->shape[d] - 1) * (uint64_t)job->b.strides[d];
-    return elements * sd_element_size(&job->rule);
+    uint64_t elements = 1;
+    for (size_t d = 0; d < tensor->rank; d++)
+        elements += (uint64_t)(tensor->shape[d] - 1) * (uint64_t)tensor->strides[d];
+    return sd_dtype_describe(tensor->dtype)->per_byte ? sd_tensor_size(tensor)
+                                                      : elements * sd_dtype_size(tensor->dtype);
 }
 
-static sd_status collect(station *s, sd_error *err)
+static uint64_t room_for(const sd_tensor *tensor)
 {
-    size_t count = s->queued_count;
-    s->queued_count = 0;
-    sd_status status = count == 0 ? SD_OK
-                                  : sd_queue_read(&s->queue, s->on_host, s->on_device,
-                                                  count * sizeof *s->on_host->tallies, err);
-    for (size_t i = 0; i < count && status == SD_OK; i++) {
-        const sd_offered_pair *pair = s->queued[i];
-        *pair->tally = sd_sum_tallies(s->on_host->tallies[i]);
-        *pair->done = true;
-        status =
-            sd_work_advance(s->work, sd_min(sd_tensor_size(pair->a), sd_tensor_size(pair->b)), err);
+    return span_of(tensor) + -span_of(tensor) % ALIGNMENT;
+}
+
+static sd_status send_batch(route *r, sd_error *err)
+{
+    const sd_queue *q = &r->sender;
+    q->ops->fill(q->stream, r->checksums, 0, r->count * sizeof *r->sent);
+    for (size_t i = 0; i < r->count; i++) {
+        const sd_tensor *b = r->queued[i].pair->b;
+        sd_queue_copy(&r->queue, (char *)r->borrowed + r->queued[i].place, q, sd_first_element(b),
+                      span_of(b));
+        q->ops->checksum(q->stream, sd_first_element(b), span_of(b), (uint64_t *)r->checksums + i);
     }
+    sd_status status = sd_queue_read(q, r->sent, r->checksums, r->count * sizeof *r->sent, err);
+    if (status != SD_OK)
+        sd_error_prepend(err, "copying to %s", r->queue.device.name);
     return status;
 }
 
-static sd_status checksum(const sd_queue *queue, const void *data, size_t size, uint64_t *result,
-                          sd_error *err)
+/* The squares of float64 may be beyond a double. The host has wider numbers. */
+static bool is_in_range(const sd_offered_pair *pair, const sd_device_tally *found)
 {
-    void *sum;
-    sd_status status = sd_device_allocate(&queue->device, sizeof *result, &sum, err);
+    const sd_device_distance *d = &found->distance;
+    return pair->a->dtype != SD_FLOAT64 || found->count == 0 ||
+           (fmin(d->gaps, fmin(d->aa, d->bb)) >= SD_LEAST_SQUARES &&
+            isfinite(d->gaps + d->aa + d->bb));
+}
+
+static sd_status accept(route *r, const sd_offered_pair *pair, const sd_device_tally *found,
+                        sd_error *err)
+{
+    *pair->tally = (sd_tally){.count = found->count,
+                              .first_index = ~found->first_key,
+                              .nonfinite = found->nonfinite,
+                              .tolerated = found->tolerated,
+                              .max_abs = sd_key_magnitude(found->abs_key),
+                              .max_rel = sd_key_magnitude(found->rel_key)};
+    const sd_device_distance *d = &found->distance;
+    *pair->distance = (sd_distance){d->gaps, d->aa, d->bb, d->ab};
+    *pair->done = true;
+    return sd_work_advance(r->work, sd_min(sd_tensor_size(pair->a), sd_tensor_size(pair->b)), err);
+}
+
+/* A copy between GPUs is just what may be broken on this machine, so it counts only if both find
+ * the same checksum. */
+static sd_status compare_batch(route *r, sd_error *err)
+{
+    const sd_queue *q = &r->queue;
+    result *results = r->results;
+    sd_status status = r->borrowed ? send_batch(r, err) : SD_OK;
     if (status != SD_OK)
         return status;
-    queue->ops->fill(queue->stream, sum, 0, sizeof *result);
-    queue->ops->checksum(queue->stream, data, size, sum);
-    status = sd_queue_read(queue, result, sum, sizeof *result, err);
-    sd_device_release(&queue->device, sum);
+    q->ops->fill(q->stream, results, 0, r->count * sizeof *results);
+    for (size_t i = 0; i < r->count; i++) {
+        const sd_offered_pair *pair = r->queued[i].pair;
+        sd_comparison_job job;
+        describe(&job, pair->a, pair->b, r->tolerance);
+        job.tally = &results[i].tally;
+        job.a.data = sd_first_element(pair->a);
+        job.b.data =
+            r->borrowed ? (uint8_t *)r->borrowed + r->queued[i].place : sd_first_element(pair->b);
+        if (r->borrowed)
+            q->ops->checksum(q->stream, job.b.data, span_of(pair->b), &results[i].checksum);
+        q->ops->compare(q->stream, &job);
+    }
+    status = sd_queue_read(q, r->found, results, r->count * sizeof *results, err);
+    for (size_t i = 0; i < r->count && status == SD_OK; i++) {
+        if ((!r->borrowed || r->found[i].checksum == r->sent[i]) &&
+            is_in_range(r->queued[i].pair, &r->found[i].tally))
+            status = accept(r, r->queued[i].pair, &r->found[i].tally, err);
+    }
+    r->count = 0;
+    r->borrowed_used = 0;
     return status;
 }
 
-/* Brings bytes over from another GPU. Such a copy is just what may be broken on this machine, so it
- * counts only if both GPUs find the same checksum. */
-static sd_status borrow(station *s, const sd_device *owner, const void *data, size_t size,
-                        bool *arrived, sd_error *err)
+static sd_status add_pair(route *r, const sd_offered_pair *pair, sd_error *err)
 {
-    sd_status status = collect(s, err);
-    if (status == SD_OK && size > s->borrowed_size) {
-        sd_device_release(&s->queue.device, s->borrowed);
-        status = sd_device_allocate(&s->queue.device, size, &s->borrowed, err);
-        s->borrowed_size = s->borrowed ? size : 0;
-    }
-    sd_queue sender = {0};
-    bool direct;
-    uint64_t sent = 0;
-    uint64_t received = 0;
-    if (status == SD_OK)
-        status = sd_queue_open(&sender, owner, err);
-    if (status == SD_OK)
-        status = sd_outcome_status(
-            sender.ops->connect(owner->index, s->queue.device.index, &direct), owner->name, err);
+    uint64_t room = r->borrowed ? room_for(pair->b) : 0;
+    bool is_full = r->count == BATCH || room > r->borrowed_size - r->borrowed_used;
+    sd_status status = is_full ? compare_batch(r, err) : SD_OK;
     if (status == SD_OK) {
-        sd_queue_copy(&s->queue, s->borrowed, &sender, data, size);
-        status = checksum(&sender, data, size, &sent, err);
+        r->queued[r->count++] = (queued_pair){pair, r->borrowed_used};
+        r->borrowed_used += room;
     }
-    sd_queue_close(&sender);
-    if (status == SD_OK)
-        status = checksum(&s->queue, s->borrowed, size, &received, err);
-    *arrived = status == SD_OK && sent == received;
-    return status == SD_ERR_MEMORY ? SD_OK : status;
+    return status;
 }
 
-static sd_status start_pair(station *s, const sd_offered_pair *pair, sd_error *err)
+static bool is_on_route(const sd_offered_pair *pair, const sd_offered_pair *first)
 {
-    if (!is_loadable(pair->a) || !is_loadable(pair->b))
-        return SD_OK;
-    sd_comparison_job job;
-    sd_describe_comparison(&job, pair->a, pair->b, s->tolerance);
-    job.a.data = sd_first_element(pair->a);
-    job.b.data = sd_first_element(pair->b);
-    if (!sd_same_device(device_of(pair->b), &s->queue.device)) {
-        bool arrived;
-        sd_status status = borrow(s, device_of(pair->b), job.b.data, span_of(&job), &arrived, err);
-        if (!arrived)
-            return status;
-        job.b.data = s->borrowed;
-    }
-    if (s->queued_count == 0)
-        s->queue.ops->fill(s->queue.stream, s->on_device, 0, sizeof *s->on_device);
-    job.tallies = s->on_device->tallies[s->queued_count];
-    s->queued[s->queued_count++] = pair;
-    s->queue.ops->compare(s->queue.stream, &job);
-    return s->queued_count == BATCH ? collect(s, err) : SD_OK;
+    return sd_same_device(device_of(pair->a), device_of(first->a)) &&
+           sd_same_device(device_of(pair->b), device_of(first->b)) && is_loadable(pair->a) &&
+           is_loadable(pair->b);
 }
 
-static sd_status compare_on(station *s, const sd_device *device, const sd_offered_pair *pairs,
-                            size_t count, sd_error *err)
+static sd_status prepare_borrowing(route *r, const sd_offered_pair *pairs, size_t count,
+                                   sd_error *err)
 {
-    void *memory = NULL;
-    sd_status status = sd_queue_open(&s->queue, device, err);
+    const sd_device *owner = device_of(pairs->b);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t room = is_on_route(&pairs[i], pairs) ? room_for(pairs[i].b) : 0;
+        r->borrowed_size =
+            sd_max(sd_max(r->borrowed_size, room), sd_min(r->borrowed_size + room, BORROWED_SIZE));
+    }
+    bool direct;
+    sd_status status = sd_queue_open(&r->sender, owner, err);
     if (status == SD_OK)
-        status = sd_device_allocate(device, sizeof(results), &memory, err);
-    s->on_device = memory;
-    for (size_t i = 0; i < count && status == SD_OK; i++) {
-        if (sd_same_device(device_of(pairs[i].a), device))
-            status = start_pair(s, &pairs[i], err);
+        status =
+            sd_outcome_status(owner->backend->connect(owner->index, r->queue.device.index, &direct),
+                              owner->name, err);
+    if (status == SD_OK)
+        status = sd_device_allocate(owner, sizeof r->sent, &r->checksums, err);
+    return status == SD_OK
+               ? sd_device_allocate(&r->queue.device, r->borrowed_size, &r->borrowed, err)
+               : status;
+}
+
+/* The route is that of the first pair. */
+static sd_status compare_on_route(route *r, const sd_offered_pair *pairs, size_t count, bool *tried,
+                                  sd_error *err)
+{
+    const sd_device *device = device_of(pairs->a);
+    sd_status status = sd_queue_open(&r->queue, device, err);
+    if (status == SD_OK)
+        status = sd_device_allocate(device, sizeof r->found, &r->results, err);
+    if (status == SD_OK && !sd_same_device(device, device_of(pairs->b)))
+        status = prepare_borrowing(r, pairs, count, err);
+    for (size_t i = 0; i < count; i++) {
+        tried[i] |= is_on_route(&pairs[i], pairs);
+        if (status == SD_OK && is_on_route(&pairs[i], pairs))
+            status = add_pair(r, &pairs[i], err);
     }
     if (status == SD_OK)
-        status = collect(s, err);
-    sd_queue_close(&s->queue);
-    sd_device_release(device, s->borrowed);
-    sd_device_release(device, memory);
+        status = compare_batch(r, err);
+    sd_queue_close(&r->sender);
+    sd_queue_close(&r->queue);
+    sd_device_release(device_of(pairs->b), r->checksums);
+    sd_device_release(device, r->borrowed);
+    sd_device_release(device, r->results);
     /* On a GPU that is full, the host takes over. */
     return status == SD_ERR_MEMORY ? SD_OK : status;
 }
@@ -193,17 +235,19 @@ static sd_status compare_on(station *s, const sd_device *device, const sd_offere
 static sd_status compare(const sd_offered_pair *pairs, size_t count, const sd_tolerance *tolerance,
                          sd_work *work, sd_error *err)
 {
-    results *on_host = malloc(sizeof *on_host);
-    bool visited[UINT8_MAX + 1] = {0};
-    sd_status status = on_host ? SD_OK : sd_fail_memory(err);
+    route *r = malloc(sizeof *r);
+    bool *tried = calloc(count + 1, sizeof *tried);
+    sd_status status = r && tried ? SD_OK : sd_fail_memory(err);
     for (size_t i = 0; i < count && status == SD_OK; i++) {
-        const sd_device *device = device_of(pairs[i].a);
-        station s = {.tolerance = tolerance, .work = work, .on_host = on_host};
-        if (!visited[(uint8_t)device->index])
-            status = compare_on(&s, device, pairs + i, count - i, err);
-        visited[(uint8_t)device->index] = true;
+        if (tried[i] || !is_on_route(&pairs[i], &pairs[i]))
+            continue;
+        memset(r, 0, sizeof *r);
+        r->tolerance = tolerance;
+        r->work = work;
+        status = compare_on_route(r, pairs + i, count - i, tried + i, err);
     }
-    free(on_host);
+    free(tried);
+    free(r);
     return status;
 }
 

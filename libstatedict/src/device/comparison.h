@@ -7,8 +7,16 @@
 
 #include <statedict/tensor.h>
 
-/* Each field merges by an integer sum or maximum, so threads can use atomics and the result does
- * not depend on their order. A zeroed one is empty. */
+/* The fields of sd_distance. */
+typedef struct sd_device_distance {
+    double gaps;
+    double aa;
+    double bb;
+    double ab;
+} sd_device_distance;
+
+/* Each field merges by a sum or a maximum, so threads can use atomics. Only the last bits of the
+ * distance depend on their order. A zeroed one is empty. */
 typedef struct sd_device_tally {
     uint64_t count;
     uint64_t nonfinite;
@@ -16,11 +24,8 @@ typedef struct sd_device_tally {
     uint64_t first_key; /* the complement of the first index */
     uint64_t abs_key;   /* see sd_magnitude_key() */
     uint64_t rel_key;
-    uint64_t padding[2];
+    sd_device_distance distance;
 } sd_device_tally;
-
-/* Threads spread over this many tallies, so that they seldom wait for each other. */
-enum { SD_TALLIES = 32 };
 
 typedef enum sd_element_kind {
     SD_ELEMENT_REAL,
@@ -47,8 +52,8 @@ typedef struct sd_operand {
 typedef struct sd_comparison_job {
     sd_element_rule rule;
     uint64_t count;
-    sd_device_tally *tallies; /* SD_TALLIES of them, on the device */
-    size_t rank;              /* 0 if both operands are contiguous */
+    sd_device_tally *tally; /* on the device; the result is merged into it */
+    size_t rank;            /* 0 if both operands are contiguous */
     int64_t shape[SD_MAX_RANK];
     sd_operand a;
     sd_operand b;
@@ -97,6 +102,23 @@ SD_PORTABLE void sd_device_tally_merge(sd_device_tally *tally, const sd_device_t
     sd_raise_key(&tally->first_key, other->first_key);
     sd_raise_key(&tally->abs_key, other->abs_key);
     sd_raise_key(&tally->rel_key, other->rel_key);
+    tally->distance.gaps += other->distance.gaps;
+    tally->distance.aa += other->distance.aa;
+    tally->distance.bb += other->distance.bb;
+    tally->distance.ab += other->distance.ab;
+}
+
+SD_PORTABLE void sd_measure_element(const sd_element_rule *rule, sd_element a, sd_element b,
+                                    sd_device_distance *distance)
+{
+    if (rule->kind != SD_ELEMENT_REAL && rule->kind != SD_ELEMENT_INTEGER)
+        return;
+    double x = sd_scalar_value(rule->scalar, a.real);
+    double y = sd_scalar_value(rule->scalar, b.real);
+    distance->gaps += (x - y) * (x - y);
+    distance->aa += x * x;
+    distance->bb += y * y;
+    distance->ab += x * y;
 }
 
 /* How two elements with different bits relate. */
@@ -191,17 +213,10 @@ SD_PORTABLE void sd_compare_element(const sd_comparison_job *job, uint64_t index
         in_a += along * (uint64_t)job->a.strides[d];
         in_b += along * (uint64_t)job->b.strides[d];
     }
-    sd_tally_element(&job->rule, sd_load_element(&job->rule, &job->a, in_a),
-                     sd_load_element(&job->rule, &job->b, in_b), index, tally);
-}
-
-/* SplitMix64's scrambler, a bijection. */
-SD_PORTABLE uint64_t sd_mix(uint64_t value)
-{
-    value = (value + 1) * UINT64_C(0x9E3779B97F4A7C15);
-    value = (value ^ value >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
-    value = (value ^ value >> 27) * UINT64_C(0x94D049BB133111EB);
-    return value ^ value >> 31;
+    sd_element a = sd_load_element(&job->rule, &job->a, in_a);
+    sd_element b = sd_load_element(&job->rule, &job->b, in_b);
+    sd_tally_element(&job->rule, a, b, index, tally);
+    sd_measure_element(&job->rule, a, b, &tally->distance);
 }
 
 /* A checksum is the sum of an item for each 8 bytes. It shows whether a copy arrived. */

@@ -1,5 +1,6 @@
 /* The host as a device. Work is done as soon as it is queued. */
 #include "device/device.h"
+#include "numeric/widen.h"
 
 #include <stdlib.h>
 
@@ -27,6 +28,14 @@ static sd_outcome describe(int device, sd_device_facts *facts)
 {
     (void)device;
     *facts = (sd_device_facts){.model = "CPU"};
+    return DONE;
+}
+
+/* The host's memory is for other programs too, so a stress test gets only a little. */
+static sd_outcome free_memory(int device, size_t *size)
+{
+    (void)device;
+    *size = 16 << 20;
     return DONE;
 }
 
@@ -68,9 +77,9 @@ static void close_stream(sd_stream *stream)
     (void)stream;
 }
 
-static sd_outcome wait_for_stream(sd_stream *stream)
+static sd_outcome wait_for_stream(sd_stream *stream, double seconds)
 {
-    (void)stream;
+    (void)stream, (void)seconds;
     return DONE;
 }
 
@@ -129,7 +138,7 @@ static void compare(sd_stream *stream, const sd_comparison_job *job)
     sd_device_tally tally = {0};
     for (uint64_t i = 0; i < job->count; i++)
         sd_compare_element(job, i, &tally);
-    sd_device_tally_merge(job->tallies, &tally);
+    sd_device_tally_merge(job->tally, &tally);
 }
 
 static void checksum(sd_stream *stream, const void *data, size_t size, uint64_t *sum)
@@ -139,11 +148,40 @@ static void checksum(sd_stream *stream, const void *data, size_t size, uint64_t 
         *sum += sd_checksum_item(data, size, i);
 }
 
+static void sweep(sd_stream *stream, const sd_sweep_job *job)
+{
+    (void)stream;
+    for (uint64_t i = 0; i < job->count; i++)
+        sd_sweep_word(job, i, job->tally);
+}
+
+/* A CPU has no arithmetic of its own for the narrow dtypes, so it sums all in float64. */
+static bool multiply_matrices(sd_stream *stream, const sd_matrices *m)
+{
+    (void)stream;
+    size_t row_size = m->side * sd_scalar_width(m->dtype);
+    sd_dtype result = sd_result_dtype(m->dtype);
+    double *a = m->workspace;
+    double *b = a + m->side;
+    for (size_t i = 0; i < m->side; i++) {
+        sd_to_doubles(m->dtype, (const char *)m->a + i * row_size, m->side, a);
+        for (size_t j = 0; j < m->side; j++) {
+            double sum = 0;
+            sd_to_doubles(m->dtype, (const char *)m->b + j * row_size, m->side, b);
+            for (size_t k = 0; k < m->side; k++)
+                sum += a[k] * b[k];
+            sd_scalar_store(m->c, i * m->side + j, sd_scalar_width(result), sd_encode(result, sum));
+        }
+    }
+    return true;
+}
+
 const sd_backend sd_cpu_backend = {
     .version = SD_BACKEND_VERSION,
     .count = count,
     .current = current,
     .describe = describe,
+    .free_memory = free_memory,
     .adopt = adopt,
     .connect = connect,
     .allocate = allocate,
@@ -159,4 +197,6 @@ const sd_backend sd_cpu_backend = {
     .launch = launch,
     .compare = compare,
     .checksum = checksum,
+    .sweep = sweep,
+    .multiply_matrices = multiply_matrices,
 };

@@ -44,6 +44,13 @@ sd_status sd_outcome_status(sd_outcome outcome, const char *subject, sd_error *e
         return SD_ERR_MEMORY;
     case SD_TROUBLE_FOREIGN_POINTER:
         return sd_fail(err, SD_ERR_ARGUMENT, "%s: it is not all in one GPU's memory", subject);
+    case SD_TROUBLE_NO_BLAS:
+        sd_error_fill(err, SD_ERR_DEVICE, "%s: cuBLAS 12 or 13 was not found", subject);
+        sd_advise(err, "Add the folder of libcublas.so to LD_LIBRARY_PATH. It comes with the CUDA "
+                       "Toolkit, and with PyTorch's packages.");
+        return SD_ERR_DEVICE;
+    case SD_TROUBLE_HANG:
+        return sd_fail_with(err, SD_CAUSE_HANG, "%s: has hung, and is not used any more", subject);
     default:
         sd_error_fill(err, SD_ERR_DEVICE, "%s: %s failed: %s", subject, outcome.call,
                       outcome.reason);
@@ -131,40 +138,4 @@ void sd_device_release(const sd_device *device, void *memory)
 {
     if (memory)
         device->backend->release(device->index, memory, false);
-}
-
-sd_status sd_queue_open(sd_queue *queue, const sd_device *device, sd_error *err)
-{
-    *queue = (sd_queue){.ops = device->backend, .device = *device};
-    return sd_outcome_status(queue->ops->open(device->index, &queue->stream), device->name, err);
-}
-
-void sd_queue_close(sd_queue *queue)
-{
-    if (queue->stream)
-        queue->ops->close(queue->stream);
-    queue->stream = NULL;
-}
-
-sd_status sd_queue_wait(const sd_queue *queue, sd_error *err)
-{
-    return sd_outcome_status(queue->ops->wait(queue->stream), queue->device.name, err);
-}
-
-sd_status sd_queue_read(const sd_queue *queue, void *host, const void *from, size_t size,
-                        sd_error *err)
-{
-    queue->ops->download(queue->stream, host, from, size);
-    return sd_queue_wait(queue, err);
-}
-
-void sd_queue_copy(const sd_queue *receiver, void *to, const sd_queue *sender, const void *from,
-                   size_t size)
-{
-    if (sender->ops == receiver->ops)
-        sender->ops->send(sender->stream, receiver->device.index, to, from, size);
-    else if (sd_device_is_gpu(&sender->device))
-        sender->ops->download(sender->stream, to, from, size);
-    else
-        receiver->ops->upload(receiver->stream, to, from, size);
 }

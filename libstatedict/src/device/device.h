@@ -1,4 +1,4 @@
-/* A device by its name, and streams on it, with the back end's troubles put into words. */
+/* A device by its name, with the back end's troubles put into words. */
 #ifndef SD_DEVICE_DEVICE_H
 #define SD_DEVICE_DEVICE_H
 
@@ -45,24 +45,5 @@ sd_status sd_outcome_status(sd_outcome outcome, const char *subject, sd_error *e
 
 sd_status sd_device_allocate(const sd_device *device, size_t size, void **memory, sd_error *err);
 void sd_device_release(const sd_device *device, void *memory); /* accepts NULL */
-
-/* A stream with what it takes to use it: queue.ops->fill(queue.stream, ...). */
-typedef struct sd_queue {
-    const sd_backend *ops;
-    sd_stream *stream;
-    sd_device device;
-} sd_queue;
-
-sd_status sd_queue_open(sd_queue *queue, const sd_device *device, sd_error *err);
-void sd_queue_close(sd_queue *queue); /* accepts a zeroed one */
-sd_status sd_queue_wait(const sd_queue *queue, sd_error *err);
-
-/* Waits for the transfer, and for all that was queued before it. */
-sd_status sd_queue_read(const sd_queue *queue, void *host, const void *from, size_t size,
-                        sd_error *err);
-
-/* Starts a copy between any two devices, whose queues are idle. Wait for both afterwards. */
-void sd_queue_copy(const sd_queue *receiver, void *to, const sd_queue *sender, const void *from,
-                   size_t size);
 
 #endif

@@ -4,7 +4,7 @@
 #ifndef SD_DEVICE_KERNELS_H
 #define SD_DEVICE_KERNELS_H
 
-#include "device/scalar.h"
+#include "device/stress.h"
 
 /* PyTorch's defaults for BatchNorm, and the optimizer's settings. */
 #define SD_NORM_EPSILON 1e-5F
@@ -190,8 +190,11 @@ SD_PORTABLE void sd_widen(const sd_widen_args *args, size_t i)
     args->output[i] = (float)sd_scalar_value(args->dtype, bits) * args->scale;
 }
 
-#define SD_EACH_KERNEL(X) \
-    X(add_bias) X(sum_rows) X(norm) X(norm_gradient) X(relu) X(loss) X(sgd) X(widen)
+#define SD_EACH_KERNEL(X)                                                                 \
+    X(add_bias)                                                                           \
+    X(sum_rows)                                                                           \
+    X(norm) X(norm_gradient) X(relu) X(loss) X(sgd) X(widen) X(make_factors) X(transform) \
+        X(predict)
 
 #define SD_KERNEL_NAME(name) SD_KERNEL_##name,
 #define SD_KERNEL_ARGS(name) sd_##name##_args name;

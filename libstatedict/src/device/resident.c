@@ -4,19 +4,77 @@
 
 #include <statedict/device.h>
 
+/* A long read fetches both halves of its stretch at once, so the second arrives while the first is
+ * used. Readers divide their work at multiples of this, so little is fetched in vain. */
+enum { STRETCH = 2 * SD_STAGE_SIZE, LONG_READ = 64 << 10 };
+
+/* The bytes that a queue's stage holds, or will once it has been waited for. */
+typedef struct window {
+    sd_queue queue;
+    uint64_t start;
+    uint64_t end;
+    bool is_pending;
+} window;
+
+typedef struct reader {
+    window windows[2];
+} reader;
+
+static sd_status fetch(window *w, const sd_resident *self, uint64_t start, uint64_t end,
+                       sd_error *err)
+{
+    sd_status status = w->queue.stage ? SD_OK : sd_queue_open(&w->queue, &self->device, err);
+    if (status != SD_OK) {
+        sd_queue_close(&w->queue);
+        return status;
+    }
+    w->queue.ops->download(w->queue.stream, w->queue.stage, self->data + start, end - start);
+    *w = (window){w->queue, start, end, .is_pending = true};
+    return SD_OK;
+}
+
+static sd_status find_window(window **out, reader *r, const sd_resident *self, uint64_t offset,
+                             size_t size, sd_error *err)
+{
+    size_t half = offset / SD_STAGE_SIZE % 2;
+    window *w = *out = &r->windows[half];
+    sd_status status = SD_OK;
+    if (offset < w->start || offset >= w->end) {
+        uint64_t end = sd_min(offset - offset % SD_STAGE_SIZE + SD_STAGE_SIZE, self->bytes.size);
+        status = fetch(w, self, offset, size < LONG_READ ? sd_min(offset + size, end) : end, err);
+        if (status == SD_OK && size >= LONG_READ && half == 0 && end < self->bytes.size)
+            status = fetch(w + 1, self, end, sd_min(end + SD_STAGE_SIZE, self->bytes.size), err);
+    }
+    if (status == SD_OK && w->is_pending)
+        status = sd_queue_wait(&w->queue, err);
+    w->is_pending = status != SD_OK;
+    return status;
+}
+
 static sd_status read_resident(sd_cursor *cursor, uint64_t offset, void *buffer, size_t size,
                                sd_error *err)
 {
-    const sd_resident *self = sd_resident_of(cursor->bytes);
-    sd_queue queue = {self->device.backend, cursor->state, self->device};
-    sd_status status = queue.stream ? SD_OK : sd_queue_open(&queue, &self->device, err);
-    cursor->state = queue.stream;
-    return status == SD_OK ? sd_queue_read(&queue, buffer, self->data + offset, size, err) : status;
+    if (!cursor->state && !(cursor->state = calloc(1, sizeof(reader))))
+        return sd_fail_memory(err);
+    for (size_t done = 0, part; done < size; done += part) {
+        window *w;
+        uint64_t at = offset + done;
+        sd_status status =
+            find_window(&w, cursor->state, sd_resident_of(cursor->bytes), at, size - done, err);
+        if (status != SD_OK)
+            return status;
+        part = sd_min(size - done, w->end - at);
+        memcpy((char *)buffer + done, w->queue.stage + (at - w->start), part);
+    }
+    return SD_OK;
 }
 
 static void close_resident(sd_cursor *cursor)
 {
-    sd_resident_of(cursor->bytes)->device.backend->close(cursor->state);
+    reader *r = cursor->state;
+    sd_queue_close(&r->windows[0].queue);
+    sd_queue_close(&r->windows[1].queue);
+    free(r);
 }
 
 static void destroy_resident(sd_bytes *bytes)
@@ -27,6 +85,7 @@ static void destroy_resident(sd_bytes *bytes)
     if (self->release)
         self->release(self->context);
     sd_bytes_release(self->block);
+    sd_release_queues(&self->device);
 }
 
 static const sd_bytes_ops RESIDENT_OPS = {
@@ -42,6 +101,8 @@ static sd_resident *make_resident(const sd_device *device, void *data, uint64_t 
     sd_resident *self = (sd_resident *)sd_bytes_new(sizeof *self, &RESIDENT_OPS, NULL, size);
     if (self) {
         self->bytes.comparer = &sd_gpu_comparer;
+        self->bytes.read_memory = STRETCH;
+        sd_hold_queues(device);
         self->device = *device;
         self->data = data;
     }

@@ -2,7 +2,7 @@
 #ifndef SD_DEVICE_RESIDENT_H
 #define SD_DEVICE_RESIDENT_H
 
-#include "device/device.h"
+#include "device/queue.h"
 #include "tensor/tensor.h"
 
 typedef struct sd_resident {

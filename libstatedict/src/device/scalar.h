@@ -93,4 +93,26 @@ SD_PORTABLE double sd_scalar_value(sd_dtype dtype, uint64_t bits)
     }
 }
 
+/* SplitMix64's scrambler, a bijection. */
+SD_PORTABLE uint64_t sd_mix(uint64_t value)
+{
+    value = (value + 1) * UINT64_C(0x9E3779B97F4A7C15);
+    value = (value ^ value >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
+    value = (value ^ value >> 27) * UINT64_C(0x94D049BB133111EB);
+    return value ^ value >> 31;
+}
+
+/* data is aligned to width. */
+SD_PORTABLE void sd_scalar_store(void *data, uint64_t index, size_t width, uint64_t bits)
+{
+    if (width == 8)
+        ((uint64_t *)data)[index] = bits;
+    else if (width == 4)
+        ((uint32_t *)data)[index] = (uint32_t)bits;
+    else if (width == 2)
+        ((uint16_t *)data)[index] = (uint16_t)bits;
+    else
+        ((uint8_t *)data)[index] = (uint8_t)bits;
+}
+
 #endif

@@ -1,47 +1,41 @@
-/* A stage is a pinned buffer with a stream. A thread takes the stage that has rested longest, reads
- * into it, starts its transfer and puts it back without waiting. With two stages for each thread,
- * one is in flight while the other is being filled. */
+/* A thread takes the queue that has rested longest, reads into its stage, starts the transfer and
+ * puts it back without waiting. With two queues for each thread, one is in flight while the other
+ * is being filled. Each is opened on first use, so the threads share that work too. */
 #include "device/upload.h"
 
 #include "base/checksum.h"
 #include "base/pieces.h"
 
 enum {
-    STAGE_SIZE = 2 << 20, /* a transfer of this size far outlasts the calls that start it */
-    MAX_THREADS = 16,     /* these read the page cache as fast as PCIe 5 carries it */
-    MAX_STAGES = 2 * MAX_THREADS,
+    MAX_THREADS = 16, /* these read the page cache as fast as PCIe 5 carries it */
+    MAX_QUEUES = 2 * MAX_THREADS,
     BYTES_PER_THREAD = 32 << 20, /* pinning costs more than copying, so small loads pin little */
 };
-
-typedef struct stage {
-    sd_queue queue;
-    uint8_t *buffer;
-} stage;
 
 typedef struct uploader {
     sd_upload *uploads;
     sd_work *work;
     sd_pieces pieces;
     sd_sum *sums; /* by task */
-    stage stages[MAX_STAGES];
+    sd_queue queues[MAX_QUEUES];
     pthread_mutex_t lock;
-    stage *resting[MAX_STAGES]; /* a ring that is never empty */
+    sd_queue *resting[MAX_QUEUES]; /* a ring that is never empty */
     size_t taken;
     size_t returned;
 } uploader;
 
-static stage *take_stage(uploader *u)
+static sd_queue *take_queue(uploader *u)
 {
     pthread_mutex_lock(&u->lock);
-    stage *oldest = u->resting[u->taken++ % MAX_STAGES];
+    sd_queue *oldest = u->resting[u->taken++ % MAX_QUEUES];
     pthread_mutex_unlock(&u->lock);
     return oldest;
 }
 
-static void return_stage(uploader *u, stage *used)
+static void return_queue(uploader *u, sd_queue *used)
 {
     pthread_mutex_lock(&u->lock);
-    u->resting[u->returned++ % MAX_STAGES] = used;
+    u->resting[u->returned++ % MAX_QUEUES] = used;
     pthread_mutex_unlock(&u->lock);
 }
 
@@ -65,17 +59,20 @@ static sd_status upload_piece(void *context, size_t task, void *scratch, sd_erro
     sd_bytes *bytes = upload->storage->bytes;
     sd_cursor cursor = {.bytes = bytes, .sum = bytes->has_crc ? &u->sums[task] : NULL};
     sd_status status = SD_OK;
-    for (uint64_t at = piece.start; at < piece.end && status == SD_OK; at += STAGE_SIZE) {
-        size_t size = sd_min(piece.end - at, STAGE_SIZE);
-        stage *own = take_stage(u);
-        status = sd_queue_wait(&own->queue, err);
+    for (uint64_t at = piece.start; at < piece.end && status == SD_OK; at += SD_STAGE_SIZE) {
+        size_t size = sd_min(piece.end - at, SD_STAGE_SIZE);
+        sd_queue *own = take_queue(u);
+        status = own->stream ? sd_queue_wait(own, err)
+                             : sd_queue_open(own, &upload->target->device, err);
         if (status == SD_OK)
-            status = fill_stage(own->buffer, &cursor, at, size, err);
+            status = fill_stage(own->stage, &cursor, at, size, err);
         if (status == SD_OK && cursor.bytes->big_endian)
-            sd_swap_bytes(own->buffer, size, upload->storage->swap_width);
+            sd_swap_bytes(own->stage, size, upload->storage->swap_width);
         if (status == SD_OK)
-            own->queue.ops->upload(own->queue.stream, upload->target->data + at, own->buffer, size);
-        return_stage(u, own);
+            own->ops->upload(own->stream, upload->target->data + at, own->stage, size);
+        else
+            sd_queue_close(own);
+        return_queue(u, own);
         if (status == SD_OK)
             status = sd_work_advance(u->work, size, err);
     }
@@ -83,30 +80,19 @@ static sd_status upload_piece(void *context, size_t task, void *scratch, sd_erro
     return status;
 }
 
-static sd_status run_stages(uploader *u, const sd_device *device, size_t threads, sd_error *err)
+static sd_status run_ring(uploader *u, size_t threads, sd_error *err)
 {
-    void *pinned = NULL;
-    size_t count = 2 * threads;
-    sd_outcome outcome =
-        device->backend->allocate(device->index, count * STAGE_SIZE, true, &pinned);
-    sd_status status = sd_outcome_status(outcome, device->name, err);
-    for (size_t i = 0; i < count && status == SD_OK; i++) {
-        u->stages[i].buffer = (uint8_t *)pinned + i * STAGE_SIZE;
-        status = sd_queue_open(&u->stages[i].queue, device, err);
-        return_stage(u, &u->stages[i]);
-    }
+    for (size_t i = 0; i < 2 * threads; i++)
+        return_queue(u, &u->queues[i]);
     size_t allowed = u->work->options.threads;
     u->work->options.threads = threads;
-    if (status == SD_OK)
-        status = sd_work_run(u->work, u->pieces.tasks, upload_piece, u, 0, err);
+    sd_status status = sd_work_run(u->work, u->pieces.tasks, upload_piece, u, 0, err);
     u->work->options.threads = allowed;
-    for (size_t i = 0; i < count; i++) {
-        if (status == SD_OK)
-            status = sd_queue_wait(&u->stages[i].queue, err);
-        sd_queue_close(&u->stages[i].queue);
+    for (size_t i = 0; i < 2 * threads; i++) {
+        if (status == SD_OK && u->queues[i].stream)
+            status = sd_queue_wait(&u->queues[i], err);
+        sd_queue_close(&u->queues[i]);
     }
-    if (pinned)
-        device->backend->release(device->index, pinned, true);
     return status;
 }
 
@@ -122,8 +108,7 @@ sd_status sd_upload_all(sd_upload *uploads, size_t count, sd_work *work, sd_erro
     size_t threads =
         sd_min(sd_min(work->options.threads, MAX_THREADS), u.pieces.bytes / BYTES_PER_THREAD + 1);
     u.sums = ok ? calloc(u.pieces.tasks + 1, sizeof *u.sums) : NULL;
-    sd_status status =
-        u.sums ? run_stages(&u, &uploads->target->device, threads, err) : sd_fail_memory(err);
+    sd_status status = u.sums ? run_ring(&u, threads, err) : sd_fail_memory(err);
     for (size_t task = 0; task < u.pieces.tasks && status == SD_OK; task++) {
         sd_piece piece = sd_pieces_at(&u.pieces, task);
         sd_sum sum = {.crc = piece.start ? uploads[piece.item].crc : 0};

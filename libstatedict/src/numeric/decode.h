@@ -3,6 +3,7 @@
 #define SD_NUMERIC_DECODE_H
 
 #include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -16,6 +17,12 @@ SD_PORTABLE float sd_float_from_bits(uint32_t bits)
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
+}
+
+/* Whether a tolerance keeps its precision as a float. */
+SD_PORTABLE bool sd_suits_floats(double number)
+{
+    return number == 0 || (number > 1e-30 && number < 1e30);
 }
 
 SD_PORTABLE uint32_t sd_bits_of_float(float value)

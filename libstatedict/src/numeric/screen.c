@@ -1,5 +1,7 @@
 #include "numeric/screen.h"
 
+#include "numeric/decode.h"
+
 #ifdef __x86_64__
 
 #include <float.h>
@@ -72,15 +74,10 @@ AVX2 static size_t screen_either_way(sd_tally *tally, const void *a, const void 
                               : screen(tally, a, b, count, NULL, unclear);
 }
 
-static bool suits_floats(double number)
-{
-    return number == 0 || (number > 1e-30 && number < 1e30);
-}
-
 size_t sd_screen_floats(sd_tally *tally, const void *a, const void *b, size_t count,
                         const sd_tolerance *tolerance, uint16_t *unclear)
 {
-    return count % 8 == 0 && suits_floats(tolerance->atol) && suits_floats(tolerance->rtol) &&
+    return count % 8 == 0 && sd_suits_floats(tolerance->atol) && sd_suits_floats(tolerance->rtol) &&
                    __builtin_cpu_supports("avx2")
                ? screen_either_way(tally, a, b, count, tolerance, unclear)
                : SIZE_MAX;

@@ -16,6 +16,7 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #ifdef __APPLE__
@@ -359,4 +360,11 @@ const char *sd_os_load_symbol(const void **symbol, const char *library, const ch
     *symbol = dlsym(handle, name);
     dlclose(handle);
     return NULL;
+}
+
+double sd_os_seconds(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }

@@ -93,6 +93,7 @@ bool sd_os_is_partly_read(int fd);
 int sd_os_lock(int fd);
 void sd_os_unlock(int fd);
 void sd_os_sleep(int milliseconds);
+double sd_os_seconds(void); /* by a clock that is never set back */
 
 /* Waits for the next bytes of a stream. *size is the room, and then the count; 0 at its end. */
 int sd_os_read(int fd, void *buffer, size_t *size);

@@ -5,8 +5,9 @@
 static bool run_round(sd_run *run)
 {
     bool faults_before = run->report->summary.faults > 0;
-    if (!sd_try_copies(run) || !sd_try_probe(run) || (run->weights && !sd_try_weights(run)) ||
-        !sd_try_training(run) || !sd_settle(run))
+    if (!sd_try_copies(run) || (run->options.stress_seconds > 0 && !sd_try_stress(run)) ||
+        !sd_try_probe(run) || (run->weights && !sd_try_weights(run)) || !sd_try_training(run) ||
+        !sd_settle(run))
         return false;
     bool is_last = run->round == run->options.rounds;
     if (run->options.dump && !faults_before && (is_last || run->report->summary.faults > 0))
@@ -22,9 +23,16 @@ sd_status sd_replica_check(sd_replica_report **out, const sd_replica_options *op
     if (ok)
         run.work.total = run.options.rounds *
                          ((run.count - 1) * SD_LARGEST_COPY + run.report->summary.weight_bytes +
-                          run.options.steps * sizeof(sd_network));
-    for (run.round = 1; ok && run.round <= run.options.rounds; run.round++)
+                          run.options.steps * sizeof(sd_network) +
+                          (uint64_t)(run.options.stress_seconds * SD_STRESS_PROGRESS));
+    while (ok && run.round < run.options.rounds) {
+        run.round++;
         ok = run_round(&run);
+    }
+    if (!ok && run.round > 0 && sd_recover_from_hang(&run)) {
+        run.report->summary.cut_short = true;
+        ok = sd_settle(&run);
+    }
     *out = ok ? run.report : NULL;
     if (ok)
         run.report = NULL;
@@ -71,4 +79,11 @@ sd_link sd_replica_link(const sd_replica_report *report, size_t from, size_t to)
         return SD_LINK_UNTESTED;
     size_t count = report->summary.replicas;
     return from < count && to < count ? report->links[from * count + to] : SD_LINK_UNTESTED;
+}
+
+const sd_stress_result *sd_replica_stress(const sd_replica_report *report, size_t replica,
+                                          sd_stress_part part)
+{
+    bool known = sd_replica_at(report, replica) && report->stress && sd_stress_name(part);
+    return known ? &report->stress[replica][part] : NULL;
 }

@@ -65,6 +65,9 @@ bool sd_try_copies(sd_run *run)
     for (size_t distance = 1; ok && distance < run->count; distance++) {
         try_distance(run, distance, unsound, host);
         ok = sd_agree(run);
+        for (size_t to = 0; !ok && to < run->count; to++)
+            run->report->links[sd_shift_sender(run, to, distance) * run->count + to] =
+                SD_LINK_UNTESTED;
     }
     sd_release_scratch(run);
     free(unsound);

@@ -34,6 +34,10 @@ bool sd_agree(sd_run *run)
     size_t first = 0;
     while (first < run->count && run->notes[first].status == SD_OK)
         first++;
+    if (first == run->count && run->status == SD_OK)
+        run->sound_order = run->order;
+    if (run->options.heartbeat)
+        run->options.heartbeat(run->options.heartbeat_context, run->phase);
     if (first == run->count || !run->options.ranks)
         return run->status == SD_OK;
     if (first == run->ranks.rank)
@@ -45,22 +49,28 @@ bool sd_agree(sd_run *run)
 
 /* In one process */
 
-static void copy(const sd_replica *receiver, size_t offset, const sd_replica *sender, size_t size)
+/* Each copy is waited for before its queue takes another, so that a hang names the pair. */
+static void copy(sd_run *run, sd_replica *receiver, size_t offset, sd_replica *sender, size_t size)
 {
+    bool is_upload = !sd_device_is_gpu(&sender->model.queue.device);
+    sd_replica *carrier = is_upload ? receiver : sender;
+    sd_wait_for(run, carrier);
+    carrier->sender = sender->index;
+    carrier->receiver = receiver->index;
     sd_queue_copy(&receiver->model.queue, (uint8_t *)receiver->incoming + offset,
                   &sender->model.queue, sender->outgoing, size);
 }
 
 static void transfer_in_process(sd_run *run, sd_route route)
 {
-    const sd_replica *all = run->local;
+    sd_replica *all = run->local;
     for (size_t i = 0; i < run->count; i++) {
         if (route.kind == SD_ROUTE_COLLECT)
-            copy(&all[0], i * route.size, &all[i], route.size);
+            copy(run, &all[0], i * route.size, &all[i], route.size);
         else if (route.kind == SD_ROUTE_SHIFT)
-            copy(&all[i], 0, &all[sd_shift_sender(run, i, route.distance)], route.size);
+            copy(run, &all[i], 0, &all[sd_shift_sender(run, i, route.distance)], route.size);
         else if (i > 0)
-            copy(&all[i], 0, &all[0], route.size);
+            copy(run, &all[i], 0, &all[0], route.size);
     }
 }
 
@@ -111,7 +121,7 @@ static void note_result(sd_run *run, bool succeeded)
 
 static void transfer_across_ranks(sd_run *run, sd_route route)
 {
-    const sd_replica *own = run->local;
+    sd_replica *own = run->local;
     bool is_root = own->index == 0;
     uint8_t *sent = run->staging;
     uint8_t *received = run->staging + SD_LARGEST_COPY;
@@ -131,8 +141,7 @@ static void transfer_across_ranks(sd_run *run, sd_route route)
     else
         COLLECTIVE(run, send_receive, sent, (own->index + route.distance) % run->count, received,
                    sd_shift_sender(run, own->index, route.distance), route.size);
-    if (arriving > 0)
-        own->model.queue.ops->upload(own->model.queue.stream, own->incoming, received, arriving);
+    sd_queue_write(&own->model.queue, own->incoming, received, arriving);
 }
 
 static void share_across_ranks(sd_run *run, void *records, size_t size)

@@ -42,6 +42,8 @@ static sd_finding *add_finding(sd_run *run, sd_replica *replica, sd_fault_kind k
     finding->kind = kind;
     finding->phase = run->phase;
     finding->step = run->step;
+    finding->stress_part = run->stress_part;
+    finding->seed = run->options.seed + run->stress_cycles;
     return finding;
 }
 
@@ -80,6 +82,42 @@ void sd_find_bad_copy(sd_run *run, sd_replica *replica, size_t sender, const voi
                                                           : "delivered wrong bytes");
 }
 
+void sd_find_hang(sd_run *run, sd_replica *replica)
+{
+    const sd_queue *queue = &replica->model.queue;
+    SD_FOR_LOCAL (other, run) {
+        if (other->has_hung && sd_same_device(&other->model.queue.device, &queue->device))
+            return;
+    }
+    replica->has_hung = true;
+    size_t sender = replica->sender;
+    sd_replica *blamed = sender == SD_NOBODY ? replica : &run->local[replica->receiver];
+    sd_finding *finding = add_finding(run, blamed, SD_FAULT_HANG, sender);
+    if (finding && sender == SD_NOBODY)
+        snprintf(finding->detail, sizeof finding->detail, "its work was not done after %g s",
+                 queue->timeout);
+    else if (finding)
+        snprintf(finding->detail, sizeof finding->detail,
+                 "a copy from replica %zu (%s) to replica %zu (%s) was not done after %g s", sender,
+                 run->identities[sender].device, blamed->index,
+                 run->identities[blamed->index].device, queue->timeout);
+}
+
+bool sd_recover_from_hang(sd_run *run)
+{
+    if (run->cut_off || sd_error_cause(&run->error) != SD_CAUSE_HANG)
+        return false;
+    size_t kept = 0;
+    for (size_t i = 0; i < run->findings.count; i++) {
+        const sd_finding *finding = &run->findings.items[i];
+        if (finding->kind == SD_FAULT_HANG || finding->order < run->sound_order)
+            run->findings.items[kept++] = *finding;
+    }
+    run->findings.count = kept;
+    run->status = SD_OK;
+    return true;
+}
+
 static bool has_vote(const sd_run *run, size_t voter, size_t design)
 {
     return run->designs[voter] == design && !run->notes[voter].spoiled;
@@ -94,44 +132,48 @@ static size_t count_votes(const sd_run *run, size_t candidate)
     return votes;
 }
 
-typedef enum standing { WINS, LOSES, LOSES_TIE } standing;
-
 /* A tie goes to the result that is nearer to float64. */
-static standing standing_of(const sd_run *run, size_t index)
+size_t sd_outvoter(const sd_run *run, size_t index, bool *is_tie)
 {
     const sd_note *own = &run->notes[index];
     size_t own_votes = count_votes(run, index);
-    standing result = WINS;
-    for (size_t i = 0; i < run->count; i++) {
+    size_t winner = SD_NOBODY;
+    for (size_t i = 0; i < run->count && !own->spoiled; i++) {
         const sd_note *rival = &run->notes[i];
         if (!has_vote(run, i, run->designs[index]) || sd_same_digest(rival->digests, own->digests))
             continue;
         size_t votes = count_votes(run, i);
+        *is_tie = votes <= own_votes;
         if (votes > own_votes)
-            return LOSES;
+            return i;
         bool nearer = rival->number < own->number || (rival->number == own->number && i < index);
         if (votes == own_votes && nearer)
-            result = LOSES_TIE;
+            winner = i;
     }
-    return result;
+    return winner;
+}
+
+void sd_find_dissent_of(sd_run *run, sd_replica *replica, const char *what)
+{
+    bool is_tie = false;
+    if (sd_outvoter(run, replica->index, &is_tie) == SD_NOBODY)
+        return;
+    sd_finding *finding = add_finding(run, replica, SD_FAULT_COMPUTE, SD_NOBODY);
+    /* Its vote still counts when the next replica is judged, as in another process. */
+    replica->note->spoiled = false;
+    if (!finding)
+        return;
+    finding->uncertain = is_tie;
+    snprintf(finding->detail, sizeof finding->detail, "%s differs%s from %s", what,
+             run->phase == SD_PHASE_STRESS ? "" : " in its last bits",
+             is_tie ? "that of a like device, and neither has a majority"
+                    : "that of most like devices");
 }
 
 void sd_find_dissent(sd_run *run, const char *what)
 {
-    SD_FOR_LOCAL (replica, run) {
-        standing result = replica->note->spoiled ? WINS : standing_of(run, replica->index);
-        sd_finding *finding =
-            result == WINS ? NULL : add_finding(run, replica, SD_FAULT_COMPUTE, SD_NOBODY);
-        /* Its vote still counts when the next replica is judged, as in another process. */
-        replica->note->spoiled &= result == WINS;
-        if (!finding)
-            continue;
-        finding->uncertain = result == LOSES_TIE;
-        snprintf(finding->detail, sizeof finding->detail, "%s differs in its last bits from %s",
-                 what,
-                 finding->uncertain ? "that of a like device, and neither has a majority"
-                                    : "that of most like devices");
-    }
+    SD_FOR_LOCAL (replica, run)
+        sd_find_dissent_of(run, replica, what);
 }
 
 static bool all_links_fail(const sd_replica_report *report, size_t replica, bool outgoing)
@@ -175,6 +217,10 @@ static bool record_fault(sd_run *run, const sd_finding *finding)
                       .rounds = 1,
                       .certain = !finding->uncertain,
                       .detail = sd_arena_text(&report->arena, sd_text_of(finding->detail))};
+    if (finding->phase == SD_PHASE_STRESS) {
+        fault.stress_part = sd_stress_name(finding->stress_part);
+        fault.seed = finding->seed;
+    }
     return fault.detail && SD_PUSH(&report->faults, (sd_recorded_fault){fault, run->round});
 }
 

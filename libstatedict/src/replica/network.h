@@ -3,7 +3,7 @@
 #ifndef SD_REPLICA_NETWORK_H
 #define SD_REPLICA_NETWORK_H
 
-#include "device/device.h"
+#include "device/queue.h"
 
 enum { SD_ROWS = 32, SD_INPUTS = 64, SD_HIDDEN = 128, SD_CLASSES = 10 };
 

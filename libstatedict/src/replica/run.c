@@ -24,16 +24,29 @@ sd_digest sd_digest_of(sd_run *run, const void *data, size_t size)
     return digest;
 }
 
+void sd_wait_for(sd_run *run, sd_replica *replica)
+{
+    sd_error err;
+    sd_status status = sd_queue_wait(&replica->model.queue, &err);
+    if (status != SD_OK && sd_error_cause(&err) == SD_CAUSE_HANG)
+        sd_find_hang(run, replica);
+    if (status != SD_OK && run->status == SD_OK)
+        run->error = err;
+    sd_keep(run, status);
+    replica->sender = SD_NOBODY;
+}
+
 void sd_wait_for_all(sd_run *run)
 {
     SD_FOR_LOCAL (replica, run)
-        sd_keep(run, sd_queue_wait(&replica->model.queue, sd_run_error(run)));
+        sd_wait_for(run, replica);
 }
 
-void sd_fetch(sd_run *run, const sd_replica *replica, void *host, const void *from, size_t size)
+void sd_fetch(sd_run *run, sd_replica *replica, void *host, const void *from, size_t size)
 {
     memset(host, SD_SENTINEL, size);
-    sd_keep(run, sd_queue_read(&replica->model.queue, host, from, size, sd_run_error(run)));
+    if (sd_queue_read(&replica->model.queue, host, from, size, NULL) != SD_OK)
+        sd_wait_for(run, replica);
 }
 
 void sd_deliver(sd_run *run, sd_replica *replica, void *to, const void *host, void *echo,
@@ -41,7 +54,7 @@ void sd_deliver(sd_run *run, sd_replica *replica, void *to, const void *host, vo
 {
     const sd_queue *queue = &replica->model.queue;
     queue->ops->fill(queue->stream, to, SD_SENTINEL, size);
-    queue->ops->upload(queue->stream, to, host, size);
+    sd_queue_write(queue, to, host, size);
     sd_fetch(run, replica, echo, to, size);
     if (!sd_same_bits(echo, host, size))
         sd_find_bad_copy(run, replica, SD_NOBODY, echo, size);

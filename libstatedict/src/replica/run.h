@@ -19,8 +19,12 @@ enum {
     SD_LARGEST_COPY = 16 << 20,
     SD_PART_COUNT = SD_PART_OPTIMIZER + 1,
     SD_STEP_PHASES = SD_PHASE_UPDATE + 1,
+    SD_STRESS_PARTS = SD_STRESS_MEMORY + 1,
     SD_DETAIL_SIZE = 200,
 };
+
+/* What a second of the stress test counts as, in the bytes of the progress bar. */
+enum { SD_STRESS_PROGRESS = 256 << 20 };
 
 /* The sender of a copy that is no replica. */
 #define SD_NOBODY SIZE_MAX
@@ -34,13 +38,14 @@ typedef struct sd_identity {
     char host[256];
     char device[16];
     sd_device_facts facts;
-    uint64_t plan[6]; /* the options that decide which exchanges are made, and their data */
+    uint64_t plan[7]; /* the options that decide which exchanges are made, and their data */
 } sd_identity;
 
 /* What a replica tells the others after a phase. */
 typedef struct sd_note {
     sd_digest digests[SD_PART_COUNT];
-    double number; /* a loss, or an error against float64 */
+    double number;   /* a loss, or an error against float64 */
+    uint64_t amount; /* as in sd_stress_result */
     size_t findings;
     unsigned faulty; /* a bit for each sd_replica_part that was found wrong in this phase */
     sd_status status;
@@ -54,6 +59,8 @@ typedef struct sd_finding {
     sd_fault_kind kind;
     sd_phase phase;
     uint64_t step;
+    sd_stress_part stress_part;
+    uint64_t seed;
     bool uncertain;
     char detail[SD_DETAIL_SIZE];
 } sd_finding;
@@ -67,6 +74,9 @@ typedef struct sd_replica {
     void *incoming;
     void *scratch; /* device memory of the current exercise */
     sd_note *note;
+    size_t sender; /* of the copy that its queue carries; SD_NOBODY if there is none */
+    size_t receiver;
+    bool has_hung;
     unsigned injected; /* a bit for each sd_fault_kind */
 } sd_replica;
 
@@ -81,6 +91,7 @@ struct sd_replica_report {
     sd_replica_place *places;
     uint8_t *links; /* an sd_link at from * replicas + to */
     sd_agreement agreements[SD_PART_COUNT][SD_STEP_PHASES];
+    sd_stress_result (*stress)[SD_STRESS_PARTS]; /* by replica; NULL without that test */
     SD_VECTOR(sd_recorded_fault) faults;
 };
 
@@ -103,7 +114,10 @@ typedef struct sd_run {
     uint64_t round;
     uint64_t step;
     sd_phase phase;
+    sd_stress_part stress_part;
+    uint64_t stress_cycles;         /* of all rounds; each has the next seed */
     uint64_t order;                 /* counts the points at which all have agreed */
+    uint64_t sound_order;           /* the last of them at which nobody had failed */
     SD_VECTOR(sd_finding) findings; /* of this round */
     sd_reference *reference;
     sd_listing *weights;
@@ -154,11 +168,13 @@ static inline bool sd_same_bits(const void *a, const void *b, size_t size)
     return memcmp(a, b, size) == 0;
 }
 
+/* A hang is a finding as well as a failure. */
+void sd_wait_for(sd_run *run, sd_replica *replica);
 void sd_wait_for_all(sd_run *run);
 void sd_release_scratch(sd_run *run);
 
 /* Reads from a replica's device. */
-void sd_fetch(sd_run *run, const sd_replica *replica, void *host, const void *from, size_t size);
+void sd_fetch(sd_run *run, sd_replica *replica, void *host, const void *from, size_t size);
 
 /* Writes to a replica's device and reads that back into echo. A difference is a finding. */
 void sd_deliver(sd_run *run, sd_replica *replica, void *to, const void *host, void *echo,
@@ -171,6 +187,7 @@ void sd_run_finish(sd_run *run);
 
 /* The exercises of a round. Each is false after a failure anywhere. */
 bool sd_try_copies(sd_run *run);
+bool sd_try_stress(sd_run *run);
 bool sd_try_probe(sd_run *run);
 bool sd_try_weights(sd_run *run);
 bool sd_try_training(sd_run *run);

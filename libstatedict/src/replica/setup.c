@@ -76,8 +76,10 @@ static sd_status freeze(sd_recipe *recipe, const char *pattern, sd_error *err)
 
 static sd_status inject(sd_run *run, sd_injection injection, sd_error *err)
 {
-    if (injection.kind < SD_FAULT_COPY || injection.kind > SD_FAULT_SYNC)
+    if (injection.kind < SD_FAULT_COPY || injection.kind > SD_FAULT_MEMORY)
         return sd_fail(err, SD_ERR_ARGUMENT, "the kind of fault to inject is unknown");
+    if (injection.kind == SD_FAULT_MEMORY && run->options.stress_seconds == 0)
+        return sd_fail(err, SD_ERR_ARGUMENT, "only the stress test could find a memory fault");
     if (injection.replica >= run->count)
         return sd_fail(err, SD_ERR_ARGUMENT,
                        "cannot inject a fault into replica %zu: the replicas are 0 to %zu",
@@ -97,6 +99,8 @@ static sd_status apply_options(sd_run *run, sd_error *err)
         return sd_fail(err, SD_ERR_ARGUMENT, "the mode is unknown");
     if (options->steps > MAX_COUNT || options->rounds > MAX_COUNT)
         return sd_fail(err, SD_ERR_ARGUMENT, "there can be at most a billion steps or rounds");
+    if (!(options->stress_seconds >= 0 && options->stress_seconds <= 1e9 && options->timeout >= 0))
+        return sd_fail(err, SD_ERR_ARGUMENT, "a time is negative, or above a billion seconds");
     /* DataParallel takes the mean over the whole batch, and DDP each rank's own. */
     run->recipe.loss_scale = 1 / (float)(SD_ROWS * (options->mode == SD_MODE_DP ? run->count : 1));
     sd_status status = SD_OK;
@@ -122,6 +126,8 @@ static sd_status open_replica(sd_run *run, sd_replica *replica, const sd_device 
     sd_status status = sd_outcome_status(outcome, device->name, err);
     if (status == SD_OK)
         status = sd_queue_open(&replica->model.queue, device, err);
+    if (run->options.timeout > 0)
+        replica->model.queue.timeout = run->options.timeout;
     void *memory = NULL;
     if (status == SD_OK)
         status = sd_device_allocate(device, sizeof(sd_network), &memory, err);
@@ -162,7 +168,8 @@ static bool allocate_tables(sd_run *run)
     run->local_count = local_count;
     for (size_t i = 0; i < local_count; i++) {
         size_t index = run->ranks.rank + i;
-        run->local[i] = (sd_replica){.index = index, .note = &run->notes[index]};
+        run->local[i] =
+            (sd_replica){.index = index, .note = &run->notes[index], .sender = SD_NOBODY};
         sd_os_host_name(run->identities[index].host, sizeof run->identities->host);
     }
     return true;
@@ -196,7 +203,9 @@ static sd_status start_report(sd_run *run, sd_error *err)
         summary->frozen += run->recipe.frozen[i];
     report->links = sd_arena_alloc(&report->arena, run->count * run->count);
     report->places = sd_arena_alloc(&report->arena, run->count * sizeof *report->places);
-    bool ok = report->links && report->places;
+    if (run->options.stress_seconds > 0)
+        report->stress = sd_arena_alloc(&report->arena, run->count * sizeof *report->stress);
+    bool ok = report->links && report->places && (report->stress || !run->options.stress_seconds);
     for (size_t i = 0; ok && i < run->count; i++) {
         const sd_identity *identity = &run->identities[i];
         sd_replica_place *place = &report->places[i];
@@ -220,8 +229,13 @@ static sd_status compare_plans(sd_run *run, sd_error *err)
     uint64_t frozen = 0;
     for (size_t i = 0; i < SD_NETWORK_ENTRIES; i++)
         frozen |= (uint64_t)run->recipe.frozen[i] << i;
-    uint64_t plan[] = {options->mode, options->steps, options->rounds,
-                       options->seed, frozen,         extras};
+    uint64_t plan[] = {options->mode,
+                       options->steps,
+                       options->rounds,
+                       options->seed,
+                       frozen,
+                       extras,
+                       (uint64_t)ceil(options->stress_seconds * 1000)};
     SD_FOR_LOCAL (replica, run)
         memcpy(run->identities[replica->index].plan, plan, sizeof plan);
     run->exchange->share(run, run->identities, sizeof *run->identities);
@@ -250,7 +264,7 @@ static void open_replicas(sd_run *run, device_list *devices)
 
 bool sd_run_start(sd_run *run, const sd_replica_options *options)
 {
-    *run = (sd_run){.exchange = &sd_exchange_in_process};
+    *run = (sd_run){.exchange = &sd_exchange_in_process, .phase = SD_PHASE_COPIES};
     if (!sd_keep(run, sd_options_take(&run->options, sizeof run->options, options, &run->error)))
         return false;
     run->options.steps = run->options.steps ? run->options.steps : DEFAULT_STEPS;

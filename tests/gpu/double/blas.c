@@ -1,14 +1,7 @@
 /* cuBLAS's handles and its float32 product, column-major as documented. */
 #include "machine.h"
 
-#include <cublas_v2.h>
 #include <stdlib.h>
-
-struct cublasContext {
-    int gpu;
-    cudaStream_t stream;
-    cublasMath_t mode;
-};
 
 /* Element (i, j) of an operand, after any transposition, is at data[i * down + j * across]. */
 typedef struct operand {
@@ -41,7 +34,7 @@ const char *cublasGetStatusString(cublasStatus_t status)
     return status == CUBLAS_STATUS_SUCCESS ? "success" : "a failure";
 }
 
-static void require_handle(cublasHandle_t handle, const char *call)
+void require_handle(cublasHandle_t handle, const char *call)
 {
     if (handle->gpu != current_gpu(call))
         double_refuse("%s on GPU %d is given a handle of GPU %d", call, current_gpu(call),

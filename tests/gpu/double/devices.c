@@ -46,6 +46,11 @@ double_counters double_count(void)
     return counters;
 }
 
+void double_note_atomic(void)
+{
+    counters.atomics++;
+}
+
 void *duplicate(const void *data, size_t size)
 {
     void *copy = malloc(size);
@@ -61,7 +66,7 @@ void count_resources(int change)
 
 __attribute__((destructor)) static void check_for_leaks(void)
 {
-    if (resources != 0)
+    if (resources != 0 && !has_hung())
         double_refuse("%d streams, handles or allocations were never freed", resources);
 }
 
@@ -163,8 +168,16 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int devic
     int gpu = gpu_of_ordinal(device);
     bool unlike = is_set_for("DOUBLE_UNLIKE", gpu, 0);
     *properties = (struct cudaDeviceProp){
-        .major = unlike ? 8 : 9, .multiProcessorCount = 100, .pciBusID = 0x10 + gpu};
+        .major = unlike ? 8 : 9, .multiProcessorCount = 1, .pciBusID = 0x10 + gpu};
     snprintf(properties->name, sizeof properties->name, "Test Double %c", unlike ? 'B' : 'A');
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device)
+{
+    struct cudaDeviceProp all;
+    cudaGetDeviceProperties(&all, device);
+    *value = attribute == cudaDevAttrComputeCapabilityMajor ? all.major : all.minor;
     return cudaSuccess;
 }
 

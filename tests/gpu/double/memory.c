@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { PAGE = 4096, GARBAGE = 0xFF, MAX_BLOCKS = 4096 };
 
@@ -44,6 +45,7 @@ static void add_block(block added)
         double_refuse("there are more than %d allocations", MAX_BLOCKS);
     slots_used += slot == slots_used;
     blocks[slot] = added;
+    counters.allocations++;
     count_resources(1);
 }
 
@@ -110,11 +112,37 @@ static void *carve(int gpu, size_t size)
     return b.start;
 }
 
+void stick_bit(int gpu)
+{
+    const block *largest = NULL;
+    for (const block *b = blocks; b < blocks + slots_used; b++) {
+        if (b->start && b->gpu == gpu && (!largest || b->size > largest->size))
+            largest = b;
+    }
+    if (largest && is_set_for("DOUBLE_STUCK_BIT", gpu, 0))
+        largest->start[largest->size / 2] |= 4;
+}
+
+static size_t capacity_of_each(void)
+{
+    const char *limit = getenv("DOUBLE_MEMORY");
+    return limit ? strtoull(limit, NULL, 10) : (size_t)1 << 30;
+}
+
+cudaError_t cudaMemGetInfo(size_t *available, size_t *total)
+{
+    *total = capacity_of_each();
+    *available = *total - spaces[current_gpu(__func__)].live;
+    return cudaSuccess;
+}
+
 cudaError_t cudaMalloc(void **memory, size_t size)
 {
+    static _Atomic uint64_t calls[DOUBLE_MAX_GPUS];
     int gpu = current_gpu(__func__);
-    const char *limit = getenv("DOUBLE_MEMORY");
-    size_t capacity = limit ? strtoull(limit, NULL, 10) : (size_t)1 << 30;
+    size_t capacity = capacity_of_each();
+    for (bool stalls = is_set_for("DOUBLE_STALL", gpu, ++calls[gpu]); stalls;)
+        pause();
     if (size == 0)
         double_refuse("cudaMalloc is asked for 0 bytes, and would give NULL");
     lock_machine();
@@ -127,6 +155,7 @@ cudaError_t cudaMalloc(void **memory, size_t size)
 
 static block remove_block(void *memory, int gpu, const char *call)
 {
+    refuse_if_hung(-1, call);
     block *slot = block_around(memory, 1);
     if (!slot || slot->start != memory || slot->gpu != gpu)
         double_refuse("%s is given a pointer that was not allocated there", call);
@@ -176,8 +205,30 @@ cudaError_t cudaFreeHost(void *memory)
     return cudaSuccess;
 }
 
+int cuPointerGetAttributes(unsigned count, const int *attributes, void **values, uint64_t address)
+{
+    enum { MEMORY_TYPE = 2, DEVICE_ORDINAL = 9, ON_HOST = 1, ON_DEVICE = 2 };
+    lock_machine();
+    const block *b = block_around((void *)address, 1); /* NOLINT(performance-no-int-to-ptr) */
+    for (unsigned i = 0; i < count; i++) {
+        if (attributes[i] == MEMORY_TYPE)
+            *(int *)values[i] = !b ? 0 : b->gpu < 0 ? ON_HOST : ON_DEVICE;
+        else if (attributes[i] == DEVICE_ORDINAL)
+            *(int *)values[i] = !b ? -2 : b->gpu < 0 ? 0 : ordinal_of_gpu(b->gpu);
+        else
+            double_refuse("a pointer has no attribute %d", attributes[i]);
+    }
+    unlock_machine();
+    return 0;
+}
+
+/* Without a context the runtime makes one, on GPU 0. */
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *where, const void *pointer)
 {
+    struct CUctx_st *context;
+    cuCtxGetCurrent(&context);
+    if (!context)
+        cudaSetDevice(0);
     lock_machine();
     const block *b = block_around(pointer, 1);
     *where = b && b->gpu >= 0

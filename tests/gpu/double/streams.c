@@ -19,6 +19,7 @@ struct CUstream_st {
     work *first;
     work **end;
     unsigned kinds; /* a bit for each work_kind that is pending */
+    bool hangs;
 };
 
 static cudaStream_t streams;
@@ -33,6 +34,26 @@ static cudaStream_t *link_to(cudaStream_t stream, const char *call)
     if (!*link)
         double_refuse("%s is given the default stream, or one that does not exist", call);
     return link;
+}
+
+static bool is_hung(int gpu)
+{
+    for (cudaStream_t stream = streams; stream; stream = stream->next) {
+        if (stream->hangs && (gpu < 0 || stream->gpu == gpu))
+            return true;
+    }
+    return false;
+}
+
+bool has_hung(void)
+{
+    return is_hung(-1);
+}
+
+void refuse_if_hung(int gpu, const char *call)
+{
+    if (is_hung(gpu))
+        double_refuse("%s would wait for ever", call);
 }
 
 int require_stream(cudaStream_t stream, const char *call)
@@ -51,6 +72,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags)
     struct CUstream_st made = {.next = streams, .gpu = current_gpu(__func__)};
     *stream = streams = duplicate(&made, sizeof made);
     streams->end = &streams->first;
+    counters.streams++;
     count_resources(1);
     unlock_machine();
     return cudaSuccess;
@@ -95,8 +117,11 @@ static void finish_stream(cudaStream_t stream)
         return;
     map_memory(gpu, true);
     for (work *item; (item = stream->first); free(item)) {
+        stream->hangs |= !item->run || is_set_for("DOUBLE_HANG", gpu, ++work_done[gpu]);
+        if (stream->hangs)
+            break;
         stream->first = item->next;
-        if (is_set_for("DOUBLE_ECC", gpu, ++work_done[gpu]))
+        if (is_set_for("DOUBLE_ECC", gpu, work_done[gpu]))
             failures[gpu] = cudaErrorECCUncorrectable;
         if (item->peer >= 0)
             map_memory(item->peer, true);
@@ -105,19 +130,31 @@ static void finish_stream(cudaStream_t stream)
         if (item->peer >= 0)
             map_memory(item->peer, false);
         item->discard(item->closure);
+        stick_bit(gpu);
     }
     map_memory(gpu, false);
-    stream->end = &stream->first;
-    stream->kinds = 0;
+    if (!stream->hangs) {
+        stream->end = &stream->first;
+        stream->kinds = 0;
+    }
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream)
+{
+    lock_machine();
+    int gpu = require_stream(stream, __func__);
+    counters.waits++;
+    finish_stream(stream);
+    cudaError_t error = stream->hangs ? cudaErrorNotReady : failures[gpu];
+    unlock_machine();
+    return error;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
-    lock_machine();
-    int gpu = require_stream(stream, __func__);
-    finish_stream(stream);
-    cudaError_t error = failures[gpu];
-    unlock_machine();
+    cudaError_t error = cudaStreamQuery(stream);
+    if (error == cudaErrorNotReady)
+        double_refuse("%s would wait for ever", __func__);
     return error;
 }
 
@@ -129,6 +166,7 @@ cudaError_t cudaDeviceSynchronize(void)
         if (stream->gpu == gpu)
             finish_stream(stream);
     }
+    refuse_if_hung(gpu, __func__);
     cudaError_t error = failures[gpu];
     unlock_machine();
     return error;
@@ -165,6 +203,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, enum cudaMe
     require_on(down ? -1 : gpu, to, size, __func__);
     require_on(up ? -1 : gpu, from, size, __func__);
     bool pinned = up && is_pinned(from, size);
+    counters.pageable_copies += (up || down) && !is_pinned(up ? from : to, size);
     counters.uploaded += up ? size : 0;
     counters.uploaded_pinned += pinned ? size : 0;
     counters.downloaded += down ? size : 0;
@@ -201,7 +240,9 @@ cudaError_t cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int f
     counters.peer_copied += size;
     bool direct = has_peer_access(sender, receiver);
     bool zeros = direct && lists_link("DOUBLE_ZERO", sender, receiver);
-    if (!direct || !lists_link("DOUBLE_DROP", sender, receiver))
+    if (direct && lists_link("DOUBLE_HANG_LINK", sender, receiver))
+        enqueue(stream, WORK_COPY, -1, NULL, NULL, NULL);
+    else if (!direct || !lists_link("DOUBLE_DROP", sender, receiver))
         enqueue_copy(stream, WORK_COPY, gpu == sender ? receiver : sender,
                      (copy){to, zeros ? NULL : from, size, 0});
     unlock_machine();

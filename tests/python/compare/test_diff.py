@@ -94,8 +94,8 @@ def test_values_are_compared_across_a_wrapper(diff):
 
 def test_each_kind_worst_first(diff):
     x = torch.zeros(2)
-    a = {"small": x, "large": x, "shape": x, "dtype": x, "gone": x, "epoch": 1}
-    b = {"small": x + 1, "large": x + 2, "shape": x[:1], "dtype": x.half(), "new": x, "epoch": 2}
+    a = {"small": x + 90, "large": x, "shape": x, "dtype": x, "gone": x, "epoch": 1}
+    b = {"small": x + 99, "large": x + 2, "shape": x[:1], "dtype": x.half(), "new": x, "epoch": 2}
     assert outline(diff(a, b)) == [
         ("shape", "shape"),
         ("dtype", "dtype"),

@@ -90,8 +90,29 @@ def test_tools_do_not_link_cuda():
     assert "libcu" not in linked.stdout
 
 
-@pytest.mark.parametrize("args", [["load", PLAIN], ["compare", "100000"]])
-def test_the_benchmarks_program_runs(args):
+def test_a_hang_is_an_error():
+    env = double(hang="0:2") | {"STATEDICT_GPU_TIMEOUT": "0.2"}
+    assert "cuda:0: hangs" in load(PLAIN, "cuda:0", env=env, status=2).err
+
+
+def test_the_python_package_loads_onto_a_real_gpu(tmp_path):
+    environment("real")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch cannot use the GPU")
+    from package import statedict
+
+    base = torch.randn(300, 200)
+    path = save({"a": base, "b": base.t()[2:], "c": base.bfloat16()}, tmp_path / "a.pt")
+    ours, theirs = statedict.load(path, "cuda:0"), torch.load(path, "cuda:0")
+    assert all(ours[key].is_cuda and torch.equal(ours[key], theirs[key]) for key in theirs)
+    ours["a"].zero_()
+    assert not ours["b"].any() and statedict.diff(theirs, path).equal
+    statedict.save(theirs, tmp_path / "b.pt")
+    run("sd-diff", path, tmp_path / "b.pt")
+
+
+def test_the_benchmarks_program_runs(tmp_path):
     program = BUILD / "tests/gpu/bench_gpu_double"
-    done = subprocess.run([program, *args], env=double(), capture_output=True, check=True)
-    assert min(json.loads(done.stdout).values()) > 0
+    done = subprocess.run([program, tmp_path, "0"], env=double(), capture_output=True, check=True)
+    assert done.stdout.count(b"GB/s") == 13
+    assert min(json.loads((tmp_path / "40.json").read_text()).values()) > 0

@@ -221,8 +221,8 @@ def test_a_node_without_gpus_never_passes(scene):
 @pytest.mark.parametrize(
     "scene, text",
     [
-        ({"ecc": "1:3"}, "cuda:1: cudaStreamSynchronize failed"),
-        ({"ecc": "2:150"}, "cuda:2: cudaStreamSynchronize failed"),
+        ({"ecc": "1:3"}, "cuda:1: cudaStreamQuery failed"),
+        ({"ecc": "2:150"}, "cuda:2: cudaStreamQuery failed"),
         ({"memory": 1000}, "cuda:0: out of memory"),
         ({"memory": 1000000}, "cuda:0: out of memory"),
         ({"no_code": 1}, "no code for this GPU"),
@@ -251,6 +251,8 @@ def test_the_report_fits_80_columns(count):
         (["--steps", "0"], "at least 1"),
         (["--repeat", "2G"], "at most"),
         (["--inject", "copy"], "as in copy:1"),
+        (["--inject", "memory:1"], "only the stress test"),
+        (["--timeout", "0"], "above 0"),
         (["--inject", "copy:3"], "replicas are 0 to 2"),
         (["--freeze", "fc.*"], "0.weight, 0.bias"),
         (["--freeze", "*"], "nothing would be left"),

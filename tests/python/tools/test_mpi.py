@@ -34,7 +34,7 @@ SETTINGS = {
 def mpi(tmp_path):
     """Runs a job, and checks each rank's exit status. only=(rank, shell) sets one rank apart."""
 
-    def launch(count, tool, *args, status=0, env=os.environ, only=(-1, ":")):
+    def launch(count, tool, *args, status=0, env=os.environ, only=(-1, ":"), aborts=False):
         statuses = tmp_path / "statuses"
         statuses.write_text("")
         script = f'[ $OMPI_COMM_WORLD_RANK = {only[0]} ] && {only[1]}; "$@"; echo $? >> {statuses}'
@@ -47,7 +47,8 @@ def mpi(tmp_path):
             text=True,
         )
         result = Result(done.returncode, done.stdout, done.stderr)
-        assert statuses.read_text().split() == [str(status)] * count, result
+        ended = statuses.read_text().split()
+        assert set(ended) <= {str(status)} and (aborts or len(ended) == count), result
         return result
 
     return launch
@@ -90,6 +91,22 @@ def test_ranks_take_their_hosts_gpus_and_the_verdict_names_the_bad_one(mpi):
     assert re.findall(r"^.{10}\d .*(cuda:\d)", out, re.M) == [f"cuda:{i}" for i in (0, 1, 2, 0)]
     assert out.count("FAULT:") == 1 and "\033" not in out
     assert f"compute fault on replica 2 ({os.uname().nodename}, cuda:2" in " ".join(out.split())
+
+
+def test_ranks_are_stressed_together(mpi):
+    args = ["--devices", "cpu", "--stress", "0.3", "--inject", "memory:2", "--json"]
+    assert blamed(mpi(3, CHECK, *args, status=1).json) == [("memory", 2)]
+
+
+def test_a_gpu_that_hangs_gets_a_verdict_with_its_host(mpi):
+    report = mpi(3, CHECK, "--timeout", "2", "--json", env=double(hang="1:40"), status=1).json
+    assert blamed(report) == [("hang", 1)] and report["faults"][0]["host"] == os.uname().nodename
+
+
+def test_a_rank_that_falls_silent_is_named_by_the_others(mpi):
+    env = double(stall="0:2")
+    result = mpi(3, CHECK, "--timeout", "1", env=env, status=1, aborts=True)
+    assert result.err.count(f"no answer from rank 0 on {os.uname().nodename}\n") == 1
 
 
 @pytest.mark.parametrize(

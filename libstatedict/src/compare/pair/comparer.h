@@ -3,6 +3,7 @@
 #define SD_COMPARE_PAIR_COMPARER_H
 
 #include "base/work.h"
+#include "numeric/distance.h"
 #include "numeric/tally.h"
 #include "tensor/tensor.h"
 
@@ -11,6 +12,7 @@ typedef struct sd_offered_pair {
     const sd_tensor *a;
     const sd_tensor *b;
     sd_tally *tally;
+    sd_distance *distance;
     bool *done; /* a pair that stays false is compared on the host */
 } sd_offered_pair;
 

@@ -119,9 +119,6 @@ static sd_status measure_distances(comparer *c, sd_error *err)
         first++;
     size_t tasks = first < diff->pairs.count ? c->pieces.tasks : 0;
     sd_status status = sd_work_run(&c->work, tasks, measure_rest_of_piece, c, SD_BLOCK_SIZE, err);
-    diff->distances = tasks ? calloc(diff->pairs.count, sizeof *diff->distances) : NULL;
-    if (status == SD_OK && tasks && !diff->distances)
-        return sd_fail_memory(err);
     for (size_t task = 0; task < tasks && status == SD_OK; task++) {
         size_t item = sd_pieces_at(&c->pieces, task).item;
         sd_distance_merge(&diff->distances[item], &c->results[task].distance);
@@ -244,7 +241,8 @@ static sd_status offer_pairs(comparer *c, sd_error *err)
     const sd_comparer *chosen = NULL;
     SD_VECTOR(sd_offered_pair) offered = {0};
     c->done = calloc(c->diff->pairs.count + 1, sizeof *c->done);
-    bool ok = c->done != NULL;
+    c->diff->distances = calloc(c->diff->pairs.count + 1, sizeof *c->diff->distances);
+    bool ok = c->done && c->diff->distances;
     for (size_t i = 0; i < c->diff->pairs.count && ok; i++) {
         sd_tensor_pair *pair = &c->diff->pairs.items[i];
         const sd_tensor *a = sd_comparable_tensor(pair->a);
@@ -252,7 +250,8 @@ static sd_status offer_pairs(comparer *c, sd_error *err)
         c->work.total += size_of(a, b);
         chosen = chosen ? chosen : comparer_of(a);
         if (chosen && comparer_of(a) == chosen && comparer_of(b) == chosen && a->dtype == b->dtype)
-            ok = SD_PUSH(&offered, (sd_offered_pair){a, b, &pair->tally, &c->done[i]});
+            ok = SD_PUSH(&offered, (sd_offered_pair){a, b, &pair->tally, &c->diff->distances[i],
+                                                     &c->done[i]});
     }
     sd_status status = ok ? SD_OK : sd_fail_memory(err);
     if (ok && offered.count > 0)

@@ -9,6 +9,8 @@
 
 #define __global__
 #define __device__
+#define __shared__ static
+#define __popc __builtin_popcount
 #define __grid_constant__
 #define __forceinline__ inline
 
@@ -42,13 +44,21 @@ static inline ulonglong2 __ldg(const ulonglong2 *address)
     return *address;
 }
 
+static inline void atomicAdd(double *address, double value)
+{
+    double_note_atomic();
+    *address += value;
+}
+
 static inline void atomicAdd(unsigned long long *address, unsigned long long value)
 {
+    double_note_atomic();
     *address += value;
 }
 
 static inline void atomicMax(unsigned long long *address, unsigned long long value)
 {
+    double_note_atomic();
     *address = value > *address ? value : *address;
 }
 

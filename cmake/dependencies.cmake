@@ -17,7 +17,7 @@ if(NOT STATEDICT_DEPS_FOUND OR NOT STATEDICT_DEFLATE_INCLUDE OR NOT STATEDICT_DE
       libssl-dev libpcre2-dev libzstd-dev
 Without root, get them from conda-forge (micromamba takes the same words), and try again:
   conda create -n statedict -c conda-forge c-compiler cmake ninja pkg-config libzip zlib \\
-      libdeflate jansson openssl pcre2 zstd python pip
+      libdeflate jansson openssl pcre2 zstd bzip2 liblzma-devel python pip
   conda activate statedict")
 endif()
 

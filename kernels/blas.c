@@ -14,13 +14,13 @@
 #endif
 #endif
 
-#define EACH_FUNCTION(X)                                                                     \
-    X(cublasCreate_v2)                                                                       \
-    X(cublasDestroy_v2)                                                                      \
-    X(cublasSetStream_v2) X(cublasSetMathMode) X(cublasGetProperty) X(cublasGetStatusString) \
-        X(cublasSgemm_v2) X(cublasGemmEx) X(cublasLtMatmulDescCreate)                        \
-            X(cublasLtMatmulDescSetAttribute) X(cublasLtMatmulDescDestroy)                   \
-                X(cublasLtMatrixLayoutCreate) X(cublasLtMatrixLayoutDestroy) X(cublasLtMatmul)
+/* clang-format off */
+#define EACH_FUNCTION(X) \
+    X(cublasCreate_v2) X(cublasDestroy_v2) X(cublasSetStream_v2) X(cublasSetMathMode) \
+    X(cublasGetProperty) X(cublasGetStatusString) X(cublasSgemm_v2) X(cublasGemmEx) \
+    X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescSetAttribute) X(cublasLtMatmulDescDestroy) \
+    X(cublasLtMatrixLayoutCreate) X(cublasLtMatrixLayoutDestroy) X(cublasLtMatmul)
+/* clang-format on */
 
 #define DECLARE(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
 #define FIND(name)                         \

@@ -79,6 +79,24 @@ static void read_entry(const sd_entry *entry)
         read_tensor(entry->tensor);
 }
 
+static void show_numbers(sd_listing *listing)
+{
+    succeeded(sd_listing_measure(listing, &fuzz_work, &error));
+    sd_tree *tree;
+    if (succeeded(sd_tree_new(&tree, listing, NULL, &error))) {
+        for (size_t i = 0; sd_tree_at(tree, i); i++)
+            require_printable(sd_tree_at(tree, i)->name);
+    }
+    sd_tree_free(tree);
+    char text[256];
+    FILE *stream = fmemopen(text, sizeof text, "w");
+    const sd_entry *last = sd_listing_at(listing, sd_listing_count(listing) - 1);
+    if (stream && last->tensor)
+        succeeded(sd_tensor_print(last->tensor, stream, NULL, &error));
+    if (stream)
+        fclose(stream);
+}
+
 void require_equal(const sd_checkpoint *a, const sd_checkpoint *b)
 {
     sd_diff_options options = {.struct_size = sizeof options, .work = &fuzz_work};
@@ -102,6 +120,7 @@ void read_everything(const sd_checkpoint *checkpoint)
         for (size_t i = 0; i < sd_listing_count(listing); i++)
             read_entry(sd_listing_at(listing, i));
         succeeded(sd_listing_hash(listing, &fuzz_work, &error));
+        show_numbers(listing);
     }
     sd_listing_free(listing);
     succeeded(sd_checkpoint_check(checkpoint, NULL, &fuzz_work, NULL, &error));

@@ -1,7 +1,6 @@
-/* Pairing, drafts, folding and recipes. Each line is a key of the source, or after "=" one of the
- * target, followed by a space and a digit for each dimension. A line with "{" first starts a
- * recipe.
- */
+/* Pairing, drafts, folding, recipes, adapters and means. Each line is a key of the source, or after
+ * "=" one of the target, followed by a space and a digit for each dimension. A line with "{" first
+ * starts JSON. That is tried as a recipe, and as the configuration of the target as an adapter. */
 #include "fuzz.h"
 
 #include "base/memory.h"
@@ -28,18 +27,18 @@ static void add_tensor(sd_dict *dict, char *line)
     sd_tensor_free(tensor);
 }
 
-static sd_checkpoint *reopen(const sd_dict *dict)
+static sd_checkpoint *reopen(const sd_dict *dict, const char *name)
 {
     sd_save_options options = {.struct_size = sizeof options, .replace = true};
     sd_checkpoint *checkpoint = NULL;
-    if (succeeded(sd_dict_save(dict, scratch_path("source.pt"), &options, &error)))
-        succeeded(sd_checkpoint_open(&checkpoint, scratch_path("source.pt"), &fuzz_limits, &error));
+    if (succeeded(sd_dict_save(dict, scratch_path(name), &options, &error)))
+        succeeded(sd_checkpoint_open(&checkpoint, scratch_path(name), &fuzz_limits, &error));
     return checkpoint;
 }
 
 static void apply(const sd_dict *dict, const char *json, bool folds)
 {
-    sd_checkpoint *checkpoint = reopen(dict);
+    sd_checkpoint *checkpoint = reopen(dict, "source.pt");
     sd_fold_options how = {.struct_size = sizeof how, .lora_alpha = 1};
     sd_recipe *recipe = NULL;
     if (checkpoint && folds)
@@ -50,6 +49,20 @@ static void apply(const sd_dict *dict, const char *json, bool folds)
         read_everything(checkpoint);
     sd_recipe_free(recipe);
     sd_checkpoint_free(checkpoint);
+}
+
+static void combine(sd_dict *const dicts[2], const char *json)
+{
+    sd_checkpoint *base = reopen(dicts[0], "source.pt");
+    sd_checkpoint *other = reopen(dicts[1], "adapter_model.bin");
+    write_scratch("adapter_config.json", json, strlen(json));
+    if (base && other &&
+        (succeeded(sd_checkpoint_merge_lora(base, other, SD_DTYPE_NONE, NULL, &error)) ||
+         succeeded(
+             sd_checkpoint_average(base, &(const sd_checkpoint *){other}, 1, NULL, NULL, &error))))
+        read_everything(base);
+    sd_checkpoint_free(base);
+    sd_checkpoint_free(other);
 }
 
 /* Every key that a reading leaves must be one that the target takes. */
@@ -89,6 +102,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     if (*line)
         apply(dicts[0], line, true);
+    if (*line && sd_dict_count(dicts[1]) > 0)
+        combine(dicts, line);
     if (succeeded(sd_needs_from_checkpoint(&needs, sd_dict_checkpoint(dicts[1]), NULL, &error)))
         pair(dicts[0], needs, size % 2);
     sd_needs_free(needs);

@@ -17,7 +17,8 @@ static sd_status parse(sd_pickle *pickle, sd_graph *graph, const void *data, siz
 
 static sd_status spell(sd_buffer *out, const sd_graph *graph, const sd_pickle *pickle)
 {
-    sd_pickle_target target = {out, "pickle", pickle->protocol < 2 ? 2 : pickle->protocol, 0, 0};
+    sd_pickle_target target = {out, "pickle",
+                               .protocol = pickle->protocol < 2 ? 2 : pickle->protocol};
     return sd_pickle_write(&target, graph, pickle->root, &error);
 }
 
@@ -46,9 +47,7 @@ static bool supply_storages(sd_checkpoint *checkpoint)
             content[i] = (uint8_t)(i * 37);
     }
     REQUIRE(sd_source_wrap(&checkpoint->source, "data", content, sizeof content, &error) == SD_OK);
-    sd_map by_key = {0};
-    bool supplied = succeeded(sd_bind_storages(checkpoint, 0, &by_key, "pickle", &error));
-    sd_map_free(&by_key);
+    bool supplied = true;
     for (size_t i = 0; supplied && i < checkpoint->storages.count; i++) {
         sd_storage *storage = checkpoint->storages.items[i];
         supplied = storage->size <= sizeof content;
@@ -60,17 +59,50 @@ static bool supply_storages(sd_checkpoint *checkpoint)
     return supplied;
 }
 
+static bool finish(sd_checkpoint *checkpoint, const sd_pickle *pickle)
+{
+    checkpoint->root = pickle->root;
+    return supply_storages(checkpoint) && succeeded(sd_finish_reading(checkpoint, &error));
+}
+
+static bool read_whole(sd_checkpoint *checkpoint, const uint8_t *data, size_t size)
+{
+    sd_pickle pickle;
+    if (!succeeded(parse(&pickle, &checkpoint->graph, data, size)))
+        return false;
+    respell(&checkpoint->graph, &pickle);
+    sd_map by_key = {0};
+    bool bound = succeeded(sd_bind_storages(checkpoint, 0, &by_key, "pickle", &error));
+    sd_map_free(&by_key);
+    return bound && finish(checkpoint, &pickle);
+}
+
+static bool read_compactly(sd_checkpoint *checkpoint, const uint8_t *data, size_t size)
+{
+    sd_source *source;
+    sd_pickle pickle;
+    sd_map by_key = {0};
+    REQUIRE(sd_source_wrap(&source, "pickle", data, size, &error) == SD_OK);
+    bool read = succeeded(sd_read_with_storages(&pickle, checkpoint, source, 0, &by_key, &error));
+    sd_source_release(source);
+    sd_map_free(&by_key);
+    return read && finish(checkpoint, &pickle);
+}
+
+/* Dropping the calls of plain tensors must change nothing. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    sd_checkpoint *checkpoint;
-    sd_pickle pickle;
-    REQUIRE(sd_checkpoint_create(&checkpoint, "pickle", &fuzz_limits, &error) == SD_OK);
-    if (succeeded(parse(&pickle, &checkpoint->graph, data, size))) {
-        respell(&checkpoint->graph, &pickle);
-        checkpoint->root = pickle.root;
-        if (supply_storages(checkpoint) && succeeded(sd_finish_reading(checkpoint, &error)))
-            read_everything(checkpoint);
+    sd_checkpoint *whole;
+    sd_checkpoint *compact;
+    REQUIRE(sd_checkpoint_create(&whole, "pickle", &fuzz_limits, &error) == SD_OK);
+    REQUIRE(sd_checkpoint_create(&compact, "pickle", &fuzz_limits, &error) == SD_OK);
+    bool is_read = read_whole(whole, data, size);
+    if (read_compactly(compact, data, size)) {
+        read_everything(compact);
+        if (is_read)
+            require_equal(whole, compact);
     }
-    sd_checkpoint_free(checkpoint);
+    sd_checkpoint_free(whole);
+    sd_checkpoint_free(compact);
     return 0;
 }

@@ -29,6 +29,17 @@ LAYERS = b"".join(
 )
 CONVERSIONS = [
     LAYERS,
+    b"a.weight 32\na.bias 3\n=a.weight 32\n=a.bias 3\n{}",
+    b"m.fc.weight 32\nm.fc.bias 3\nm.wte.weight 42\nhead.weight 22\nm.c.weight 223\n"
+    + b"".join(
+        b"=base_model.model.%s\n" % line
+        for line in b"m.fc.lora_A.weight 12,m.fc.lora_B.weight 31,head.weight 22,"
+        b"m.wte.lora_embedding_A 14,m.wte.lora_embedding_B 21,"
+        b"m.c.lora_A.weight 123,m.c.lora_B.weight 211".split(b",")
+    )
+    + b'{"peft_type": "LORA", "r": 1, "lora_alpha": 2, "use_rslora": false, "use_dora": false,'
+    b'"fan_in_fan_out": false, "alpha_pattern": {"f[c]": 3}, "rank_pattern": {"^m.c": 1},'
+    b'"modules_to_save": ["head"], "bias": "none"}',
     b"s.a.weight 2\ns.b.gamma 3\ns.b.beta 3\n"
     b"t.a.weight 2\nt.b.weight 3\n=a.weight 2\n=b.weight 3\n",
     b"a.weight_g 31\na.weight_v 32\nb.weight_orig 22\nb.weight_u 2\nb.weight_v 2\n"

@@ -24,17 +24,23 @@ typedef struct inquiry {
 
 static sd_status inquire(inquiry *q, sd_error *err)
 {
-    sd_status status = cli_open(&q->checkpoint, q->input, err);
+    /* The target comes first, since only its needs stay in memory. */
+    sd_status status = open_needs(&q->needs, q->target, err);
     if (status == SD_OK)
-        status = open_needs(&q->needs, q->target, err);
+        status = cli_open(&q->checkpoint, q->input, err);
     if (status == SD_OK)
         status = sd_fit_new(&q->fit, q->checkpoint, cli.selection, q->needs, err);
     if (status != SD_OK || sd_fit_count(q->fit) == 0)
         return status;
+    /* It has a copy of each key that is amiss, and is quickly made again after the search. */
+    sd_fit_free(q->fit);
+    q->fit = NULL;
     status = sd_readings_new(&q->readings, q->checkpoint, cli.selection, q->needs, err);
     const sd_rules *rules = status == SD_OK ? sd_readings_at(q->readings, 0) : NULL;
     if (sd_rules_count(rules) > 0)
         try_reading(&q->after, q->checkpoint, cli.selection, q->needs, rules, &q->obstacle);
+    if (status == SD_OK)
+        status = sd_fit_new(&q->fit, q->checkpoint, cli.selection, q->needs, err);
     if (q->obstacle.status != SD_ERR_MEMORY)
         return status;
     *err = q->obstacle;

@@ -40,7 +40,7 @@ typedef struct sd_open_options {
     size_t struct_size;
     uint64_t max_pickle_size; /* bytes of description; default 4 GiB, less if compressed */
     uint64_t max_depth;       /* levels of nesting that are listed or compared; default 2,000 */
-    uint64_t max_paths;       /* paths that are listed or compared; default 5,000,000 */
+    uint64_t max_paths;       /* listed or compared; default 5,000,000 more than it has values */
     uint64_t max_inflation;   /* bytes unpacked beyond 100 times the file's size; default 1 GiB */
     uint64_t max_expansion;   /* bytes by which views exceed their storages; default 16 GiB */
     bool no_mapping;          /* never map the file; sd_tensor_data() then gives NULL */

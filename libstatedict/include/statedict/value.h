@@ -45,6 +45,11 @@ SD_API bool sd_value_float(const sd_value *value, double *result);
  * NULL. */
 SD_API const char *sd_value_string(const sd_value *value, size_t *size);
 
+/* Bytes and numpy arrays of a MiB or more stay in the file until they are asked for, and then in
+ * memory until the checkpoint is freed. sd_value_string() gives NULL if reading them fails. This
+ * reads them beforehand, to say why. It does nothing for other values. */
+SD_API sd_status sd_value_load(const sd_value *value, sd_error *err);
+
 /* NULL for other kinds. */
 SD_API const sd_tensor *sd_value_tensor(const sd_value *value);
 
@@ -131,7 +136,8 @@ typedef enum sd_object_part {
     SD_OBJECT_EFFECTS = 9       /* a list of calls that change it afterwards, as dill makes them */
 } sd_object_part;
 
-/* A part of a value that a call makes, as __reduce__() gave it. NULL if it has no such part. */
+/* A part of a value that a call makes, as __reduce__() gave it. NULL if it has no such part. A
+ * plain tensor and large bytes may have none, since their own getters say all. */
 SD_API const sd_value *sd_value_part(const sd_value *value, sd_object_part part);
 
 /* A path is a chain of keys and positions. The root's path is NULL, of length 0. */

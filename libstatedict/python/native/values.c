@@ -56,6 +56,9 @@ static PyObject *make_text(const sd_value *value)
         Py_XDECREF(keywords);
         return number;
     }
+    sd_error err;
+    if (sd_value_load(value, &err) != SD_OK)
+        return raise_error(&err);
     bytes = sd_value_string(value, &size);
     if (has_type(value, "bytearray"))
         return PyByteArray_FromStringAndSize(bytes, (Py_ssize_t)size);

@@ -117,6 +117,8 @@ bool sd_map_reserve(sd_map *map, size_t count)
         free(grown.slots);
         return false;
     }
+    /* A search lands anywhere in them, and would wait for the page tables too. */
+    sd_os_prefer_huge_pages(grown.slots, grown.capacity * sizeof *grown.slots);
     memcpy(grown.secret, sd_os_secret(), sizeof grown.secret);
     for (size_t i = 0; i < map->capacity; i++) {
         if (map->slots[i].entry)
@@ -159,6 +161,13 @@ void sd_map_remove(sd_map *map, sd_text key)
         slot->entry = 0;
         place(map, moved);
     }
+}
+
+void sd_map_clear(sd_map *map)
+{
+    if (map->count > 0)
+        memset(map->slots, 0, map->capacity * sizeof *map->slots);
+    map->count = 0;
 }
 
 void sd_map_free(sd_map *map)

@@ -36,6 +36,7 @@ void sd_map_expect(const sd_map *map, sd_text key);
 bool sd_map_reserve(sd_map *map, size_t count);
 
 void sd_map_remove(sd_map *map, sd_text key);
+void sd_map_clear(sd_map *map); /* keeps its room */
 void sd_map_free(sd_map *map);
 
 #endif

@@ -43,11 +43,34 @@ static void *add_block(sd_arena *arena, size_t size)
     return block + 1;
 }
 
+static void **recycled_list(sd_arena *arena, size_t size)
+{
+    return size > 0 && size % 8 == 0 && size <= SD_LARGEST_RECYCLED ? &arena->recycled[size / 8 - 1]
+                                                                    : NULL;
+}
+
+void sd_arena_recycle(sd_arena *arena, void *object, size_t size)
+{
+    void **list = recycled_list(arena, size);
+    if (!list)
+        return;
+    *(void **)object = *list;
+    *list = object;
+    FORBID(object, size);
+}
+
 void *sd_arena_alloc_in(sd_arena *arena, size_t lane, size_t size)
 {
     if (size > SIZE_MAX / 2)
         return NULL;
     arena->used += size;
+    void **list = recycled_list(arena, size);
+    if (list && *list) {
+        void *again = *list;
+        ALLOW(again, size);
+        *list = *(void **)again;
+        return memset(again, 0, size);
+    }
     sd_arena_lane *own = &arena->lanes[lane];
     size_t room = GAP + (size ? (size + 7) & ~(size_t)7 : 8);
     if (room > own->left) {
@@ -128,7 +151,7 @@ void *sd_grow(void *items, size_t *capacity, size_t needed, size_t item_size)
 
 void sd_buffer_grow(sd_buffer *buffer, size_t more)
 {
-    if (buffer->failed)
+    if (buffer->failed || more <= buffer->capacity - buffer->size)
         return;
     buffer->data = sd_grow(buffer->data, &buffer->capacity, buffer->size + more, 1);
     buffer->failed = more > buffer->capacity - buffer->size;

@@ -24,7 +24,7 @@ static inline void sd_add_capped(uint64_t *sum, uint64_t amount)
     *sum += sd_min(amount, UINT64_MAX - *sum);
 }
 
-enum { SD_ARENA_LANES = 3 };
+enum { SD_ARENA_LANES = 3, SD_LARGEST_RECYCLED = 80 };
 
 typedef struct sd_arena_lane {
     char *next;
@@ -36,7 +36,8 @@ typedef struct sd_arena_lane {
 typedef struct sd_arena {
     struct sd_arena_block *blocks;
     sd_arena_lane lanes[SD_ARENA_LANES];
-    uint64_t used; /* the sum of all requests */
+    void *recycled[SD_LARGEST_RECYCLED / 8]; /* a list for each size */
+    uint64_t used;                           /* the sum of all requests */
 } sd_arena;
 
 /* Zeroed and aligned to 8; NULL if memory ran out. */
@@ -45,6 +46,9 @@ void *sd_arena_alloc(sd_arena *arena, size_t size);
 /* Objects of one lane lie side by side, so that a pass over only those reads little memory, and in
  * order. The other functions use lane 0. */
 void *sd_arena_alloc_in(sd_arena *arena, size_t lane, size_t size);
+
+/* Lets a small object's memory serve a later request of the same size, a multiple of 8. */
+void sd_arena_recycle(sd_arena *arena, void *object, size_t size);
 
 void *sd_arena_copy(sd_arena *arena, const void *data, size_t size);
 

@@ -37,6 +37,34 @@ size_t sd_utf8_decode(sd_text text, uint32_t *code)
     return *code >= least[size] && *code <= 0x10FFFF ? size : 0;
 }
 
+bool sd_word_is_among(sd_text word, const char *const *words)
+{
+    while (*words &&
+           (word.size != strlen(*words) || strncasecmp(word.data, *words, word.size) != 0))
+        words++;
+    return *words != NULL;
+}
+
+size_t sd_utf8_to_latin1(char *bytes, sd_text *text)
+{
+    const uint8_t *from = (const uint8_t *)text->data;
+    size_t size = 0;
+    size_t i = 0;
+    unsigned lead = 0;
+    /* Without branches on the data, half of which take two bytes in no order. */
+    for (size_t end = text->size; i < end; i++) {
+        unsigned byte = from[i];
+        unsigned is_lead = byte >= 0xC0;
+        if ((is_lead & ((byte | 1) != 0xC3)) | (((byte & 0xC0) == 0x80) ^ (lead != 0)))
+            break;
+        bytes[size] = (char)(byte | lead << 6);
+        size += !is_lead;
+        lead = byte & -is_lead;
+    }
+    *text = sd_text_from(*text, i - (lead != 0));
+    return size;
+}
+
 size_t sd_utf8_encode(char bytes[4], uint32_t code)
 {
     static const unsigned char lead[] = {0, 0, 0xC0, 0xE0, 0xF0};

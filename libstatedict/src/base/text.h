@@ -31,6 +31,18 @@ static inline bool sd_text_is(sd_text text, const char *string)
     return sd_text_equal(text, sd_text_of(string));
 }
 
+/* The words end with NULL. */
+static inline bool sd_text_is_among(sd_text text, const char *const *words)
+{
+    while (*words && !sd_text_is(text, *words))
+        words++;
+    return *words != NULL;
+}
+
+/* The same whatever the case of ASCII letters. */
+bool sd_word_is_among(sd_text word, const char *const *words);
+#define SD_WORD_IS_AMONG(word, ...) sd_word_is_among(word, (const char *const[]){__VA_ARGS__, NULL})
+
 static inline sd_text sd_text_from(sd_text text, size_t start)
 {
     return (sd_text){text.data + start, text.size - start};
@@ -69,6 +81,10 @@ void sd_spell_double(char text[SD_DOUBLE_TEXT_SIZE], double value);
 size_t sd_utf8_decode(sd_text text, uint32_t *code);
 size_t sd_utf8_encode(char bytes[4], uint32_t code);
 bool sd_utf8_valid(sd_text text);
+
+/* Writes a byte for each character of UTF-8 text, up to one that no byte stands for, and returns
+ * how many. *text becomes the rest. bytes may be the text's own memory. */
+size_t sd_utf8_to_latin1(char *bytes, sd_text *text);
 
 /* How many bytes of printable ASCII the text starts with. Most keys are nothing else. */
 size_t sd_text_plain_start(sd_text text);

@@ -1,5 +1,6 @@
 #include "checkpoint/budget.h"
 
+#include "pickle/stored.h"
 #include "tensor/elements.h"
 #include "tensor/hash_only.h"
 #include "tensor/layout.h"
@@ -56,7 +57,9 @@ sd_budget sd_budget_start(const sd_checkpoint *checkpoint)
     enum { FREE_USES = 16, FREE_READINGS = 100, PATH_SIZE = 128 };
     const sd_open_options *limits = &checkpoint->options;
     uint64_t for_paths = allowance(limits->max_paths, PATH_SIZE, 0);
-    return (sd_budget){checkpoint, limits->max_paths,
+    /* Only paths that come of sharing count against the default. */
+    uint64_t held = limits->max_paths == SD_DEFAULT_PATHS ? checkpoint->graph.item_count : 0;
+    return (sd_budget){checkpoint, limits->max_paths + held,
                        allowance(checkpoint->graph.arena.used, FREE_USES, for_paths),
                        allowance(checkpoint->stored, FREE_READINGS, limits->max_expansion)};
 }
@@ -64,6 +67,8 @@ sd_budget sd_budget_start(const sd_checkpoint *checkpoint)
 uint64_t sd_weight(const sd_node *node)
 {
     enum { STEP = 32 };
+    if (sd_is(node, SD_NODE_STORED))
+        return STEP + node->stored->place.size;
     if (!sd_has_items(node))
         return STEP + (sd_has_text(node) ? node->text.size : 0);
     uint64_t weight = STEP * ((uint64_t)node->count + 1);

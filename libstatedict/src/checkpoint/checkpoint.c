@@ -10,7 +10,7 @@ static void complete_limits(sd_open_options *options)
 {
     default_to(&options->max_pickle_size, SD_DEFAULT_PICKLE_SIZE);
     default_to(&options->max_depth, 2000);
-    default_to(&options->max_paths, 5000000);
+    default_to(&options->max_paths, SD_DEFAULT_PATHS);
     default_to(&options->max_inflation, 1 << 30);
     default_to(&options->max_expansion, UINT64_C(16) << 30);
 }
@@ -96,11 +96,11 @@ sd_storage *sd_checkpoint_add_storage(sd_checkpoint *checkpoint, uint64_t size, 
                                       sd_dtype class_dtype)
 {
     sd_storage *storage = sd_arena_alloc(&checkpoint->graph.arena, sizeof *storage);
-    if (!storage || !device.data)
+    if (!storage || !device.data || checkpoint->storages.count == UINT32_MAX)
         return NULL;
     *storage = (sd_storage){.size = size,
                             .device = device,
-                            .index = checkpoint->storages.count,
+                            .index = (uint32_t)checkpoint->storages.count,
                             .class_dtype = class_dtype,
                             .swap_width = sd_dtype_swap_width(class_dtype)};
     checkpoint->stored += sd_min(size, UINT64_MAX - checkpoint->stored);

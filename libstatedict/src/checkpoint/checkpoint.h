@@ -10,6 +10,7 @@
 
 #include <inttypes.h>
 
+#define SD_DEFAULT_PATHS 5000000
 #define SD_DEFAULT_PICKLE_SIZE (UINT64_C(4) << 30)
 
 /* A record of the container that the pickle does not refer to. */

@@ -70,7 +70,7 @@ static inline sd_node *sd_members(const sd_node *node)
 /* NULL unless the node is a tensor. */
 static inline sd_tensor *sd_node_tensor(const sd_node *node)
 {
-    return sd_is(node, SD_NODE_OBJECT) ? node->object->tensor : NULL;
+    return sd_is(node, SD_NODE_OBJECT) ? node->tensor : NULL;
 }
 
 /* A tensor, or a storage that is a value in its own right, seen as a tensor; otherwise NULL. */

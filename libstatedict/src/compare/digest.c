@@ -15,13 +15,6 @@ sd_status sd_digest_buffer(sd_digest *out, const sd_buffer *buffer, sd_error *er
     return ok ? SD_OK : sd_fail_memory(err);
 }
 
-static sd_status digest_and_free(sd_digest *out, sd_buffer *buffer, sd_error *err)
-{
-    sd_status status = sd_digest_buffer(out, buffer, err);
-    sd_buffer_free(buffer);
-    return status;
-}
-
 sd_status sd_digest_tensor(sd_digest *out, const sd_tensor *tensor, void *block, sd_work *work,
                            sd_error *err)
 {
@@ -48,11 +41,18 @@ sd_status sd_digest_tensor(sd_digest *out, const sd_tensor *tensor, void *block,
     return status;
 }
 
-sd_status sd_digest_identity(sd_digest *out, const sd_node *value, sd_error *err)
+/* A number or a short text is its own digest, which saves a hash for each item of a long list.
+ * No SHA-256 can be found that ends in as many zeros. */
+static bool is_own_digest(sd_digest *out, const sd_node *value)
 {
-    sd_buffer facts = {0};
-    sd_add_identity(&facts, value);
-    return digest_and_free(out, &facts, err);
+    enum { LONGEST = 16 };
+    sd_text content;
+    uint8_t kind;
+    if (!sd_simple_identity(&kind, &content, value) || content.size > LONGEST)
+        return false;
+    *out = (sd_digest){{(uint8_t)(kind + 1), (uint8_t)content.size}};
+    memcpy(out->bytes + 2, content.data, content.size);
+    return true;
 }
 
 typedef struct level {
@@ -70,7 +70,49 @@ typedef struct digester {
     sd_map index; /* in known, by the node's id */
     SD_VECTOR(sd_digest) known;
     void *block;
+    EVP_MD_CTX *hash; /* setting one up takes longer than hashing a row of a log */
+    sd_buffer facts;
 } digester;
+
+static void free_digester(digester *d)
+{
+    free(d->levels.items);
+    free(d->stack.items);
+    free(d->known.items);
+    free(d->block);
+    sd_map_free(&d->index);
+    EVP_MD_CTX_free(d->hash);
+    sd_buffer_free(&d->facts);
+}
+
+static sd_status digest_bytes(sd_digest *out, digester *d, const void *data, size_t size,
+                              sd_error *err)
+{
+    const EVP_MD *kind = d->hash ? NULL : EVP_sha256();
+    d->hash = d->hash ? d->hash : EVP_MD_CTX_new();
+    bool ok = d->hash && EVP_DigestInit_ex(d->hash, kind, NULL) &&
+              EVP_DigestUpdate(d->hash, data, size) &&
+              EVP_DigestFinal_ex(d->hash, out->bytes, NULL);
+    return ok ? SD_OK : sd_fail_memory(err);
+}
+
+static sd_status digest_identity(sd_digest *out, digester *d, const sd_node *value, sd_error *err)
+{
+    if (is_own_digest(out, value))
+        return SD_OK;
+    d->facts.size = 0;
+    sd_add_identity(&d->facts, value);
+    return d->facts.failed ? sd_fail_memory(err)
+                           : digest_bytes(out, d, d->facts.data, d->facts.size, err);
+}
+
+sd_status sd_digest_identity(sd_digest *out, const sd_node *value, sd_error *err)
+{
+    digester d = {0};
+    sd_status status = digest_identity(out, &d, value, err);
+    free_digester(&d);
+    return status;
+}
 
 static sd_text identity_of(const sd_node *node)
 {
@@ -95,17 +137,16 @@ static sd_status digest_leaf(sd_digest *out, digester *d, const sd_node *leaf, s
         return d->block ? sd_digest_tensor(out, sd_comparable_tensor(leaf), d->block, NULL, err)
                         : sd_fail_memory(err);
     }
+    sd_status status = sd_value_load(leaf, err);
+    if (status != SD_OK || d->mode != SD_DIGEST_BARE_NAMES || !sd_is_string(leaf))
+        return status == SD_OK ? digest_identity(out, d, leaf, err) : status;
     sd_arena arena = {0};
-    sd_buffer facts = {0};
     sd_split_key split;
-    if (d->mode != SD_DIGEST_BARE_NAMES || !sd_is_string(leaf))
-        sd_add_identity(&facts, leaf);
-    else if (sd_split_wrappers(&split, &arena, leaf->text, SD_ANY_MODULE))
-        sd_add_identity(&facts, &(sd_node){.kind = SD_NODE_STRING, .text = split.bare});
-    else
-        facts.failed = true;
+    status = sd_split_wrappers(&split, &arena, leaf->text, SD_ANY_MODULE)
+                 ? digest_identity(out, d, &(sd_node){SD_NODE_STRING, .text = split.bare}, err)
+                 : sd_fail_memory(err);
     sd_arena_free(&arena);
-    return digest_and_free(out, &facts, err);
+    return status;
 }
 
 static sd_status enter(digester *d, const sd_node *value, sd_error *err)
@@ -135,7 +176,7 @@ static sd_status enter(digester *d, const sd_node *value, sd_error *err)
     if (!index || !SD_PUSH(&d->known, (sd_digest){0}) ||
         !SD_PUSH(&d->levels, (level){value, 0, d->stack.count - 1}))
         return sd_fail_memory(err);
-    return sd_digest_identity(own, value, err);
+    return digest_identity(own, d, value, err);
 }
 
 static int by_member(const void *a, const void *b)
@@ -158,9 +199,9 @@ static sd_status leave(digester *d, sd_error *err)
         qsort(first + 1, items->count / 2, 2 * sizeof *first, by_entry);
     else if (!sd_is_sequence(items))
         qsort(first + 1, items->count, sizeof *first, by_member);
-    sd_buffer all = {.data = first->bytes, .size = ((size_t)items->count + 1) * sizeof *first};
     sd_digest *known = &d->known.items[sd_map_get(&d->index, identity_of(done.container))];
-    sd_status status = sd_digest_buffer(known, &all, err);
+    sd_status status =
+        digest_bytes(known, d, first, ((size_t)items->count + 1) * sizeof *first, err);
     *first = *known;
     d->stack.count = done.start + 1;
     return status;
@@ -179,11 +220,7 @@ sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *valu
     }
     if (status == SD_OK)
         *out = d.stack.items[0];
-    free(d.levels.items);
-    free(d.stack.items);
-    free(d.known.items);
-    free(d.block);
-    sd_map_free(&d.index);
+    free_digester(&d);
     return status;
 }
 

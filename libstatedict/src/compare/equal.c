@@ -1,5 +1,6 @@
 #include "compare/equal.h"
 
+#include "pickle/stored.h"
 #include "tensor/elements.h"
 #include "tensor/hash_only.h"
 #include "tensor/layout.h"
@@ -31,6 +32,18 @@ static void identify_global(identity *id, const sd_node *global)
     }
 }
 
+bool sd_simple_identity(uint8_t *kind, sd_text *content, const sd_node *value)
+{
+    value = sd_plain(value);
+    *kind = value->kind == SD_NODE_BYTEARRAY ? SD_NODE_BYTES : (uint8_t)sd_content_kind(value);
+    if (value->kind == SD_NODE_OLD_STRING)
+        *kind = sd_utf8_valid(value->text) ? SD_NODE_STRING : SD_NODE_BYTES;
+    bool is_number = value->kind <= SD_NODE_FLOAT || value->kind == SD_NODE_EXTENSION;
+    *content = is_number ? (sd_text){(const char *)&value->integer, sizeof value->integer}
+                         : sd_content(value);
+    return content->data != NULL;
+}
+
 static void identify_content(identity *id, const sd_node *node)
 {
     /* The legacy format saves a class's source with it, which does not count. */
@@ -38,15 +51,13 @@ static void identify_content(identity *id, const sd_node *node)
     node = has_source ? sd_item(node->persistent_id, 1) : sd_plain(node);
     if (!node)
         return;
-    id->kinds[0] = node->kind == SD_NODE_BYTEARRAY ? SD_NODE_BYTES : node->kind;
-    if (node->kind == SD_NODE_OLD_STRING)
-        id->kinds[0] = sd_utf8_valid(node->text) ? SD_NODE_STRING : SD_NODE_BYTES;
-    if (sd_has_text(node))
-        id->parts[0] = node->text;
+    sd_text content;
+    if (sd_simple_identity(&id->kinds[0], &content, node))
+        id->parts[0] = content;
+    else if (node->kind == SD_NODE_STORED) /* unread, and so equal to nothing else */
+        id->parts[1] = (sd_text){(const char *)&node->stored, sizeof(void *)};
     else if (node->kind == SD_NODE_GLOBAL)
         identify_global(id, node);
-    else if (node->kind <= SD_NODE_FLOAT || node->kind == SD_NODE_EXTENSION)
-        id->parts[0] = (sd_text){(const char *)&node->integer, sizeof node->integer};
     else /* such as a class that dill saved */
         id->parts[0] = sd_text_of(sd_value_describe(node, id->description, sizeof id->description));
 }

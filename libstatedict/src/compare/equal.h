@@ -10,8 +10,12 @@
 
 /* Whether two values agree in all but their members: the content of a value that has none, and the
  * type of a container. The protocol or the Python that wrote them makes no difference. Python 2's
- * str counts as text if it is UTF-8, as torch.load reads it, and otherwise as bytes. */
+ * str counts as text if it is UTF-8, as torch.load reads it, and otherwise as bytes. Stored
+ * bytes must be loaded first. */
 bool sd_same_identity(const sd_node *a, const sd_node *b);
+
+/* All that this compares of a number, a text or bytes. False for other values. */
+bool sd_simple_identity(uint8_t *kind, sd_text *content, const sd_node *value);
 
 /* How two tensors or wrapper subclasses differ in shape or dtype; 0 if they do not, or are none. */
 sd_difference_kind sd_stated_difference(const sd_node *a, const sd_node *b);

@@ -190,11 +190,11 @@ SD_PORTABLE void sd_widen(const sd_widen_args *args, size_t i)
     args->output[i] = (float)sd_scalar_value(args->dtype, bits) * args->scale;
 }
 
-#define SD_EACH_KERNEL(X)                                                                 \
-    X(add_bias)                                                                           \
-    X(sum_rows)                                                                           \
-    X(norm) X(norm_gradient) X(relu) X(loss) X(sgd) X(widen) X(make_factors) X(transform) \
-        X(predict)
+/* clang-format off */
+#define SD_EACH_KERNEL(X) \
+    X(add_bias) X(sum_rows) X(norm) X(norm_gradient) X(relu) X(loss) X(sgd) X(widen) \
+    X(make_factors) X(transform) X(predict)
+/* clang-format on */
 
 #define SD_KERNEL_NAME(name) SD_KERNEL_##name,
 #define SD_KERNEL_ARGS(name) sd_##name##_args name;

@@ -88,8 +88,10 @@ static void destroy_resident(sd_bytes *bytes)
     sd_release_queues(&self->device);
 }
 
-static const sd_bytes_ops RESIDENT_OPS = {
-    .read = read_resident, .close = close_resident, .destroy = destroy_resident};
+static const sd_bytes_ops RESIDENT_OPS = {.read = read_resident,
+                                          .close = close_resident,
+                                          .destroy = destroy_resident,
+                                          .comparer = &sd_gpu_comparer};
 
 sd_resident *sd_resident_of(const sd_bytes *bytes)
 {
@@ -100,7 +102,6 @@ static sd_resident *make_resident(const sd_device *device, void *data, uint64_t 
 {
     sd_resident *self = (sd_resident *)sd_bytes_new(sizeof *self, &RESIDENT_OPS, NULL, size);
     if (self) {
-        self->bytes.comparer = &sd_gpu_comparer;
         self->bytes.read_memory = STRETCH;
         sd_hold_queues(device);
         self->device = *device;

@@ -1,6 +1,7 @@
 /* What torch.load asks of a file when it is given nothing but the path. */
 #include "diagnose/diagnosis.h"
 #include "formats/shared/storage_ids.h"
+#include "pickle/stored.h"
 #include "torch/calls.h"
 
 typedef struct lister {
@@ -59,12 +60,11 @@ static void require_global(lister *l, const sd_node *global)
 
 static void check_object(lister *l, const sd_node *node)
 {
-    const sd_object *object = node->object;
     sd_call call = sd_call_of(node);
     sd_text device = sd_call_device(call, (char[SD_TAG_SIZE]){0});
     if (device.data)
         require_device(l, device);
-    if (object->tensor && object->tensor->fault)
+    if (node->tensor && node->tensor->fault)
         object_to_pickle(l, "a tensor in it is malformed");
     if (call.kind == SD_CALL_NESTED && l->diagnosis->checkpoint->format == SD_FORMAT_LEGACY)
         object_to_container(l, "it cannot read a nested tensor from the legacy format");
@@ -91,6 +91,8 @@ static void check_node(lister *l, const sd_node *node)
             l, "it cannot read dtypes such as uint16 or float8 from the legacy format");
     if (node->kind == SD_NODE_GLOBAL)
         require_global(l, node);
+    else if (node->kind == SD_NODE_STORED && node->stored->place.spelled)
+        require(l, SD_REQUIRES_GLOBAL, "_codecs.encode", true);
     else if (node->kind == SD_NODE_OBJECT)
         check_object(l, node);
     else if (node->kind == SD_NODE_OLD_STRING && !sd_utf8_valid(node->text))

@@ -41,8 +41,8 @@ bool sd_changes_add(sd_changes *changes, sd_change change, sd_text from, sd_text
         changes->last_copy = copy;
     }
     change.path = changes->last_copy;
-    change.from = sd_arena_escaped(&changes->arena, from);
-    change.to = sd_arena_escaped(&changes->arena, to);
+    change.from = change.from ? change.from : sd_arena_escaped(&changes->arena, from);
+    change.to = change.to ? change.to : sd_arena_escaped(&changes->arena, to);
     return change.from && change.to && SD_PUSH(&changes->list, change);
 }
 

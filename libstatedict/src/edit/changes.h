@@ -13,8 +13,8 @@ struct sd_changes {
     const sd_path *last_copy;
 };
 
-/* Appends change with copies of its path and the two texts. changes may be NULL. False if memory
- * ran out. */
+/* Appends change with copies of its path, and of each text that it lacks. changes may be NULL.
+ * False if memory ran out. */
 bool sd_changes_add(sd_changes *changes, sd_change change, sd_text from, sd_text to);
 
 /* Ends an edit, keeping only the first count changes. changes may be NULL. */

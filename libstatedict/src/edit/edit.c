@@ -158,16 +158,34 @@ sd_status sd_edit_finish(sd_edit *edit, sd_status status, sd_error *err)
     return status;
 }
 
-sd_status sd_edit_log(sd_edit *edit, sd_change_kind kind, const sd_path *path, sd_text from,
-                      sd_text to, sd_error *err)
+static sd_status log_change(sd_edit *edit, sd_change change, sd_text from, sd_text to,
+                            sd_error *err)
 {
+    const sd_path *path = change.path;
     /* The log keeps a copy of each new path. */
     bool is_new = edit->options.changes && edit->options.changes->last_path != path;
     uint64_t weight = path ? path->size + (is_new ? path->length * sizeof *path : 0) : 0;
     if (sd_spend(&edit->budget, weight, err) != SD_OK)
         return SD_ERR_LIMIT;
-    sd_change change = {.kind = kind, .path = path};
     return sd_changes_add(edit->options.changes, change, from, to) ? SD_OK : sd_fail_memory(err);
+}
+
+sd_status sd_edit_log(sd_edit *edit, sd_change_kind kind, const sd_path *path, sd_text from,
+                      sd_text to, sd_error *err)
+{
+    return log_change(edit, (sd_change){.kind = kind, .path = path}, from, to, err);
+}
+
+static const char *if_printable(const sd_node *key)
+{
+    return sd_text_plain_start(key->text) == key->text.size ? key->text.data : NULL;
+}
+
+sd_status sd_edit_log_rename(sd_edit *edit, const sd_path *path, const sd_node *from,
+                             const sd_node *to, sd_error *err)
+{
+    sd_change change = {SD_CHANGE_RENAMED, path, if_printable(from), .to = if_printable(to)};
+    return log_change(edit, change, from->text, to->text, err);
 }
 
 sd_status sd_edit_mark_state_dicts(sd_edit *edit, sd_error *err)

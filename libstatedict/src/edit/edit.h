@@ -51,6 +51,10 @@ sd_status sd_edit_draft(sd_node **draft, sd_edit *edit, sd_node *node, const sd_
  */
 bool sd_edit_snapshot(sd_node *old, sd_edit *edit, const sd_node *container);
 
+/* The log borrows the two keys' texts from the checkpoint, where it can. */
+sd_status sd_edit_log_rename(sd_edit *edit, const sd_path *path, const sd_node *from,
+                             const sd_node *to, sd_error *err);
+
 /* Logs a change that has two texts and no numbers. */
 sd_status sd_edit_log(sd_edit *edit, sd_change_kind kind, const sd_path *path, sd_text from,
                       sd_text to, sd_error *err);

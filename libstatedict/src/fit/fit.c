@@ -135,7 +135,7 @@ sd_status sd_fit_new(sd_fit **out, const sd_checkpoint *checkpoint, const char *
 {
     sd_needs *values;
     *out = NULL;
-    sd_status status = sd_needs_from_checkpoint(&values, checkpoint, selection, err);
+    sd_status status = sd_needs_borrow(&values, checkpoint, selection, err);
     if (status != SD_OK)
         return status;
     sd_fit *fit = calloc(1, sizeof *fit);

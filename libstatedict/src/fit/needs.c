@@ -20,12 +20,24 @@ void sd_needs_free(sd_needs *needs)
     free(needs);
 }
 
+static const int64_t *keep_shape(sd_needs *needs, const sd_slot *slot)
+{
+    size_t size = slot->rank * sizeof(int64_t);
+    const sd_slot *last = needs->slots.count ? &needs->slots.items[needs->slots.count - 1] : NULL;
+    if (size == 0 ||
+        (last && last->rank == slot->rank && memcmp(last->shape, slot->shape, size) == 0))
+        return size ? last->shape : NULL;
+    return sd_arena_copy(&needs->arena, slot->shape, size);
+}
+
 static bool add_slot(sd_needs *needs, sd_slot slot)
 {
     static const int64_t no_dimensions[1];
-    slot.key.data = sd_arena_text(&needs->arena, slot.key);
-    slot.shape = slot.rank ? sd_arena_copy(&needs->arena, slot.shape, slot.rank * sizeof(int64_t))
-                           : no_dimensions;
+    if (!needs->is_borrowed) {
+        slot.key.data = sd_arena_text(&needs->arena, slot.key);
+        slot.shape = keep_shape(needs, &slot);
+    }
+    slot.shape = slot.rank ? slot.shape : no_dimensions;
     return slot.key.data && slot.shape && SD_RESERVE(&needs->slots, needs->slots.count + 1) &&
            sd_map_put(&needs->index, slot.key, needs->slots.count) && SD_PUSH(&needs->slots, slot);
 }
@@ -35,7 +47,7 @@ sd_status sd_needs_add(sd_needs *needs, const char *key, size_t rank, const int6
 {
     if (!key || !sd_utf8_valid(sd_text_of(key)))
         return sd_fail(err, SD_ERR_ARGUMENT, "the key is NULL or not UTF-8");
-    sd_slot slot = {sd_text_of(key), SD_SLOT_TENSOR, rank, shape, .elements = 1};
+    sd_slot slot = {sd_text_of(key), shape, .elements = 1, .rank = (uint8_t)rank};
     bool valid = rank <= SD_MAX_RANK && (shape || rank == 0);
     for (size_t d = 0; d < rank && valid; d++)
         valid = shape[d] >= 0 &&
@@ -53,10 +65,9 @@ static sd_slot describe(sd_text key, const sd_node *value)
     const sd_subclass *stated = sd_value_subclass(value);
     if (stated && !sd_ends_in_component(key, "_extra_state"))
         return (sd_slot){key,
-                         SD_SLOT_TENSOR,
-                         stated->rank,
                          stated->shape,
                          stated->count,
+                         .rank = (uint8_t)stated->rank,
                          .is_subclass = true,
                          .is_slice = stated->is_slice};
     if (sd_ends_in_component(key, "_extra_state") || (!tensor && sd_is_subclass_call(value)))
@@ -68,7 +79,8 @@ static sd_slot describe(sd_text key, const sd_node *value)
                                                                         : SD_SLOT_TENSOR;
     if (sd_tensor_layout(tensor) != SD_STRIDED)
         kind = SD_SLOT_SPARSE;
-    return (sd_slot){key, kind, tensor->rank, tensor->shape, tensor->count, .dtype = tensor->dtype};
+    return (sd_slot){key,          tensor->shape,       tensor->count, .dtype = tensor->dtype,
+                     .kind = kind, .rank = tensor->rank};
 }
 
 static bool add_version(sd_needs *needs, sd_text module, int64_t version)
@@ -99,10 +111,14 @@ static bool take_entries(sd_needs *needs, const sd_containers *containers, const
     const sd_node *entries = model->entries;
     bool has_placeholders = sd_has_placeholders(containers, model);
     first_use *by_storage = calloc(containers->checkpoint->storages.count + 1, sizeof *by_storage);
-    bool ok = by_storage && sd_map_reserve(&needs->index, entries->count / 2);
+    bool ok = by_storage && sd_map_reserve(&needs->index, entries->count / 2) &&
+              SD_RESERVE(&needs->slots, entries->count / 2);
     for (size_t i = 0; i < entries->count && ok; i += 2) {
         const sd_node *key = entries->items[i];
         const sd_tensor *tensor = sd_node_tensor(entries->items[i + 1]);
+        size_t later = i + 2 * (size_t)SD_MAP_LOOKAHEAD;
+        if (later < entries->count && sd_is_string(entries->items[later]))
+            sd_map_expect(&needs->index, entries->items[later]->text);
         if (!sd_is_string(key))
             continue;
         sd_slot slot = describe(key->text, entries->items[i + 1]);
@@ -110,7 +126,7 @@ static bool take_entries(sd_needs *needs, const sd_containers *containers, const
         slot.is_slice |=
             share->unmarked && share->is_own && share->is_own(key, entries->items[i + 1]);
         slot.is_placeholder = has_placeholders && tensor && tensor->count == 0;
-        slot.tie = find_tie(by_storage, tensor, needs->slots.count);
+        slot.tie = (uint32_t)find_tie(by_storage, tensor, needs->slots.count);
         ok = add_slot(needs, slot);
     }
     free(by_storage);
@@ -137,8 +153,8 @@ static bool take_model(sd_needs *needs, const sd_containers *containers, const s
     return ok;
 }
 
-sd_status sd_needs_from_checkpoint(sd_needs **out, const sd_checkpoint *checkpoint,
-                                   const char *selection, sd_error *err)
+static sd_status read_needs(sd_needs **out, const sd_checkpoint *checkpoint, const char *selection,
+                            bool borrow, sd_error *err)
 {
     sd_containers containers;
     sd_model model = {0};
@@ -148,6 +164,9 @@ sd_status sd_needs_from_checkpoint(sd_needs **out, const sd_checkpoint *checkpoi
         status = sd_choose_model(&model, &containers, err);
     if (status == SD_OK)
         status = sd_needs_new(&needs, err);
+    /* The keys of nested dicts are joined in memory that the containers own. */
+    if (status == SD_OK)
+        needs->is_borrowed = borrow && !model.is_nested;
     if (status == SD_OK && !take_model(needs, &containers, &model))
         status = sd_fail_memory(err);
     sd_containers_free(&containers);
@@ -158,6 +177,18 @@ sd_status sd_needs_from_checkpoint(sd_needs **out, const sd_checkpoint *checkpoi
     needs->only_tensors = checkpoint->format == SD_FORMAT_LISTING;
     *out = needs;
     return SD_OK;
+}
+
+sd_status sd_needs_from_checkpoint(sd_needs **out, const sd_checkpoint *checkpoint,
+                                   const char *selection, sd_error *err)
+{
+    return read_needs(out, checkpoint, selection, false, err);
+}
+
+sd_status sd_needs_borrow(sd_needs **out, const sd_checkpoint *checkpoint, const char *selection,
+                          sd_error *err)
+{
+    return read_needs(out, checkpoint, selection, true, err);
 }
 
 bool sd_slot_accepts(const sd_slot *needed, const sd_slot *value)
@@ -226,6 +257,8 @@ bool sd_find_sources(size_t *sources, const sd_needs *needs, const sd_map *names
     sd_arena arena = {0};
     bool ok = true;
     for (size_t i = 0; i < needs->slots.count && ok; i++) {
+        if (i + SD_MAP_LOOKAHEAD < needs->slots.count)
+            sd_map_expect(names, needs->slots.items[i + SD_MAP_LOOKAHEAD].key);
         sources[i] = sd_map_get(names, needs->slots.items[i].key);
         if (sources[i] == SD_ABSENT)
             ok = find_old_weight_norm(&sources[i], needs->slots.items[i].key, names, &arena);

@@ -19,16 +19,16 @@ typedef enum sd_slot_kind {
 
 typedef struct sd_slot {
     sd_text key; /* followed by a NUL */
-    sd_slot_kind kind;
-    size_t rank;
     const int64_t *shape;
     uint64_t elements;
+    /* 1 + the position of the first slot that is the same tensor; 0 if it is the first. */
+    uint32_t tie;
     sd_dtype dtype; /* SD_DTYPE_NONE if it is not known */
+    sd_slot_kind kind;
+    uint8_t rank;
     bool is_subclass;
     bool is_slice;
     bool is_placeholder;
-    size_t
-        tie; /* 1 + the position of the first slot that is the same tensor; 0 if it is the first */
 } sd_slot;
 
 struct sd_needs {
@@ -39,8 +39,13 @@ struct sd_needs {
     size_t hidden_weights;
     const char *selection; /* both as in sd_fit_summary */
     bool needs_extraction;
+    bool is_borrowed; /* its keys and shapes are a checkpoint's own */
     sd_arena arena;
 };
+
+/* As sd_needs_from_checkpoint(), but valid only as long as the checkpoint. */
+sd_status sd_needs_borrow(sd_needs **out, const sd_checkpoint *checkpoint, const char *selection,
+                          sd_error *err);
 
 static inline bool sd_slot_has_shape(const sd_slot *slot)
 {

@@ -121,7 +121,7 @@ sd_status sd_readings_find(sd_readings **out, const sd_checkpoint *checkpoint,
     *out = NULL;
     sd_status status = sd_options_take(&f.options, sizeof f.options, options, err);
     if (status == SD_OK)
-        status = sd_needs_from_checkpoint(&values, checkpoint, selection, err);
+        status = sd_needs_borrow(&values, checkpoint, selection, err);
     if (status != SD_OK)
         return status;
     f.readings = calloc(1, sizeof *f.readings);

@@ -31,28 +31,28 @@ typedef struct sd_bytes_ops {
     void (*destroy)(sd_bytes *bytes); /* all but the struct and its source; may be NULL */
     /* Checks on all threads the CRCs that a read would check on one. May be NULL. */
     sd_status (*verify_inputs)(sd_bytes *bytes, sd_work *work, sd_error *err);
+    const struct sd_comparer *comparer; /* see compare/pair/comparer.h; may be NULL */
 } sd_bytes_ops;
 
 /* Other kinds embed this as their first member. */
 struct sd_bytes {
-    atomic_size_t references;
-    const sd_bytes_ops *ops;            /* NULL for a plain range of source */
-    sd_source *source;                  /* where they come from; may be NULL if there are ops */
-    const struct sd_comparer *comparer; /* see compare/pair/comparer.h; may be NULL */
+    const sd_bytes_ops *ops; /* NULL for a plain range of source */
+    sd_source *source;       /* where they come from; may be NULL if there are ops */
     uint64_t offset;
     uint64_t size;
     size_t read_memory; /* what an open cursor may allocate */
     const char *doubt;  /* why a damaged file's may not be the ones that were saved, or NULL */
+    atomic_uint references;
     uint32_t crc;
     bool has_crc;
     bool checks_itself; /* reading them checks the CRCs of what they are made from */
     bool big_endian;
-    bool sequential; /* cheap to read only from start to end, so not worth splitting up */
+    atomic_bool read_through; /* all were read once, and matched any CRC */
+    bool sequential;          /* cheap to read only from start to end, so not worth splitting up */
     /* Bytes that were cut or computed from others have no CRC of their own, so that of their
      * origin is checked. They mirror it if reading them through reads it through, in order. */
-    sd_bytes *origin;
     bool mirrors_origin;
-    atomic_bool read_through; /* all were read once, and matched any CRC */
+    sd_bytes *origin;
 };
 
 /* Allocates struct_size zeroed bytes and retains source. NULL if memory ran out. */

@@ -20,6 +20,7 @@ sd_status sd_source_wrap(sd_source **out, const char *name, const void *data, si
     source->fd = -1;
     source->memory = data;
     source->stamp_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    source->strips_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     return SD_OK;
 }
 
@@ -135,6 +136,7 @@ static void destroy(sd_source *source)
     sd_os_close(&source->fd);
     if (source->release)
         source->release(source->context);
+    free(source->strips);
     free(source->closed_path);
     free(source->path);
     free(source);

@@ -30,7 +30,9 @@ typedef struct sd_source {
     /* What a save may replace under the name. It differs from `opened` for an unpacked copy, and
      * after a save has put a new file there. */
     sd_file_info named;
-    atomic_bool is_held; /* see held_file.h */
+    atomic_bool is_held;      /* see held_file.h */
+    struct sd_strips *strips; /* see strips.h */
+    pthread_mutex_t strips_lock;
     sd_release_fn *release;
     void *context;
 } sd_source;

@@ -14,8 +14,7 @@ enum { GAPS, AA, BB, AB, SUMS };
     {                                                                                   \
         double own[SUMS][SD_LANES] = {{0}};                                             \
         for (size_t i = 0; i < count; i += SD_LANES) {                                  \
-            SD_EACH_LANE(lane)                                                          \
-            {                                                                           \
+            SD_EACH_LANE (lane) {                                                       \
                 double x = SD_NUMBER_AT(type, a, i + lane);                             \
                 double y = SD_NUMBER_AT(type, b, i + lane);                             \
                 own[GAPS][lane] += (x - y) * (x - y);                                   \

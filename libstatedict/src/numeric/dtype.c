@@ -66,9 +66,9 @@ sd_dtype sd_dtype_of_class(sd_text name, const char *suffix)
     return SD_DTYPE_NONE;
 }
 
-size_t sd_dtype_swap_width(sd_dtype dtype)
+uint8_t sd_dtype_swap_width(sd_dtype dtype)
 {
-    return sd_dtype_size(sd_dtype_describe(dtype)->scalar);
+    return (uint8_t)sd_dtype_size(sd_dtype_describe(dtype)->scalar);
 }
 
 const char *sd_dtype_name(sd_dtype dtype)

@@ -37,6 +37,6 @@ sd_dtype sd_dtype_named(sd_text name);
 sd_dtype sd_dtype_of_class(sd_text name, const char *suffix);
 
 /* The bytes that change places when the byte order does. */
-size_t sd_dtype_swap_width(sd_dtype dtype);
+uint8_t sd_dtype_swap_width(sd_dtype dtype);
 
 #endif

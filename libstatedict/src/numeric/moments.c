@@ -32,8 +32,7 @@ typedef struct batch {
         for (size_t lane = 0; lane < SD_LANES; lane++)                       \
             lows[lane] = highs[lane] = (type)origin;                         \
         for (size_t i = 0; i < count; i += SD_LANES) {                       \
-            SD_EACH_LANE(lane)                                               \
-            {                                                                \
+            SD_EACH_LANE (lane) {                                            \
                 type x = SD_NUMBER_AT(type, numbers, i + lane);              \
                 sums[lane] += x - origin;                                    \
                 squares[lane] += (x - origin) * (x - origin);                \

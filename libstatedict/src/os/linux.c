@@ -3,10 +3,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -102,19 +104,63 @@ void sd_os_prefer_huge_pages(void *memory, size_t size)
         madvise((char *)memory + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 }
 
-/* A container's CPU quota, rounded up; SIZE_MAX if it has none. */
+/* The numbers at the start of a cgroup's file. Those that it lacks stay as they are. */
+static void read_numbers(const char *folder, const char *name, long numbers[], size_t count)
+{
+    char text[PATH_MAX + 32];
+    snprintf(text, sizeof text, "%s/%s", folder, name);
+    FILE *file = fopen(text, "re");
+    char *rest = file ? fgets(text, sizeof text, file) : NULL;
+    for (size_t i = 0; rest && i < count; i++)
+        numbers[i] = strtol(rest, &rest, 10);
+    if (file)
+        fclose(file);
+}
+
+/* The least quota of a cgroup and those above it, in CPUs and rounded up; SIZE_MAX if they have
+ * none. A container often sees only its own cgroup, as the mount's top. */
+static size_t quota_along(const char *mount, const char *path, bool is_version_2)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s%s/", mount, path);
+    size_t least = SIZE_MAX;
+    for (char *slash; (slash = strrchr(folder + strlen(mount), '/'));) {
+        *slash = '\0';
+        long share[2] = {0}; /* microseconds of CPU time, in a period of so many */
+        if (is_version_2) {
+            read_numbers(folder, "cpu.max", share, 2);
+        } else {
+            read_numbers(folder, "cpu.cfs_quota_us", &share[0], 1);
+            read_numbers(folder, "cpu.cfs_period_us", &share[1], 1);
+        }
+        size_t cpus =
+            share[0] > 0 && share[1] > 0 ? (size_t)((share[0] - 1) / share[1]) + 1 : least;
+        least = cpus < least ? cpus : least;
+    }
+    return least;
+}
+
+/* Each line is "number:controllers:path". That of version 2 has no controllers. */
 static size_t cpu_quota(void)
 {
-    char line[64] = "";
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (!file)
-        return SIZE_MAX;
-    bool read = fgets(line, sizeof line, file) != NULL;
-    fclose(file);
-    char *rest;
-    unsigned long quota = strtoul(line, &rest, 10);
-    unsigned long period = strtoul(rest, NULL, 10);
-    return read && quota > 0 && period > 0 ? (quota + period - 1) / period : SIZE_MAX;
+    size_t least = SIZE_MAX;
+    char line[PATH_MAX];
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    while (file && fgets(line, sizeof line, file)) {
+        char *path = line;
+        strsep(&path, ":");
+        char *controllers = strsep(&path, ":");
+        if (!path)
+            continue;
+        path[strcspn(path, "\n")] = '\0';
+        size_t own = *controllers ? SIZE_MAX : quota_along("/sys/fs/cgroup", path, true);
+        for (const char *name; (name = strsep(&controllers, ","));)
+            own = strcmp(name, "cpu") == 0 ? quota_along("/sys/fs/cgroup/cpu", path, false) : own;
+        least = own < least ? own : least;
+    }
+    if (file)
+        fclose(file);
+    return least;
 }
 
 size_t sd_os_cpus(void)

@@ -1,6 +1,7 @@
 #include "pickle/emit.h"
 
 #include "pickle/opcodes.h"
+#include "pickle/stored.h"
 
 static void emit_counted(sd_buffer *out, int opcode, size_t length_width, sd_text text)
 {
@@ -8,7 +9,7 @@ static void emit_counted(sd_buffer *out, int opcode, size_t length_width, sd_tex
     sd_buffer_add(out, text.data, text.size);
 }
 
-static void emit_int(sd_buffer *out, int64_t value)
+void sd_emit_int(sd_buffer *out, int64_t value)
 {
     if (value >= 0 && value <= UINT8_MAX)
         sd_emit(out, OP_BININT1, (uint64_t)value, 1);
@@ -18,6 +19,15 @@ static void emit_int(sd_buffer *out, int64_t value)
         sd_emit(out, OP_BININT, (uint64_t)value, 4);
     else
         emit_counted(out, OP_LONG1, 1, (sd_text){(const char *)&value, sizeof value});
+}
+
+void sd_emit_int_tuple(sd_buffer *out, const int64_t *values, size_t count)
+{
+    if (count > 3)
+        sd_emit(out, OP_MARK, 0, 0);
+    for (size_t i = 0; i < count; i++)
+        sd_emit_int(out, values[i]);
+    sd_emit(out, sd_tuple_opcode(count), 0, 0);
 }
 
 /* The first of three opcodes, with lengths of 1, 4 and 8 bytes, that can hold the text. */
@@ -72,20 +82,54 @@ static void emit_global(sd_buffer *out, int protocol, const sd_node *node)
 }
 
 /* Protocol 2 has no bytes. Python spells them _codecs.encode(text, "latin1"). */
+static void start_encode_call(sd_buffer *out, size_t text_size)
+{
+    emit_global_line(out, sd_text_of("_codecs"), sd_text_of("encode"));
+    sd_emit(out, OP_BINUNICODE, text_size, 4);
+}
+
+static void finish_encode_call(sd_buffer *out)
+{
+    emit_string(out, sd_text_of("latin1"));
+    sd_emit(out, OP_TUPLE2, 0, 0);
+    sd_emit(out, OP_REDUCE, 0, 0);
+}
+
 static void emit_bytes_as_call(sd_buffer *out, sd_text bytes)
 {
     size_t size = bytes.size;
     for (size_t i = 0; i < bytes.size; i++)
         size += (uint8_t)bytes.data[i] >= 0x80;
-    emit_global_line(out, sd_text_of("_codecs"), sd_text_of("encode"));
-    sd_emit(out, OP_BINUNICODE, size, 4);
+    start_encode_call(out, size);
     for (size_t i = 0; i < bytes.size; i++) {
         char encoded[4];
         sd_buffer_add(out, encoded, sd_utf8_encode(encoded, (uint8_t)bytes.data[i]));
     }
-    emit_string(out, sd_text_of("latin1"));
-    sd_emit(out, OP_TUPLE2, 0, 0);
-    sd_emit(out, OP_REDUCE, 0, 0);
+    finish_encode_call(out);
+}
+
+sd_status sd_emit_stored(sd_buffer *out, int protocol, const sd_node *node, sd_error *err)
+{
+    const sd_stored_place *place = &node->stored->place;
+    if (!place->spelled && protocol < 3) {
+        sd_status status = sd_load_stored(node, err);
+        if (status == SD_OK)
+            sd_emit_leaf(out, protocol, &(sd_node){SD_NODE_BYTES, .text = sd_content(node)});
+        return status;
+    }
+    bool is_long = place->size > UINT32_MAX;
+    if (place->spelled)
+        start_encode_call(out, place->size);
+    else
+        sd_emit(out, is_long ? OP_BINBYTES8 : OP_BINBYTES, place->size, is_long ? 8 : 4);
+    sd_buffer_grow(out, place->size);
+    if (out->failed)
+        return sd_fail_memory(err);
+    sd_status status = sd_stored_read(place, out->data + out->size, err);
+    out->size += place->size;
+    if (place->spelled)
+        finish_encode_call(out);
+    return status;
 }
 
 void sd_emit_leaf(sd_buffer *out, int protocol, const sd_node *node)
@@ -96,7 +140,7 @@ void sd_emit_leaf(sd_buffer *out, int protocol, const sd_node *node)
         sd_emit(out, node->integer ? OP_NEWTRUE : OP_NEWFALSE, 0, 0);
         break;
     case SD_NODE_INT:
-        emit_int(out, node->integer);
+        sd_emit_int(out, node->integer);
         break;
     case SD_NODE_FLOAT:
         sd_emit(out, OP_BINFLOAT, __builtin_bswap64(sd_load_le(&node->real, 8)), 8);
@@ -106,7 +150,7 @@ void sd_emit_leaf(sd_buffer *out, int protocol, const sd_node *node)
         break;
     case SD_NODE_STRING:
         if (sd_key_number(node, &number))
-            emit_int(out, number);
+            sd_emit_int(out, number);
         else
             emit_string(out, node->text);
         break;

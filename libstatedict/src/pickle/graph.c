@@ -1,7 +1,12 @@
 #include "pickle/graph.h"
 
+#include "pickle/stored.h"
+
+const sd_object sd_no_parts = {0};
+
 void sd_graph_free(sd_graph *graph)
 {
+    sd_stored_free_all(graph);
     sd_arena_free(&graph->arena);
     free(graph->pending.items);
     free(graph->packed.items);
@@ -25,15 +30,50 @@ char *sd_make_room_for_text(sd_graph *graph, size_t size)
 
 sd_node *sd_make(sd_graph *graph, sd_node_kind kind)
 {
-    sd_node *node = graph->node_count < UINT32_MAX
-                        ? sd_arena_alloc_in(&graph->arena, lane_of(kind), sizeof *node)
-                        : NULL;
+    sd_node *node = graph->recycled;
+    if (node) {
+        graph->recycled = node->persistent_id;
+        *node = (sd_node){.kind = (uint8_t)kind, .id = node->id};
+        return node;
+    }
+    if (graph->node_count < UINT32_MAX)
+        node = sd_arena_alloc_in(&graph->arena, lane_of(kind), sizeof *node);
     if (node) {
         node->kind = (uint8_t)kind;
         node->id = graph->node_count++;
     }
     return node;
 }
+
+/* NOLINTBEGIN(misc-no-recursion): the callers have checked that the value is shallow */
+void sd_drop_call(sd_graph *graph, sd_node *object)
+{
+    sd_recycle(graph, object->object->args);
+    sd_arena_recycle(&graph->arena, object->object, sizeof *object->object);
+    object->object = (sd_object *)&sd_no_parts;
+}
+
+void sd_recycle(sd_graph *graph, sd_node *node)
+{
+    bool is_constant =
+        node->kind <= SD_NODE_BOOL || node == graph->empty_tuple ||
+        (node->kind == SD_NODE_INT && (uint64_t)node->integer < SD_COUNT_OF(graph->small_ints));
+    if (is_constant || node->is_fetched || node->kind == SD_NODE_GLOBAL)
+        return;
+    if (node->kind == SD_NODE_OBJECT) {
+        sd_drop_call(graph, node);
+    } else if (node->kind == SD_NODE_PERSISTENT) {
+        sd_recycle(graph, node->persistent_id);
+    } else if (sd_has_items(node)) {
+        for (size_t i = 0; i < node->count; i++)
+            sd_recycle(graph, node->items[i]);
+        graph->item_count -= node->count;
+        sd_arena_recycle(&graph->arena, node->items, node->capacity * sizeof(sd_node *));
+    }
+    *node = (sd_node){.id = node->id, .persistent_id = graph->recycled};
+    graph->recycled = node;
+}
+/* NOLINTEND(misc-no-recursion) */
 
 static sd_node *make_integer(sd_graph *graph, sd_node_kind kind, int64_t value, sd_node **cache)
 {
@@ -80,8 +120,7 @@ sd_node *sd_adopt_text(sd_graph *graph, sd_node_kind kind, const char *data, siz
 
 sd_node *sd_make_file_string(sd_graph *graph, sd_text text)
 {
-    sd_node_kind kind = sd_utf8_valid(text) ? SD_NODE_STRING : SD_NODE_OLD_STRING;
-    return sd_adopt_text(graph, kind, text.data, text.size);
+    return sd_adopt_text(graph, sd_file_string_kind(text), text.data, text.size);
 }
 
 sd_node *sd_make_text(sd_graph *graph, sd_node_kind kind, sd_text text)
@@ -115,6 +154,7 @@ bool sd_append(sd_graph *graph, sd_node *container, sd_node *const *items, size_
         container->items[container->count + i] = items[i];
     }
     container->count = (uint32_t)needed;
+    graph->item_count += count;
     return true;
 }
 
@@ -173,7 +213,7 @@ sd_node *sd_make_object(sd_graph *graph, sd_making making, sd_node *callee, sd_n
     sd_node *node = object ? sd_make(graph, SD_NODE_OBJECT) : NULL;
     if (!node)
         return NULL;
-    node->making = (uint8_t)making;
+    node->making = making & 3U;
     node->object = object;
     object->callee = callee;
     object->args = args;

@@ -26,6 +26,7 @@ typedef enum sd_node_kind {
     SD_NODE_DICT, /* items: key, value, key, value... */
     SD_NODE_GLOBAL,
     SD_NODE_EXTENSION, /* integer: a global by its code in copyreg */
+    SD_NODE_STORED,    /* large bytes that are still in the file; see stored.h */
     SD_NODE_OBJECT,
     SD_NODE_PERSISTENT,
 } sd_node_kind;
@@ -49,16 +50,16 @@ typedef struct sd_object {
         };
         sd_node *slots[SD_OBJECT_SLOTS];
     };
-    /* What the torch and view layers recognised. */
-    struct sd_tensor *tensor;
+    /* What the view layer recognised. */
     sd_node *view;
     struct sd_extra *extra; /* see checkpoint/roles.h */
 } sd_object;
 
 struct sd_value {
     uint8_t kind;
-    uint8_t making; /* of an object */
-    uint8_t role;   /* see checkpoint/roles.h */
+    uint8_t making : 2;  /* of an object */
+    bool is_fetched : 1; /* its pickle may use it again, so it is not recycled */
+    uint8_t role;        /* see checkpoint/roles.h */
     union {
         bool old_names; /* a global of protocol 2 or less, whose Python 2 name the loader maps */
         bool is_number; /* a string that a format made of an integer key; see sd_key_number() */
@@ -77,7 +78,11 @@ struct sd_value {
             const sd_text *module;
             const sd_text *name;
         };
-        sd_object *object;
+        struct {
+            sd_object *object;
+            struct sd_tensor *tensor; /* what the torch layer recognised */
+        };
+        struct sd_stored *stored;
         struct {
             sd_node *persistent_id;
             struct sd_storage_use *storage_use; /* see tensor/tensor.h */
@@ -98,7 +103,11 @@ typedef struct sd_packed_value {
 typedef struct sd_graph {
     sd_arena arena;
     uint32_t node_count;
-    sd_nodes pending;  /* objects and persistent ids that sd_recognize() has not looked at */
+    uint64_t item_count;      /* of all its containers */
+    sd_node *recycled;        /* a list, through persistent_id */
+    struct sd_stored *stored; /* a list too */
+    sd_nodes pending;  /* objects and persistent ids that sd_recognize() has not looked at; none is
+                          compact */
     bool unwritable;   /* the pickle did something that the graph cannot repeat */
     bool opcodes[256]; /* that its pickles used */
     SD_VECTOR(sd_packed_value) packed;
@@ -125,6 +134,20 @@ sd_node *sd_make_global(sd_graph *graph, const char *module, const char *name);
 sd_node *sd_make_object(sd_graph *graph, sd_making making, sd_node *callee, sd_node *args);
 sd_node *sd_make_persistent(sd_graph *graph, sd_node *id);
 
+/* A compact node is a plain tensor that keeps no record of its call, since its sd_tensor says all
+ * that the call does. It is an object without parts, and all of them share this one. */
+extern const sd_object sd_no_parts;
+
+static inline bool sd_is_compact(const sd_node *node)
+{
+    return node && node->kind == SD_NODE_OBJECT && node->object == &sd_no_parts;
+}
+
+/* Both take the graph's only use of something, and let its memory serve again. The second is for
+ * a call's arguments, and spares the globals, the text of strings and whatever is fetched. */
+void sd_drop_call(sd_graph *graph, sd_node *object);
+void sd_recycle(sd_graph *graph, sd_node *node);
+
 #define SD_MAKE_TUPLE(graph, ...)                                   \
     sd_make_items(graph, SD_NODE_TUPLE, (sd_node *[]){__VA_ARGS__}, \
                   sizeof((sd_node *[]){__VA_ARGS__}) / sizeof(sd_node *))
@@ -135,8 +158,13 @@ char *sd_make_room_for_text(sd_graph *graph, size_t size);
 /* Text that the graph's arena holds already. */
 sd_node *sd_adopt_text(sd_graph *graph, sd_node_kind kind, const char *data, size_t size);
 
-/* A string over text from a file, which must outlive the graph and end in a NUL. Text that is not
- * UTF-8 came from Python 2, and stays its str. */
+/* Text that is not UTF-8 came from Python 2, and stays its str. */
+static inline uint8_t sd_file_string_kind(sd_text text)
+{
+    return sd_utf8_valid(text) ? SD_NODE_STRING : SD_NODE_OLD_STRING;
+}
+
+/* A string over text from a file, which must outlive the graph and end in a NUL. */
 sd_node *sd_make_file_string(sd_graph *graph, sd_text text);
 
 /* A new container or object with the same children. An object gets its own items and entries. */
@@ -173,9 +201,7 @@ static inline bool sd_is_text(const sd_node *node, const char *string)
 /* The strings end with NULL. */
 static inline bool sd_is_among(const sd_node *node, const char *const *strings)
 {
-    while (*strings && !sd_is_text(node, *strings))
-        strings++;
-    return *strings != NULL;
+    return node && sd_is_string(node) && sd_text_is_among(node->text, strings);
 }
 
 static inline bool sd_is_sequence(const sd_node *node)

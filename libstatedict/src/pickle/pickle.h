@@ -15,6 +15,20 @@ typedef struct sd_pickle {
 sd_status sd_pickle_read(sd_pickle *pickle, sd_graph *graph, const sd_source *source,
                          uint64_t offset, uint64_t max_size, sd_error *err);
 
+/* How a format keeps the description of many tensors small; see sd_is_compact(). */
+typedef struct sd_compactor {
+    /* It is offered each call, and may drop it. NULL if none is to be dropped. */
+    sd_status (*offer)(void *context, sd_node *call, sd_error *err);
+    /* Gives a compact node its call again, since the pickle goes on to change it. */
+    bool (*restore)(void *context, sd_node *node);
+    void *context;
+} sd_compactor;
+
+/* As sd_pickle_read(), for a checkpoint's own pickle. Large bytes stay in the source. */
+sd_status sd_pickle_read_compactly(sd_pickle *pickle, sd_graph *graph, sd_source *source,
+                                   uint64_t offset, uint64_t max_size,
+                                   const sd_compactor *compactor, sd_error *err);
+
 /* Parses a pickle that has bulk data in it, from the source's start. Bytes that are the first
  * argument of a callee that takes_bulk accepts stay in the source, and become (offset, size).
  * It also reads the text of protocol 0, and refuses a file of joblib.dump as unsupported. */
@@ -28,16 +42,26 @@ sd_status sd_pickle_read_with(sd_pickle *pickle, sd_graph *graph, const sd_sourc
 
 sd_status sd_fail_pickle_size(sd_error *err, const char *name, uint64_t max_size);
 
-/* Lets a format write another node in the place of *node. It is asked once for each persistent id
- * and each node with a role, in the order of first use. It makes new nodes in scratch. */
+/* Lets a format write another node in the place of *node. It is asked once for each persistent id,
+ * compact node and node with a role, in the order of first use. It makes new nodes in scratch. */
 typedef sd_status sd_substitute_fn(void *context, sd_graph *scratch, const sd_node **node,
                                    sd_error *err);
+
+typedef struct sd_pickle_writer sd_pickle_writer;
+
+/* Adds the opcodes of a compact node's call to the target's buffer. */
+typedef void sd_spell_call_fn(void *context, sd_graph *scratch, sd_pickle_writer *writer,
+                              const sd_node *node);
+
+/* For that function: writes a leaf of scratch, through the memo. NULL fails the buffer. */
+void sd_pickle_write_shared(sd_pickle_writer *writer, const sd_node *leaf);
 
 typedef struct sd_pickle_target {
     sd_buffer *out;
     const char *name;             /* for errors */
     int protocol;                 /* 2 to 5 */
     sd_substitute_fn *substitute; /* may be NULL */
+    sd_spell_call_fn *spell_call; /* may be NULL if the graph has no tensors */
     void *context;
 } sd_pickle_target;
 

@@ -1,6 +1,7 @@
 /* Runs pickle's stack machine, recording each call instead of making it. */
+#include "pickle/memo.h"
 #include "pickle/opcodes.h"
-#include "pickle/scanner.h"
+#include "pickle/stored.h"
 
 enum { NEWEST_PROTOCOL = 5, SMALLEST_PACKED = 100 };
 
@@ -10,12 +11,13 @@ typedef struct machine {
     int protocol;
     sd_nodes stack;
     SD_VECTOR(size_t) marks;
-    sd_nodes memo;
-    size_t memo_used;
+    sd_memo memo;
     sd_node *discarded; /* a fresh object that the previous opcode popped */
     sd_node *fresh;     /* the object that the previous opcode made */
     bool (*takes_bulk)(const sd_node *callee);
-    const sd_nodes *externals; /* what persistent ids stand for; may be NULL */
+    const sd_nodes *externals;     /* what persistent ids stand for; may be NULL */
+    const sd_compactor *compactor; /* may be NULL */
+    sd_nodes spelled;              /* stored text, before the call that makes bytes of it */
 } machine;
 
 static void *fail(machine *m, const char *cause)
@@ -78,9 +80,19 @@ static void push_items(machine *m, sd_node_kind kind, span taken)
         push(m, sd_make_items(m->graph, kind, taken.items, taken.count));
 }
 
+/* An object that is about to change needs parts of its own. NULL after a failure. */
+static sd_node *changeable(machine *m, sd_node *node)
+{
+    if (!sd_is_compact(node))
+        return node;
+    if (!m->compactor)
+        return fail(m, "it changes a tensor that was given to it");
+    return m->compactor->restore(m->compactor->context, node) ? node : sd_scan_fail_memory(&m->in);
+}
+
 static void add_items(machine *m, sd_node_kind kind, span taken)
 {
-    sd_node *target = top(m);
+    sd_node *target = changeable(m, top(m));
     if (!target || taken.count == 0)
         return;
     if (target->kind == SD_NODE_OBJECT && kind != SD_NODE_SET) {
@@ -94,30 +106,24 @@ static void add_items(machine *m, sd_node_kind kind, span taken)
         sd_scan_fail_memory(&m->in);
 }
 
-static void memo_put(machine *m, uint64_t index)
+static void memo_put(machine *m, uint64_t slot)
 {
     sd_node *node = top(m);
-    if (!node)
-        return;
-    /* Picklers number their slots in turn, so the table never outgrows the pickle. */
-    if (index > m->in.position - m->in.start + 256) {
-        fail(m, "a memo slot is out of range");
-        return;
-    }
-    while (m->memo.count <= index) {
-        if (!SD_PUSH(&m->memo, NULL)) {
-            sd_scan_fail_memory(&m->in);
-            return;
-        }
-    }
-    m->memo_used += m->memo.items[index] == NULL;
-    m->memo.items[index] = node;
+    if (node)
+        sd_memo_put(&m->memo, &m->in, slot, node);
 }
 
-static sd_node *memo_get(machine *m, uint64_t index)
+static sd_node *memo_get(machine *m, uint64_t slot)
 {
-    bool known = index < m->memo.count && m->memo.items[index];
-    return known ? m->memo.items[index] : fail(m, "a reference to nothing");
+    return sd_memo_get(&m->memo, &m->in, slot);
+}
+
+static void duplicate(machine *m)
+{
+    sd_node *node = top(m);
+    if (node)
+        node->is_fetched = true;
+    push(m, node);
 }
 
 static uint64_t decimal_index(machine *m)
@@ -198,7 +204,7 @@ static void refuse_joblib(machine *m, const sd_node *class)
 static void build(machine *m)
 {
     sd_node *state = pop(m);
-    const sd_node *target = top(m);
+    const sd_node *target = changeable(m, top(m));
     if (!state || !target)
         return;
     if (m->takes_bulk && target->kind == SD_NODE_OBJECT)
@@ -231,7 +237,7 @@ static void keep_discarded_call(machine *m, sd_node *call, sd_node *below, int n
     const sd_node *twin = fetched && m->in.status == SD_OK ? top(m) : NULL;
     if (sd_is(twin, SD_NODE_OBJECT) && twin->object->callee == call->object->callee)
         return;
-    if (sd_is(below, SD_NODE_OBJECT))
+    if (sd_is(changeable(m, below), SD_NODE_OBJECT))
         append_to_slot(m, &below->object->effects, call);
     else
         m->graph->unwritable = true;
@@ -269,24 +275,96 @@ static bool awaits_bulk(const machine *m, size_t depth)
            m->takes_bulk(m->stack.items[m->stack.count - depth]);
 }
 
+/* Whether bytes start as a zip does, or as a pickle with its protocol. */
+static bool starts_as_packed(sd_text head, bool spelled)
+{
+    sd_text proto = sd_text_of(spelled ? "\xc2\x80" : "\x80");
+    return sd_text_starts(head, sd_text_of("PK\3\4")) ||
+           (sd_text_starts(head, proto) && head.data[proto.size] >= 2 &&
+            head.data[proto.size] <= NEWEST_PROTOCOL);
+}
+
 static sd_node *note_if_packed(machine *m, sd_node *node, bool escaped)
 {
-    if (!node || node->text.size < SMALLEST_PACKED)
-        return node;
-    bool spelled = node->kind == SD_NODE_STRING;
-    if (!sd_text_starts(node->text, sd_text_of("PK\3\4")) &&
-        !sd_text_starts(node->text, sd_text_of(spelled ? "\xc2\x80" : "\x80")))
+    bool spelled = sd_is(node, SD_NODE_STRING);
+    if (!node || node->text.size < SMALLEST_PACKED || !starts_as_packed(node->text, spelled))
         return node;
     /* A string is first the argument of the call that makes bytes of it. */
     if (awaits_bulk(m, spelled ? 2 : 1))
         return node;
+    node->is_fetched = true;
     sd_packed_value value = {node, escaped ? 0 : m->in.position - node->text.size};
     return SD_PUSH(&m->graph->packed, value) ? node : NULL;
 }
 
+static bool is_encode(const sd_node *callee)
+{
+    return sd_is_global(callee, "_codecs", "encode");
+}
+
+static bool may_stay_stored(const machine *m, sd_node_kind kind, uint64_t size)
+{
+    if (size < SD_SMALLEST_STORED || !m->compactor)
+        return false;
+    return kind == SD_NODE_BYTES || (kind == SD_NODE_STRING && m->stack.count > 0 &&
+                                     is_encode(m->stack.items[m->stack.count - 1]));
+}
+
 static sd_node *scan_text(machine *m, sd_node_kind kind, size_t length_width)
 {
-    return note_if_packed(m, sd_scan_counted(&m->in, kind, length_width), false);
+    char head[SD_STORED_HEAD_SIZE];
+    uint64_t size = sd_scan_number(&m->in, length_width);
+    sd_stored_place place = {(sd_source *)m->in.source,
+                             m->in.position,
+                             size,
+                             kind == SD_NODE_STRING,
+                             {head, sizeof head}};
+    if (!may_stay_stored(m, kind, size) ||
+        sd_source_read(place.source, place.offset, head, sizeof head, NULL) != SD_OK ||
+        starts_as_packed(place.head, place.spelled))
+        return note_if_packed(m, sd_scan_text(&m->in, kind, size), false);
+    if (place.spelled)
+        place.head.size = sd_utf8_to_latin1(head, &(sd_text){head, sizeof head});
+    sd_scan_skip(&m->in, size);
+    sd_node *node = m->in.status == SD_OK ? sd_make_stored(m->graph, place) : NULL;
+    return !node || !place.spelled || SD_PUSH(&m->spelled, node) ? node : NULL;
+}
+
+/* Stored text that turned out to spell no bytes becomes an ordinary string. */
+static void load_spelled_text(machine *m)
+{
+    for (size_t i = 0; i < m->spelled.count && m->in.status == SD_OK; i++) {
+        sd_node *node = m->spelled.items[i];
+        const sd_stored_place *place = &node->stored->place;
+        char *text = sd_make_room_for_text(m->graph, place->size);
+        m->in.status = text ? sd_stored_read(place, text, m->in.err) : sd_fail_memory(m->in.err);
+        *node = (sd_node){SD_NODE_STRING, .id = node->id, .text = {text, place->size}};
+    }
+}
+
+/* What _codecs.encode(text, "latin1") gives for the text that was stored last; else NULL. */
+static sd_node *stored_result(machine *m, const sd_object *call)
+{
+    sd_node *text = sd_item(call->args, 0);
+    if (m->spelled.count == 0 || text != m->spelled.items[m->spelled.count - 1] ||
+        text->is_fetched || call->args->is_fetched || call->args->count != 2 ||
+        !is_encode(call->callee) || !sd_names_latin1(call->args->items[1]))
+        return NULL;
+    m->spelled.count--;
+    return text;
+}
+
+/* Replaces the call that was just made by something smaller, if there is such a thing. */
+static void compact_call(machine *m)
+{
+    sd_node *bytes = stored_result(m, m->fresh->object);
+    if (bytes) {
+        m->stack.items[m->stack.count - 1] = bytes;
+        m->graph->pending.count--;
+        m->fresh = NULL;
+    } else if (m->compactor->offer) {
+        m->in.status = m->compactor->offer(m->compactor->context, m->fresh, m->in.err);
+    }
 }
 
 static sd_node *scan_bytes(machine *m, sd_node_kind kind, size_t length_width)
@@ -389,11 +467,11 @@ static void execute(machine *m, int opcode)
     case OP_MARK: push_mark(m); break;
     case OP_POP: pop_and_discard(m, just_made); break;
     case OP_POP_MARK: pop_to_mark(m); break;
-    case OP_DUP: push(m, top(m)); break;
+    case OP_DUP: duplicate(m); break;
     case OP_BINPUT: memo_put(m, sd_scan_number(&m->in, 1)); break;
     case OP_LONG_BINPUT: memo_put(m, sd_scan_number(&m->in, 4)); break;
     case OP_PUT: memo_put(m, decimal_index(m)); break;
-    case OP_MEMOIZE: memo_put(m, m->memo_used); break;
+    case OP_MEMOIZE: memo_put(m, m->memo.used); break;
     case OP_TUPLE1: push_items(m, SD_NODE_TUPLE, pop_several(m, 1)); break;
     case OP_TUPLE2: push_items(m, SD_NODE_TUPLE, pop_several(m, 2)); break;
     case OP_TUPLE3: push_items(m, SD_NODE_TUPLE, pop_several(m, 3)); break;
@@ -433,6 +511,8 @@ static sd_node *run(machine *m)
             execute(m, opcode);
         if (discarded)
             keep_discarded_call(m, discarded, below, opcode);
+        else if (opcode == OP_REDUCE && m->compactor && m->in.status == SD_OK)
+            compact_call(m);
         if (opcode == OP_STOP)
             return pop(m);
     }
@@ -447,11 +527,15 @@ static sd_status parse(sd_pickle *pickle, machine *m, const sd_source *source, u
     m->in.start = m->in.position = offset;
     m->in.max_size = max_size;
     pickle->root = run(m);
+    load_spelled_text(m);
+    /* Later nodes must have higher ids than all of these. */
+    m->graph->recycled = NULL;
     pickle->protocol = m->protocol;
     pickle->end = m->in.position;
     free(m->stack.items);
     free(m->marks.items);
-    free(m->memo.items);
+    free(m->spelled.items);
+    sd_memo_free(&m->memo);
     return m->in.status;
 }
 
@@ -459,6 +543,16 @@ sd_status sd_pickle_read(sd_pickle *pickle, sd_graph *graph, const sd_source *so
                          uint64_t offset, uint64_t max_size, sd_error *err)
 {
     return parse(pickle, &(machine){.graph = graph}, source, offset, max_size, err);
+}
+
+sd_status sd_pickle_read_compactly(sd_pickle *pickle, sd_graph *graph, sd_source *source,
+                                   uint64_t offset, uint64_t max_size,
+                                   const sd_compactor *compactor, sd_error *err)
+{
+    machine m = {.graph = graph, .compactor = compactor};
+    if (!sd_memo_plan(&m.memo, source, offset, max_size))
+        m.in.status = sd_fail_memory(err);
+    return parse(pickle, &m, source, offset, max_size, err);
 }
 
 sd_status sd_pickle_read_around(sd_pickle *pickle, sd_graph *graph, const sd_source *source,

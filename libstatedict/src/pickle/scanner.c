@@ -79,6 +79,12 @@ void sd_scan_bytes(sd_scanner *scanner, void *buffer, size_t size)
     }
 }
 
+void sd_scan_jump(sd_scanner *scanner, uint64_t size)
+{
+    scanner->position += has_more(scanner, size) ? size : 0;
+    scanner->available = 0;
+}
+
 sd_node *sd_scan_place(sd_scanner *scanner, size_t length_width)
 {
     uint64_t size = sd_scan_number(scanner, length_width);
@@ -93,13 +99,17 @@ sd_node *sd_scan_place(sd_scanner *scanner, size_t length_width)
     return sd_make_int_tuple(scanner->graph, (int64_t[]){(int64_t)offset, (int64_t)size}, 2);
 }
 
-sd_node *sd_scan_counted(sd_scanner *scanner, sd_node_kind kind, size_t length_width)
+sd_node *sd_scan_text(sd_scanner *scanner, sd_node_kind kind, uint64_t size)
 {
-    uint64_t size = sd_scan_number(scanner, length_width);
     char *data = has_more(scanner, size) ? sd_make_room_for_text(scanner->graph, size) : NULL;
     if (data)
         sd_scan_bytes(scanner, data, size);
     return scanner->status == SD_OK ? sd_adopt_text(scanner->graph, kind, data, size) : NULL;
+}
+
+sd_node *sd_scan_counted(sd_scanner *scanner, sd_node_kind kind, size_t length_width)
+{
+    return sd_scan_text(scanner, kind, sd_scan_number(scanner, length_width));
 }
 
 /* Equal numbers get equal nodes: needless sign bytes go, and what fits becomes an integer. */

@@ -40,6 +40,21 @@ static inline uint64_t sd_scan_number(sd_scanner *scanner, size_t width)
     return value;
 }
 
+void sd_scan_jump(sd_scanner *scanner, uint64_t size);
+
+static inline void sd_scan_skip(sd_scanner *scanner, uint64_t size)
+{
+    if (scanner->available < size) {
+        sd_scan_jump(scanner, size);
+        return;
+    }
+    scanner->next += size;
+    scanner->available -= size;
+    scanner->position += size;
+}
+
+sd_node *sd_scan_text(sd_scanner *scanner, sd_node_kind kind, uint64_t size);
+
 /* Text after its length, which has length_width bytes. */
 sd_node *sd_scan_counted(sd_scanner *scanner, sd_node_kind kind, size_t length_width);
 sd_node *sd_scan_binary_long(sd_scanner *scanner, size_t length_width);

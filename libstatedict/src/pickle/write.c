@@ -8,9 +8,9 @@
 enum { BATCH_SIZE = 1000 };
 
 typedef struct node_notes {
-    uint32_t substitute; /* 1 + index in substitutes, or 0 */
-    uint32_t memo;       /* 1 + slot, or 0 */
-    uint8_t uses;        /* 0, 1, or 2 for more */
+    uint32_t number; /* 1 + its slot in the memo or its index in substitutes; or 0 */
+    uint8_t uses;    /* 0, 1, or 2 for more */
+    bool is_substituted;
 } node_notes;
 
 typedef enum action {
@@ -30,7 +30,7 @@ typedef struct step {
     int opcode;
 } step;
 
-typedef struct writer {
+typedef struct sd_pickle_writer {
     const sd_pickle_target *target;
     sd_buffer *out;
     sd_graph scratch;
@@ -40,6 +40,8 @@ typedef struct writer {
     uint32_t memo_count;
     uint64_t use_count;
     uint64_t steps_taken;
+    sd_status status; /* of reading stored bytes */
+    sd_error *err;
 } writer;
 
 /* Field by field: copying a struct that was only just assembled stalls the CPU. */
@@ -71,7 +73,8 @@ static bool cover_all_nodes(writer *w)
 
 static sd_status ask_for_substitute(writer *w, const sd_node *node, sd_error *err)
 {
-    if (!w->target->substitute || (node->kind != SD_NODE_PERSISTENT && !node->role))
+    if (!w->target->substitute ||
+        (node->kind != SD_NODE_PERSISTENT && !node->role && !sd_is_compact(node)))
         return SD_OK;
     const sd_node *other = node;
     sd_status status = w->target->substitute(w->target->context, &w->scratch, &other, err);
@@ -79,14 +82,14 @@ static sd_status ask_for_substitute(writer *w, const sd_node *node, sd_error *er
         return status;
     if (!other || !SD_PUSH(&w->substitutes, other) || !cover_all_nodes(w))
         return sd_fail_memory(err);
-    w->notes.items[node->id].substitute = (uint32_t)w->substitutes.count;
+    w->notes.items[node->id] = (node_notes){(uint32_t)w->substitutes.count, .is_substituted = true};
     return SD_OK;
 }
 
 static const sd_node *resolve(const writer *w, const sd_node *node)
 {
-    uint32_t substitute = w->notes.items[node->id].substitute;
-    return substitute ? w->substitutes.items[substitute - 1] : node;
+    node_notes notes = w->notes.items[node->id];
+    return notes.is_substituted ? w->substitutes.items[notes.number - 1] : node;
 }
 
 /* The opcodes for sets came with protocol 4, and torch.load refuses them by default. */
@@ -102,29 +105,42 @@ static bool exists_before_its_parts(const writer *w, const sd_node *node)
            (node->kind == SD_NODE_SET && !is_set_by_call(w, node));
 }
 
+static bool has_parts(const sd_node *node)
+{
+    return sd_has_items(node) || (node->kind >= SD_NODE_OBJECT && !sd_is_compact(node));
+}
+
+static sd_status count_use(writer *w, const sd_node *node, sd_error *err)
+{
+    const node_notes *known = &w->notes.items[node->id];
+    sd_status status =
+        known->uses || known->is_substituted ? SD_OK : ask_for_substitute(w, node, err);
+    if (status != SD_OK)
+        return status;
+    node = resolve(w, node);
+    w->use_count++;
+    uint8_t earlier = w->notes.items[node->id].uses;
+    w->notes.items[node->id].uses = earlier ? 2 : 1;
+    /* A cycle can lead back to a tuple or call before it exists. It is then written a second
+     * time, so its parts are used twice too. */
+    if (has_parts(node) && (earlier == 0 || (earlier == 1 && !exists_before_its_parts(w, node))))
+        plan(w, (step){.node = node});
+    return SD_OK;
+}
+
 static sd_status count_uses(writer *w, const sd_node *root, sd_error *err)
 {
-    plan(w, (step){.node = root});
-    while (w->steps.count > 0 && !w->out->failed) {
-        const sd_node *node = w->steps.items[--w->steps.count].node;
-        const node_notes *known = &w->notes.items[node->id];
-        sd_status status =
-            known->uses || known->substitute ? SD_OK : ask_for_substitute(w, node, err);
-        if (status != SD_OK)
-            return status;
-        node = resolve(w, node);
-        w->use_count++;
-        uint8_t earlier = w->notes.items[node->id].uses;
-        w->notes.items[node->id].uses = earlier ? 2 : 1;
-        /* A cycle can lead back to a tuple or call before it exists. It is then written a second
-         * time, so its parts are used twice too. */
-        bool enter = earlier == 0 || (earlier == 1 && !exists_before_its_parts(w, node));
-        size_t count = 0;
-        sd_node **slots = enter ? sd_node_slots(node, &count) : NULL;
-        while (count > 0)
-            plan(w, (step){.node = slots[--count]});
+    sd_status status = count_use(w, root, err);
+    while (status == SD_OK && w->steps.count > 0 && !w->out->failed) {
+        step *at = &w->steps.items[w->steps.count - 1];
+        size_t count;
+        sd_node **slots = sd_node_slots(at->node, &count);
+        if (at->index == count)
+            w->steps.count--;
+        else if (slots[at->index++])
+            status = count_use(w, slots[at->index - 1], err);
     }
-    return SD_OK;
+    return status;
 }
 
 static void emit_memo(writer *w, int short_opcode, int long_opcode, uint32_t slot)
@@ -138,17 +154,28 @@ static void remember(writer *w, const sd_node *node)
     node_notes *notes = &w->notes.items[node->id];
     bool has_identity = node->kind > SD_NODE_FLOAT;
     if (notes->uses > 1 && has_identity) {
-        notes->memo = ++w->memo_count;
-        emit_memo(w, OP_BINPUT, OP_LONG_BINPUT, notes->memo - 1);
+        notes->number = ++w->memo_count;
+        emit_memo(w, OP_BINPUT, OP_LONG_BINPUT, notes->number - 1);
     }
 }
 
 static bool recall(writer *w, const sd_node *node)
 {
-    uint32_t memo = w->notes.items[node->id].memo;
+    uint32_t memo = w->notes.items[node->id].number;
     if (memo)
         emit_memo(w, OP_BINGET, OP_LONG_BINGET, memo - 1);
     return memo != 0;
+}
+
+void sd_pickle_write_shared(writer *w, const sd_node *leaf)
+{
+    if (!leaf || (leaf->id >= w->notes.count && !cover_all_nodes(w))) {
+        w->out->failed = true;
+    } else if (!recall(w, leaf)) {
+        w->notes.items[leaf->id].uses = 2;
+        sd_emit_leaf(w->out, w->target->protocol, leaf);
+        remember(w, leaf);
+    }
 }
 
 static void start_mutable(writer *w, const sd_node *node, int empty_opcode, uint8_t add_opcode)
@@ -160,10 +187,7 @@ static void start_mutable(writer *w, const sd_node *node, int empty_opcode, uint
 
 static void start_immutable(writer *w, const sd_node *node)
 {
-    static const uint8_t short_tuple[] = {OP_EMPTY_TUPLE, OP_TUPLE1, OP_TUPLE2, OP_TUPLE3};
-    uint8_t opcode = node->kind == SD_NODE_FROZENSET ? OP_FROZENSET
-                     : node->count > 3               ? OP_TUPLE
-                                                     : short_tuple[node->count];
+    uint8_t opcode = node->kind == SD_NODE_FROZENSET ? OP_FROZENSET : sd_tuple_opcode(node->count);
     if (opcode == OP_EMPTY_TUPLE) {
         sd_emit(w->out, opcode, 0, 0);
         return;
@@ -192,6 +216,11 @@ static void start_set_call(writer *w, const sd_node *node)
 static void start_object(writer *w, const sd_node *node)
 {
     const sd_object *object = node->object;
+    if (sd_is_compact(node)) {
+        w->target->spell_call(w->target->context, &w->scratch, w, node);
+        remember(w, node);
+        return;
+    }
     if (node->making == SD_BY_INSTANCE) {
         sd_emit(w->out, OP_MARK, 0, 0);
         plan(w, (step){node, .action = FINISH, .opcode = OP_OBJ});
@@ -232,6 +261,11 @@ static void start_node(writer *w, const sd_node *node)
     case SD_NODE_OBJECT:
         start_object(w, node);
         break;
+    case SD_NODE_STORED:
+        if (w->status == SD_OK)
+            w->status = sd_emit_stored(w->out, w->target->protocol, node, w->err);
+        remember(w, node);
+        break;
     case SD_NODE_PERSISTENT:
         plan(w, (step){node, .action = FINISH, .opcode = OP_BINPERSID});
         plan(w, (step){node->persistent_id, .action = WRITE});
@@ -247,7 +281,7 @@ static void finish_node(writer *w, const sd_node *node, int opcode)
 {
     sd_emit(w->out, opcode, 0, 0);
     /* A cycle led back to the node while its parts were being written, so it exists already. */
-    if (w->notes.items[node->id].memo) {
+    if (w->notes.items[node->id].number) {
         sd_emit(w->out, OP_POP, 0, 0);
         recall(w, node);
         return;
@@ -264,17 +298,12 @@ static void finish_node(writer *w, const sd_node *node, int opcode)
     plan(w, (step){object->items, .action = ADD_BATCH, .opcode = OP_APPENDS});
 }
 
-static bool has_parts(const sd_node *node)
-{
-    return sd_has_items(node) || node->kind == SD_NODE_OBJECT || node->kind == SD_NODE_PERSISTENT;
-}
-
 /* Most items need no steps of their own. Returns the index of the first that does. */
 static uint32_t write_simple_items(writer *w, const sd_node *node, uint32_t index, uint32_t end)
 {
     for (; index < end; index++, w->steps_taken++) {
         const sd_node *item = resolve(w, node->items[index]);
-        if (has_parts(item) && !w->notes.items[item->id].memo)
+        if (has_parts(item) && !w->notes.items[item->id].number)
             break;
         start_node(w, item);
     }
@@ -323,7 +352,7 @@ static sd_status write_nodes(writer *w, const sd_node *root, sd_error *err)
             continue_items(w, now);
     }
     sd_emit(w->out, OP_STOP, 0, 0);
-    return w->out->failed ? sd_fail_memory(err) : SD_OK;
+    return w->status == SD_OK && w->out->failed ? sd_fail_memory(err) : w->status;
 }
 
 sd_status sd_pickle_write(const sd_pickle_target *target, const sd_graph *graph,
@@ -336,10 +365,11 @@ sd_status sd_pickle_write(const sd_pickle_target *target, const sd_graph *graph,
         sd_advise(err, "Listing and comparing it work. To edit it, take out just its weights.");
         return SD_ERR_UNSUPPORTED;
     }
-    writer w = {.target = target, .out = target->out};
+    writer w = {.target = target, .out = target->out, .err = err};
     w.scratch.node_count = graph->node_count;
-    sd_status status =
-        root && cover_all_nodes(&w) ? count_uses(&w, root, err) : sd_fail_memory(err);
+    /* With room for a format's shared nodes, so that the table need not move for them. */
+    bool ok = root && SD_RESERVE(&w.notes, graph->node_count + (size_t)256) && cover_all_nodes(&w);
+    sd_status status = ok ? count_uses(&w, root, err) : sd_fail_memory(err);
     if (status == SD_OK)
         status = write_nodes(&w, root, err);
     sd_graph_free(&w.scratch);

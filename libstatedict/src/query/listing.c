@@ -69,7 +69,11 @@ static sd_status list_others(sd_listing *listing, sd_error *err)
 static sd_status list_all(sd_listing *listing, sd_error *err)
 {
     sd_containers *containers = &listing->containers;
-    sd_status status = sd_find_state_dicts(containers) != SD_ABSENT ? SD_OK : sd_fail_memory(err);
+    size_t expected = containers->checkpoint->storages.count + containers->list.count;
+    sd_status status =
+        sd_find_state_dicts(containers) != SD_ABSENT && SD_RESERVE(&listing->entries, expected)
+            ? SD_OK
+            : sd_fail_memory(err);
     sd_walk walk;
     sd_walk_start(&walk, containers->checkpoint, &containers->start, &containers->arena);
     for (; status == SD_OK && walk.value; sd_walk_next(&walk))

@@ -46,7 +46,7 @@ static bool is_passed_over(const sd_record_check *check, const sd_bytes *bytes)
 static sd_status add_record(sd_record_check *check, sd_storages *readable, sd_zip *zip,
                             size_t index, sd_error *err)
 {
-    sd_storage storage = {.index = check->records.count};
+    sd_storage storage = {.index = (uint32_t)check->records.count};
     sd_status status = sd_zip_bytes(&storage.bytes, zip, index, err);
     if (status != SD_OK && status != SD_ERR_FORMAT && status != SD_ERR_UNSUPPORTED)
         return status;

@@ -111,7 +111,7 @@ static double number_in(const sd_node *node)
 static sd_status read_channels(const sd_node *node, size_t channels, double *output, sd_error *err)
 {
     if (node->kind == SD_NODE_OBJECT)
-        return read_numbers(node->object->tensor, 0, channels, NULL, output, err);
+        return read_numbers(node->tensor, 0, channels, NULL, output, err);
     for (size_t i = 0; i < channels; i++)
         output[i] = number_in(sd_is_sequence(node) ? node->items[i] : node);
     return SD_OK;

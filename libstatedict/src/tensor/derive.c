@@ -79,7 +79,7 @@ sd_status sd_tensor_cast(sd_tensor **out, const sd_tensor *tensor, sd_dtype dtyp
     sd_bytes *bytes = sd_convert_bytes(tensor, dtype);
     if (!bytes)
         return sd_fail_memory(err);
-    sd_storage storage = {bytes, bytes->size, tensor->storage->device, .index = SD_ABSENT,
+    sd_storage storage = {bytes, bytes->size, tensor->storage->device,
                           .swap_width = sd_dtype_swap_width(dtype)};
     status = sd_tensor_new(out, &storage, dtype, tensor->rank, tensor->shape, NULL, err);
     if (status == SD_OK)

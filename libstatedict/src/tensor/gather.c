@@ -1,5 +1,6 @@
 #include "tensor/gather.h"
 
+#include "io/strips.h"
 #include "numeric/transpose.h"
 
 /* Reading across a gap this small is cheaper than another system call. */
@@ -16,6 +17,7 @@ typedef struct gatherer {
     sd_cursor *cursor;
     const uint8_t *memory; /* the whole storage, if it is the caller's memory */
     uint8_t *window;
+    bool is_part; /* of its storage, whose other parts may be read next */
     size_t width;
     size_t rank;
     dimension dims[SD_MAX_RANK];
@@ -117,6 +119,21 @@ static sd_status read_slices(gatherer *g, dimension *widest, uint64_t slice, uin
     return status;
 }
 
+typedef struct strip_copy {
+    gatherer *gatherer;
+    dimension *widest;
+    uint8_t *to;
+} strip_copy;
+
+static void copy_from_strip(void *context, const uint8_t *first, uint64_t stride)
+{
+    const strip_copy *copy = context;
+    uint64_t own = copy->widest->from_stride;
+    copy->widest->from_stride = stride;
+    copy_box(copy->gatherer, first, copy->to);
+    copy->widest->from_stride = own;
+}
+
 /* Reads the box at once if it is small and dense; otherwise slices it across its widest stride.
  * Each level of recursion uses up a dimension. */
 // NOLINTNEXTLINE(misc-no-recursion)
@@ -143,6 +160,10 @@ static sd_status read_box(gatherer *g, uint64_t from, uint8_t *to, sd_error *err
             copy_box(g, g->window, to);
         return status;
     }
+    sd_runs runs = {from, slice, widest->from_stride, widest->extent};
+    if (g->is_part && slice == size / widest->extent && sd_fits_strip(g->cursor->bytes, runs))
+        return sd_read_through_strip(g->cursor->bytes, runs, copy_from_strip,
+                                     &(strip_copy){g, widest, to}, err);
     if (!dense && slice == size / widest->extent && slice <= SD_BLOCK_SIZE)
         return read_slices(g, widest, slice, from, to, err);
     uint64_t extent = widest->extent;
@@ -180,6 +201,7 @@ sd_status sd_gather(const sd_tensor *tensor, sd_cursor *cursor, uint64_t first, 
     gatherer g = {.cursor = cursor, .width = sd_dtype_size(tensor->dtype)};
     simplify(&g, tensor);
     const sd_bytes *bytes = cursor->bytes;
+    g.is_part = sd_tensor_size(tensor) <= bytes->size / 2;
     g.memory = !bytes->ops && bytes->source->fd < 0 ? sd_bytes_memory(bytes) : NULL;
     g.window = g.memory ? NULL : malloc(sd_min(bytes->size, SD_BLOCK_SIZE));
     sd_status status = g.memory || g.window ? SD_OK : sd_fail_memory(err);

@@ -13,11 +13,11 @@ struct sd_storage {
     sd_bytes *bytes; /* NULL until the format has found them */
     uint64_t size;
     sd_text device;
-    sd_text key;          /* its name in the file that the checkpoint was read from, or empty */
-    size_t index;         /* in its checkpoint */
-    sd_dtype class_dtype; /* of its storage class; SD_DTYPE_NONE for UntypedStorage */
-    size_t swap_width;    /* of the elements in it */
+    sd_text key; /* its name in the file that the checkpoint was read from, or empty */
     _Atomic uint64_t bytes_read; /* see sd_check_when_read() */
+    uint32_t index;              /* in its checkpoint */
+    sd_dtype class_dtype : 8;    /* of its storage class; SD_DTYPE_NONE for UntypedStorage */
+    uint8_t swap_width;          /* of the elements in it */
     bool derived; /* made for a tensor of torch/composite.h, and no storage of the file */
 };
 
@@ -39,11 +39,11 @@ typedef struct sd_quantizer {
 struct sd_tensor {
     sd_dtype dtype;
     uint8_t rank;
-    bool requires_grad;
-    bool conj;         /* the values are the stored ones with the imaginary part negated */
-    bool neg;          /* the values are the stored ones negated */
-    bool plain;        /* this struct says all there is to say, so its call can be made anew */
-    bool overexpanded; /* see checkpoint/budget.h */
+    bool requires_grad : 1;
+    bool conj : 1;         /* the values are the stored ones with the imaginary part negated */
+    bool neg : 1;          /* the values are the stored ones negated */
+    bool plain : 1;        /* this struct says all there is to say, so its call can be made anew */
+    bool overexpanded : 1; /* see checkpoint/budget.h */
     int64_t *shape;
     int64_t *strides;
     int64_t offset;

@@ -1,6 +1,7 @@
 #include "torch/composite.h"
 
 #include "numeric/half.h"
+#include "pickle/stored.h"
 #include "tensor/lazy/sparse.h"
 #include "torch/python_values.h"
 
@@ -170,15 +171,16 @@ static bool read_array(reading *r, const sd_node *array, sd_text device)
 {
     sd_tensor *tensor = r->tensor;
     sd_node *const *view = sd_view(array)->items;
+    sd_text data = sd_content(view[3]);
     sd_dtype stored = sd_dtype_of_numpy(view[0]);
     bool widened = stored == SD_FLOAT32 && tensor->dtype == SD_BFLOAT16;
-    if (!stored || (stored != tensor->dtype && !widened) || !set_shape(r, view[1]) ||
-        tensor->count * sd_dtype_size(stored) != view[3]->text.size)
+    if (!data.data || !stored || (stored != tensor->dtype && !widened) || !set_shape(r, view[1]) ||
+        tensor->count * sd_dtype_size(stored) != data.size)
         return false;
     bool fortran_order = sd_is_true(view[2]) && tensor->count > 0;
     for (size_t d = 0; fortran_order && d < tensor->rank; d++)
         tensor->strides[d] = d > 0 ? tensor->strides[d - 1] * tensor->shape[d - 1] : 1;
-    return set_storage(r, copy_array(r, view[3]->text, widened), device);
+    return set_storage(r, copy_array(r, data, widened), device);
 }
 
 /* (numpy array, dtype, device, requires_grad) */
@@ -191,7 +193,10 @@ static bool read_moved_array(reading *r)
     r->out_of_memory |= !array->object->view && !sd_view_python_value(&r->checkpoint->graph, array);
     r->tensor->dtype = sd_dtype_of_node(sd_item(r->args, 1));
     r->tensor->requires_grad = sd_is_true(sd_item(r->args, 3));
-    return !r->out_of_memory && array->role == SD_ROLE_ARRAY && read_array(r, array, device->text);
+    if (r->out_of_memory || array->role != SD_ROLE_ARRAY)
+        return false;
+    r->out_of_memory = sd_load_stored(sd_view(array)->items[3], NULL) == SD_ERR_MEMORY;
+    return read_array(r, array, device->text);
 }
 
 static bool finish(reading *r, bool understood)

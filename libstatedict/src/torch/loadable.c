@@ -56,6 +56,8 @@ static sd_node *copy_call(sd_loadable *maker, const sd_node *node, size_t depth)
 
 static sd_node *copy_object(sd_loadable *maker, const sd_node *node, size_t depth)
 {
+    if (sd_is_compact(node))
+        return (sd_node *)node;
     if (sd_parameter_data(node))
         return copy_value(maker, sd_parameter_data(node), depth + 1);
     if (sd_is_object_of(node, "collections", "OrderedDict")) {
@@ -89,6 +91,8 @@ static sd_node *copy_anew(sd_loadable *maker, const sd_node *value, size_t depth
         return copy_items(maker, value, value->kind, depth);
     case SD_NODE_GLOBAL:
         return sd_dtype_of_node(value) || sd_callee_kind(value) == SD_CALL_QSCHEME ? same : NULL;
+    case SD_NODE_STORED:
+        return same;
     case SD_NODE_OBJECT:
         return copy_object(maker, value, depth);
     case SD_NODE_PERSISTENT:

@@ -1,36 +1,13 @@
 #include "torch/python_values.h"
 
 #include "numeric/widen.h"
+#include "pickle/stored.h"
 
 static bool set_view(sd_node *node, sd_role role, sd_node *view)
 {
     node->role = (uint8_t)role;
     node->object->view = view;
     return view != NULL;
-}
-
-static bool is_latin1(const sd_node *text, const sd_node *encoding)
-{
-    if (!sd_is(text, SD_NODE_STRING) ||
-        !(sd_is_text(encoding, "latin1") || sd_is_text(encoding, "latin-1")))
-        return false;
-    for (size_t i = 0; i < text->text.size; i++) {
-        if ((uint8_t)text->text.data[i] > 0xC3)
-            return false;
-    }
-    return sd_utf8_valid(text->text);
-}
-
-static sd_node *decode_latin1(sd_graph *graph, sd_text text)
-{
-    char *bytes = sd_arena_alloc(&graph->arena, text.size + 1);
-    size_t size = 0;
-    while (bytes && text.size > 0) {
-        uint32_t code;
-        text = sd_text_from(text, sd_utf8_decode(text, &code));
-        bytes[size++] = (char)code;
-    }
-    return sd_adopt_text(graph, SD_NODE_BYTES, bytes, size);
 }
 
 /* bytes(), _codecs.encode(text, "latin1"), and the same two forms of bytearray. */
@@ -43,9 +20,15 @@ static bool view_bytes(sd_graph *graph, sd_node *node)
     const sd_node *text = sd_argument(node, 0);
     if (!text)
         return set_view(node, SD_ROLE_PLAIN, sd_make_text(graph, SD_NODE_BYTES, sd_text_of("")));
-    if (is_latin1(text, sd_argument(node, 1)))
-        return set_view(node, SD_ROLE_PLAIN, decode_latin1(graph, text->text));
-    return true;
+    if (!sd_is(text, SD_NODE_STRING) || !sd_names_latin1(sd_argument(node, 1)))
+        return true;
+    sd_text rest = text->text;
+    char *bytes = sd_arena_alloc(&graph->arena, rest.size + 1);
+    if (!bytes)
+        return false;
+    size_t size = sd_utf8_to_latin1(bytes, &rest);
+    return rest.size > 0 ||
+           set_view(node, SD_ROLE_PLAIN, sd_adopt_text(graph, SD_NODE_BYTES, bytes, size));
 }
 
 /* Lends through *bytes the node with the content, or NULL if node is not bytes. */
@@ -53,7 +36,8 @@ static bool find_bytes(sd_graph *graph, sd_node *node, sd_node **bytes)
 {
     bool ok = !sd_is(node, SD_NODE_OBJECT) || view_bytes(graph, node);
     sd_node *plain = sd_plain(node);
-    bool found = sd_has_text(plain) && plain->kind >= SD_NODE_OLD_STRING;
+    bool found =
+        (sd_has_text(plain) && plain->kind >= SD_NODE_OLD_STRING) || sd_is(plain, SD_NODE_STORED);
     *bytes = ok && found ? plain : NULL;
     return ok;
 }
@@ -91,7 +75,8 @@ static bool view_numpy_scalar(sd_graph *graph, sd_node *node)
     sd_node *bytes;
     if (!find_bytes(graph, sd_argument(node, 1), &bytes))
         return false;
-    if (!dtype || info->family == SD_FAMILY_COMPLEX || !bytes || bytes->text.size != info->size)
+    if (!dtype || info->family == SD_FAMILY_COMPLEX || !sd_has_text(bytes) ||
+        bytes->text.size != info->size)
         return true;
     double real;
     sd_to_doubles(dtype, bytes->text.data, 1, &real);
@@ -113,7 +98,8 @@ static bool view_numpy_array(sd_graph *graph, sd_node *node, sd_node *dtype, sd_
         return false;
     if (!dtype || !sd_is_sequence(shape) || !bytes)
         return true;
-    bytes = sd_adopt_text(graph, SD_NODE_BYTES, bytes->text.data, bytes->text.size);
+    if (sd_has_text(bytes))
+        bytes = sd_adopt_text(graph, SD_NODE_BYTES, bytes->text.data, bytes->text.size);
     return set_view(node, SD_ROLE_ARRAY,
                     SD_MAKE_TUPLE(graph, dtype, shape, sd_make_bool(graph, fortran), bytes));
 }

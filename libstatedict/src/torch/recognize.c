@@ -73,7 +73,7 @@ static const char *read_view(reading *r, sd_dtype dtype, bool before_scalars)
     tensor->plain = true;
     if (!use->storage->class_dtype)
         use->storage->swap_width =
-            sd_max(use->storage->swap_width, sd_dtype_swap_width(tensor->dtype));
+            (uint8_t)sd_max(use->storage->swap_width, sd_dtype_swap_width(tensor->dtype));
     const char *fault = read_geometry(r, sd_item(r->args, 2), sd_item(r->args, 3));
     if (fault)
         return fault;
@@ -258,7 +258,6 @@ static bool read_composite(reading *r, const sd_node *node, sd_call call)
 static bool recognize_node(sd_checkpoint *checkpoint, sd_node *node, sd_call call, bool second_pass)
 {
     reading r = {.checkpoint = checkpoint};
-    sd_object *object = node->object;
     bool found = second_pass ? read_parameter(&r, node, call) || read_composite(&r, node, call)
                              : read_rebuilt(&r, call) || read_built(&r, node);
     if (!found)
@@ -269,8 +268,16 @@ static bool recognize_node(sd_checkpoint *checkpoint, sd_node *node, sd_call cal
     r.tensor.node = node;
     if (!second_pass || sd_is_sparse(&r.tensor))
         sd_count_expansion(checkpoint, &r.tensor);
-    object->tensor = sd_arena_copy(&checkpoint->graph.arena, &r.tensor, sizeof r.tensor);
-    return object->tensor && !r.out_of_memory;
+    node->tensor = sd_arena_copy(&checkpoint->graph.arena, &r.tensor, sizeof r.tensor);
+    return node->tensor && !r.out_of_memory;
+}
+
+bool sd_recognize_early(sd_checkpoint *checkpoint, sd_node *node)
+{
+    bool ok = recognize_node(checkpoint, node, sd_call_of(node), false);
+    if (!ok || (node->tensor && node->tensor->fault))
+        node->tensor = NULL;
+    return ok;
 }
 
 /* The lists that recognising a node goes through. Many nodes may share them. */
@@ -297,17 +304,17 @@ sd_status sd_recognize(sd_checkpoint *checkpoint, const sd_tensor **faulty, sd_e
     for (int pass = 0; pass < 2; pass++) {
         for (size_t i = 0; i < pending->count; i++) {
             sd_node *node = pending->items[i];
-            if (node->kind != SD_NODE_OBJECT || node->object->tensor)
+            if (node->kind != SD_NODE_OBJECT || node->tensor)
                 continue;
             sd_call call = sd_call_of(node);
             if (pass == 0 && sd_spend(&budget, weight_of_lists(node, call), err) != SD_OK)
                 return SD_ERR_LIMIT;
             if (!recognize_node(checkpoint, node, call, pass == 1))
                 return sd_fail_memory(err);
-            if (sd_spend(&budget, weight_of_copy(node->object->tensor), err) != SD_OK)
+            if (sd_spend(&budget, weight_of_copy(node->tensor), err) != SD_OK)
                 return SD_ERR_LIMIT;
-            if (!first_faulty && node->object->tensor && node->object->tensor->fault)
-                first_faulty = node->object->tensor;
+            if (!first_faulty && node->tensor && node->tensor->fault)
+                first_faulty = node->tensor;
         }
     }
     pending->count = 0;

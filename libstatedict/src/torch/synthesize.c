@@ -20,7 +20,7 @@ sd_storage *sd_adopt_storage(sd_checkpoint *checkpoint, const sd_storage *storag
     if (!own)
         return NULL;
     own->bytes = sd_bytes_retain(storage->bytes);
-    own->swap_width = sd_max(own->swap_width, storage->swap_width);
+    own->swap_width = (uint8_t)sd_max(own->swap_width, storage->swap_width);
     size_t *index =
         sd_map_put(&checkpoint->adopted, (sd_text){(const char *)&own->bytes, sizeof(void *)}, 0);
     if (index)
@@ -117,6 +117,31 @@ static sd_node *make_strided_call(sd_checkpoint *checkpoint, const sd_tensor *te
                           sd_make_items(graph, SD_NODE_TUPLE, args, count));
 }
 
+bool sd_restore_call(sd_checkpoint *checkpoint, sd_node *node)
+{
+    if (!sd_is_compact(node))
+        return true;
+    size_t pending = checkpoint->graph.pending.count;
+    const sd_node *call = make_strided_call(checkpoint, node->tensor);
+    checkpoint->graph.pending.count = pending;
+    if (call)
+        node->object = call->object;
+    return call != NULL;
+}
+
+static sd_node *make_call(sd_checkpoint *checkpoint, const sd_tensor *tensor)
+{
+    if (!tensor->storage)
+        return make_meta_call(&checkpoint->graph, tensor);
+    if (checkpoint->salvage || tensor->storage->class_dtype != tensor->dtype || tensor->conj ||
+        tensor->neg)
+        return make_strided_call(checkpoint, tensor);
+    sd_node *node = sd_make(&checkpoint->graph, SD_NODE_OBJECT);
+    if (node)
+        node->object = (sd_object *)&sd_no_parts;
+    return node;
+}
+
 sd_node *sd_make_tensor(sd_checkpoint *checkpoint, const sd_tensor *tensor)
 {
     sd_graph *graph = &checkpoint->graph;
@@ -136,17 +161,17 @@ sd_node *sd_make_tensor(sd_checkpoint *checkpoint, const sd_tensor *tensor)
     if (!own->shape || !own->strides || !own->storage != !tensor->storage)
         return NULL;
     size_t pending = graph->pending.count;
-    own->node = own->storage ? make_strided_call(checkpoint, own) : make_meta_call(graph, own);
+    own->node = make_call(checkpoint, own);
     graph->pending.count = pending;
     if (own->node)
-        own->node->object->tensor = own;
+        own->node->tensor = own;
     return own->node;
 }
 
 sd_node *sd_make_tensor_on(sd_checkpoint *checkpoint, const sd_tensor *like, sd_bytes *bytes)
 {
     int64_t strides[SD_MAX_RANK];
-    sd_storage storage = {bytes, bytes->size, sd_text_of("cpu"), .index = SD_ABSENT,
+    sd_storage storage = {bytes, bytes->size, sd_text_of("cpu"),
                           .swap_width = sd_dtype_swap_width(like->dtype)};
     sd_tensor tensor = {like->dtype,        like->rank,           .shape = like->shape,
                         .strides = strides, .count = like->count, .storage = &storage};

@@ -19,6 +19,9 @@ sd_node *sd_make_storage_use(sd_checkpoint *checkpoint, sd_storage *storage);
  * sparse tensor becomes dense, and a nested one its flat buffer. */
 sd_node *sd_make_tensor(sd_checkpoint *checkpoint, const sd_tensor *tensor);
 
+/* Gives a compact node the call that it stands for. False if memory ran out. */
+bool sd_restore_call(sd_checkpoint *checkpoint, sd_node *node);
+
 /* A row-major tensor on the CPU, with the dtype and shape of like, whose elements are the bytes. */
 sd_node *sd_make_tensor_on(sd_checkpoint *checkpoint, const sd_tensor *like, sd_bytes *bytes);
 

@@ -1,6 +1,7 @@
 #include "torch/tensor_calls.h"
 
 #include "torch/recognize.h"
+#include "torch/synthesize.h"
 
 /* PyTorch's deepest is a Parameter around a sparse tensor around its values. */
 enum { DEEPEST = 4 };
@@ -94,18 +95,21 @@ static sd_node *with_slot(sd_graph *graph, const sd_node *object, bool state, sd
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): at most DEEPEST levels, or there were no numbers */
-sd_node *sd_rewrap(sd_graph *graph, const sd_node *node, sd_node *plain)
+sd_node *sd_rewrap(sd_checkpoint *checkpoint, const sd_node *node, sd_node *plain)
 {
+    sd_graph *graph = &checkpoint->graph;
     const sd_object *object = node->object;
     sd_call call = sd_call_of(node);
     if (!inner_of(node)) {
         if (!call.in_subclass)
             return plain;
+        if (!sd_restore_call(checkpoint, plain))
+            return NULL;
         sd_node *args = sd_make_with_item(graph, object->args, 0, plain->object->callee);
         return with_slot(graph, node, false,
                          sd_make_with_item(graph, args, 2, plain->object->args));
     }
-    sd_node *inner = sd_rewrap(graph, inner_of(node), plain);
+    sd_node *inner = sd_rewrap(checkpoint, inner_of(node), plain);
     if (sd_is_parameter_call(call) && has_data_in_state(node))
         return with_slot(graph, node, true, sd_make_with_item(graph, object->state, 0, inner));
     sd_node *args = call.args;

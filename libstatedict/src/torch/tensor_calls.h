@@ -24,6 +24,6 @@ sd_node *sd_numbers_of(const sd_node *node);
 
 /* Spells node again around plain, which takes the place of sd_numbers_of(node). The result waits
  * for sd_recognize(). NULL if memory ran out. */
-sd_node *sd_rewrap(sd_graph *graph, const sd_node *node, sd_node *plain);
+sd_node *sd_rewrap(sd_checkpoint *checkpoint, const sd_node *node, sd_node *plain);
 
 #endif

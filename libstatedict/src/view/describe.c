@@ -1,4 +1,5 @@
 /* Values as a line of text, in the manner of Python's repr(). */
+#include "pickle/stored.h"
 #include "torch/python_values.h"
 #include "view/view.h"
 
@@ -160,6 +161,10 @@ static void add_value(sd_line *line, const sd_node *value, int depth)
     case SD_NODE_BYTES:
     case SD_NODE_BYTEARRAY:
         add_bytes(line, value->text);
+        break;
+    case SD_NODE_STORED:
+        add_bytes(line, value->stored->place.head);
+        sd_line_printf(line, "...");
         break;
     case SD_NODE_TUPLE:
         add_members(line, value, "(),", false, depth);

@@ -1,4 +1,6 @@
 #include "view/import.h"
+
+#include "pickle/stored.h"
 #include "torch/recognize.h"
 #include "view/view.h"
 
@@ -40,6 +42,8 @@ static sd_node *copy_leaf(sd_graph *graph, const sd_node *node)
     sd_node *copy;
     if (sd_has_text(node))
         copy = sd_make_text(graph, node->kind, node->text);
+    else if (node->kind == SD_NODE_STORED)
+        copy = sd_make_stored(graph, node->stored->place);
     else if (node->kind == SD_NODE_GLOBAL)
         copy = sd_make_global_text(graph, *node->module, *node->name);
     else if ((copy = sd_make(graph, node->kind)))
@@ -54,7 +58,8 @@ static sd_node *copy_parent(importer *im, const sd_node *node)
     sd_graph *graph = &im->checkpoint->graph;
     sd_node *copy;
     if (node->kind == SD_NODE_OBJECT) {
-        copy = sd_make_object(graph, node->making, node->object->callee, node->object->args);
+        copy = sd_make_object(graph, (sd_making)node->making, node->object->callee,
+                              node->object->args);
         if (copy)
             memcpy(copy->object->slots, node->object->slots, sizeof node->object->slots);
     } else if (node->kind == SD_NODE_PERSISTENT) {
@@ -79,7 +84,7 @@ static sd_node *copy_of(importer *im, const sd_node *node)
     sd_node *copy = im->replace ? im->replace(im->context, node) : NULL;
     if (copy)
         return SD_PUSH(&im->copies, copy) ? copy : NULL;
-    if (tensor && tensor->plain)
+    if (tensor && (tensor->plain || sd_is_compact(node)))
         copy = sd_make_tensor(checkpoint, tensor);
     else if (node->kind == SD_NODE_PERSISTENT && node->storage_use)
         copy = sd_import_storage_use(checkpoint, node->storage_use);

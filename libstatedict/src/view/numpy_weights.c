@@ -41,14 +41,17 @@ static sd_status adopt(sd_checkpoint *checkpoint, sd_budget *budget, sd_node *ar
     sd_tensor tensor = {.node = array};
     if (sd_spend(budget, sd_weight(sd_view(array)->items[3]), err) != SD_OK)
         return SD_ERR_LIMIT;
+    sd_status status = sd_value_load(array, err);
+    if (status != SD_OK)
+        return status;
     if (!sd_read_array(&tensor, checkpoint, array))
         return sd_fail_memory(err);
     if (!tensor.composite)
         return SD_OK;
-    array->object->tensor = sd_arena_copy(&checkpoint->graph.arena, &tensor, sizeof tensor);
+    array->tensor = sd_arena_copy(&checkpoint->graph.arena, &tensor, sizeof tensor);
     array->object->view = NULL;
     array->role = SD_ROLE_NONE;
-    return array->object->tensor ? SD_OK : sd_fail_memory(err);
+    return array->tensor ? SD_OK : sd_fail_memory(err);
 }
 
 sd_status sd_adopt_numpy_weights(sd_checkpoint *checkpoint, sd_error *err)

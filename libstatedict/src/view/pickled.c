@@ -5,20 +5,15 @@
 
 const char *sd_value_type(const sd_value *value)
 {
-    static const char *const names[SD_NODE_PERSISTENT + 1] = {[SD_NODE_NONE] = "NoneType",
-                                                              [SD_NODE_BOOL] = "bool",
-                                                              [SD_NODE_INT] = "int",
-                                                              [SD_NODE_FLOAT] = "float",
-                                                              [SD_NODE_BIG_INT] = "int",
-                                                              [SD_NODE_STRING] = "str",
-                                                              [SD_NODE_OLD_STRING] = "str",
-                                                              [SD_NODE_BYTES] = "bytes",
-                                                              [SD_NODE_BYTEARRAY] = "bytearray",
-                                                              [SD_NODE_TUPLE] = "tuple",
-                                                              [SD_NODE_LIST] = "list",
-                                                              [SD_NODE_SET] = "set",
-                                                              [SD_NODE_FROZENSET] = "frozenset",
-                                                              [SD_NODE_DICT] = "dict"};
+    static const char *const names[SD_NODE_PERSISTENT + 1] = {
+        [SD_NODE_NONE] = "NoneType",  [SD_NODE_BOOL] = "bool",
+        [SD_NODE_INT] = "int",        [SD_NODE_FLOAT] = "float",
+        [SD_NODE_BIG_INT] = "int",    [SD_NODE_STRING] = "str",
+        [SD_NODE_OLD_STRING] = "str", [SD_NODE_BYTES] = "bytes",
+        [SD_NODE_STORED] = "bytes",   [SD_NODE_BYTEARRAY] = "bytearray",
+        [SD_NODE_TUPLE] = "tuple",    [SD_NODE_LIST] = "list",
+        [SD_NODE_SET] = "set",        [SD_NODE_FROZENSET] = "frozenset",
+        [SD_NODE_DICT] = "dict"};
     int64_t number;
     return !value ? NULL : names[sd_key_number(value, &number) ? SD_NODE_INT : value->kind];
 }
@@ -47,7 +42,7 @@ const sd_value *sd_value_part(const sd_value *value, sd_object_part part)
     if (!sd_is(value, SD_NODE_OBJECT))
         return NULL;
     const sd_object *object = value->object;
-    bool is_rebuilt = object->tensor && sd_call_of(value).kind != SD_CALL_UNKNOWN;
+    bool is_rebuilt = value->tensor && sd_call_of(value).kind != SD_CALL_UNKNOWN;
     const sd_node *parts[] = {
         [SD_OBJECT_CLASS] = sd_class_of(value),
         [SD_OBJECT_CALLEE] = value->making == SD_BY_CALL ? object->callee : NULL,
@@ -80,7 +75,9 @@ sd_status sd_value_array(sd_tensor **out, const sd_value *value, sd_error *err)
 {
     *out = NULL;
     sd_checkpoint *scratch;
-    sd_status status = sd_checkpoint_create(&scratch, "numpy array", NULL, err);
+    sd_status status = sd_value_load(value, err);
+    if (status == SD_OK)
+        status = sd_checkpoint_create(&scratch, "numpy array", NULL, err);
     if (status != SD_OK)
         return status;
     /* The arrays of a model are tensors already. */

@@ -4,17 +4,6 @@
 
 #include <strings.h>
 
-static bool is_one_of(sd_text word, const char *const *words)
-{
-    for (; *words; words++) {
-        if (word.size == strlen(*words) && strncasecmp(word.data, *words, word.size) == 0)
-            return true;
-    }
-    return false;
-}
-
-#define IS_ONE_OF(word, ...) is_one_of(word, (const char *const[]){__VA_ARGS__, NULL})
-
 /* Takes the text before the first separator, and that separator, off the front of *rest. */
 static sd_text next_word(sd_text *rest, char separator)
 {
@@ -36,9 +25,9 @@ static bool names_optimizer(sd_text name)
     bool found = false;
     while (name.size > 0) {
         sd_text word = next_word(&name, '_');
-        if (IS_ONE_OF(word, "model", "models", "net"))
+        if (SD_WORD_IS_AMONG(word, "model", "models", "net"))
             return false;
-        found |= IS_ONE_OF(word, "optimizer", "optimizers", "optim", "optims");
+        found |= SD_WORD_IS_AMONG(word, "optimizer", "optimizers", "optim", "optims");
     }
     return found;
 }
@@ -48,8 +37,8 @@ static bool is_flat_optimizer_key(sd_text key)
     bool inside = false;
     while (key.size > 0) {
         sd_text part = next_word(&key, '.');
-        if (inside && IS_ONE_OF(part, "state", "param_groups", "distributed", "exp_avg",
-                                "exp_avg_sq", "momentum_buffer", "fp32_param", "step"))
+        if (inside && SD_WORD_IS_AMONG(part, "state", "param_groups", "distributed", "exp_avg",
+                                       "exp_avg_sq", "momentum_buffer", "fp32_param", "step"))
             return true;
         inside |= names_optimizer(part);
     }
@@ -88,9 +77,10 @@ bool sd_names_other_weights(const sd_node *key)
     bool found = false;
     while (name.size > 0) {
         sd_text word = next_word(&name, '_');
-        if (IS_ONE_OF(word, "loss", "losses", "history", "config"))
+        if (SD_WORD_IS_AMONG(word, "loss", "losses", "history", "config"))
             return false;
-        found |= IS_ONE_OF(word, "ema", "shadow", "swa", "lora", "loras", "adapter", "adapters");
+        found |=
+            SD_WORD_IS_AMONG(word, "ema", "shadow", "swa", "lora", "loras", "adapter", "adapters");
     }
     return found;
 }
@@ -102,7 +92,7 @@ bool sd_is_rng_state(const sd_node *key, const sd_tensor *tensor)
         memchr(key->text.data, '.', key->text.size))
         return false;
     return tensor->count == CPU_GENERATOR_SIZE || sd_names_auxiliary_state(key) ||
-           IS_ONE_OF(key->text, "cpu", "cuda", "xla", "npu", "mps", "xpu");
+           SD_WORD_IS_AMONG(key->text, "cpu", "cuda", "xla", "npu", "mps", "xpu");
 }
 
 /* A value, or the class that newer releases save beside the graphs. */

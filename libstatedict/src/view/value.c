@@ -1,3 +1,4 @@
+#include "pickle/stored.h"
 #include "torch/distributed.h"
 #include "view/view.h"
 
@@ -13,6 +14,7 @@ sd_kind sd_value_kind(const sd_value *value)
         [SD_NODE_FROZENSET] = SD_KIND_SET,     [SD_NODE_DICT] = SD_KIND_DICT,
         [SD_NODE_GLOBAL] = SD_KIND_OBJECT,     [SD_NODE_EXTENSION] = SD_KIND_OBJECT,
         [SD_NODE_OBJECT] = SD_KIND_OBJECT,     [SD_NODE_PERSISTENT] = SD_KIND_OBJECT,
+        [SD_NODE_STORED] = SD_KIND_BYTES,
     };
     if (!value)
         return SD_KIND_ABSENT;
@@ -51,11 +53,18 @@ bool sd_value_float(const sd_value *value, double *result)
 const char *sd_value_string(const sd_value *value, size_t *size)
 {
     value = sd_plain(value);
-    if (!sd_has_text(value) || value->kind == SD_NODE_BIG_INT)
+    if (sd_is(value, SD_NODE_BIG_INT) || sd_load_stored(value, NULL) != SD_OK)
         return NULL;
-    if (size)
-        *size = value->text.size;
-    return value->text.data;
+    sd_text text = sd_content(value);
+    if (text.data && size)
+        *size = text.size;
+    return text.data;
+}
+
+sd_status sd_value_load(const sd_value *value, sd_error *err)
+{
+    bool is_array = value && value->role == SD_ROLE_ARRAY;
+    return sd_load_stored(is_array ? sd_view(value)->items[3] : sd_plain(value), err);
 }
 
 const sd_tensor *sd_value_tensor(const sd_value *value)

@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-enum { LONGEST_TAIL = SD_ZIP_LOCATOR_SIZE + SD_ZIP_END_SIZE + UINT16_MAX };
+enum { LONGEST_TAIL = SD_ZIP_LOCATOR_SIZE + SD_ZIP_END_SIZE + UINT16_MAX, LARGE_RECORD = 1 << 20 };
 
 typedef struct directory_place {
     uint64_t offset;
@@ -158,6 +158,20 @@ sd_status sd_zip_open(sd_zip *zip, sd_source *source, sd_error *err)
     return status;
 }
 
+void sd_zip_keep_only_names(sd_zip *zip)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < zip->count; size += zip->records[i++].name.size + 1) {
+        sd_text name = zip->records[i].name;
+        memmove(zip->directory + size, name.data, name.size);
+        zip->directory[size + name.size] = '\0';
+    }
+    char *names = realloc(zip->directory, size + 1);
+    zip->directory = names = names ? names : zip->directory;
+    for (size_t i = 0; i < zip->count; names += zip->records[i++].name.size + 1)
+        zip->records[i].name.data = names;
+}
+
 void sd_zip_close(sd_zip *zip)
 {
     sd_inflater_release(zip->inflater);
@@ -288,6 +302,24 @@ sd_status sd_zip_load(sd_source **out, sd_zip *zip, size_t index, sd_error *err)
     } else {
         free(data);
     }
+    sd_bytes_release(bytes);
+    return status;
+}
+
+sd_status sd_zip_open_record(sd_source **out, sd_zip *zip, size_t index, sd_error *err)
+{
+    const sd_zip_record *record = &zip->records[index];
+    if (record->method != SD_ZIP_STORED || record->loss || record->size < LARGE_RECORD)
+        return sd_zip_load(out, zip, index, err);
+    sd_bytes *bytes;
+    *out = NULL;
+    sd_status status = sd_zip_bytes(&bytes, zip, index, err);
+    if (status == SD_OK)
+        status = sd_bytes_verify(bytes, NULL, err);
+    if (status == SD_ERR_CHECKSUM)
+        status = sd_zip_fail_checksum(err, zip->source->name, record->name);
+    if (status == SD_OK)
+        status = sd_source_slice(out, bytes->source, bytes->offset, bytes->size, err);
     sd_bytes_release(bytes);
     return status;
 }

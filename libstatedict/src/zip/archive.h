@@ -41,6 +41,9 @@ typedef struct sd_zip {
 sd_status sd_zip_open(sd_zip *zip, sd_source *source, sd_error *err);
 void sd_zip_close(sd_zip *zip);
 
+/* Frees all of the directory but the records' names, which a patch would need. */
+void sd_zip_keep_only_names(sd_zip *zip);
+
 /* Takes one central entry off rest. False if it is malformed. */
 bool sd_zip_parse_entry(sd_text *rest, sd_zip_record *record);
 
@@ -60,6 +63,9 @@ sd_status sd_zip_bytes(sd_bytes **out, sd_zip *zip, size_t index, sd_error *err)
 
 /* A record's content in memory, followed by a NUL, with its CRC checked. */
 sd_status sd_zip_load(sd_source **out, sd_zip *zip, size_t index, sd_error *err);
+
+/* The same, but a large record that is not compressed stays in the file. */
+sd_status sd_zip_open_record(sd_source **out, sd_zip *zip, size_t index, sd_error *err);
 
 sd_status sd_zip_fail_checksum(sd_error *err, const char *file, sd_text record);
 

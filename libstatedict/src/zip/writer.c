@@ -119,6 +119,11 @@ void sd_zip_add_bytes(sd_zip_writer *zip, const char *name_start, sd_text name_e
     end_record(zip, &e);
 }
 
+void sd_zip_expect_records(sd_zip_writer *zip, size_t count)
+{
+    sd_buffer_grow(&zip->directory, count * (SD_ZIP_CENTRAL_SIZE + zip->folder.size + 16));
+}
+
 void sd_zip_add_text(sd_zip_writer *zip, const char *name, sd_text content)
 {
     entry e = begin_record(zip, name, sd_text_of(""), content.size, zip->alignment, 0);

@@ -18,6 +18,9 @@ typedef struct sd_zip_writer {
     uint64_t count;
 } sd_zip_writer;
 
+/* Makes room in the directory. */
+void sd_zip_expect_records(sd_zip_writer *zip, size_t count);
+
 /* The record's name is the two parts joined. */
 void sd_zip_add_bytes(sd_zip_writer *zip, const char *name_start, sd_text name_end, sd_bytes *bytes,
                       size_t swap_width);

@@ -51,16 +51,27 @@ static size_t find_row(adder *a, const sd_fingerprint_item *item)
     return (row.key || item->depth == 0) && SD_PUSH(&census->rows, row) ? index : SD_ABSENT;
 }
 
-static size_t find_variant(sd_census *census, sd_row *row, const sd_fingerprint_item *item)
+static size_t find_variant(sd_census *census, size_t row_index, const sd_fingerprint_item *item)
 {
-    sd_text digest = {(const char *)&item->digest, sizeof item->digest};
-    size_t index = intern(census, &row->variant_of, &digest, row->variants.count);
-    if (index != row->variants.count)
+    sd_row *row = &census->rows.items[row_index];
+    char name[sizeof(uint32_t) + sizeof item->digest];
+    memcpy(name, &row_index, sizeof(uint32_t));
+    memcpy(name + sizeof(uint32_t), &item->digest, sizeof item->digest);
+    size_t count = row->variant_count;
+    size_t index = intern(census, &census->variant_of, &(sd_text){name, sizeof name}, count);
+    if (index != count)
         return index;
     size_t text = find_text(census, item->description);
-    bool ok =
-        text != SD_ABSENT && SD_PUSH(&row->variants, (sd_variant){(uint32_t)text, item->flags});
-    return ok ? index : SD_ABSENT;
+    /* Most rows have one, so the room starts there, and doubles when it is full. */
+    if ((count & (count - 1)) == 0) {
+        sd_variant *grown =
+            sd_arena_alloc(&census->graph.arena, sd_max(1, 2 * count) * sizeof *grown);
+        if (!grown)
+            return SD_ABSENT;
+        row->variants = count ? memcpy(grown, row->variants, count * sizeof *grown) : grown;
+    }
+    row->variants[row->variant_count++] = (sd_variant){(uint32_t)text, item->flags};
+    return text != SD_ABSENT ? index : SD_ABSENT;
 }
 
 static bool add_step(adder *a, const sd_fingerprint_item *item)
@@ -90,7 +101,7 @@ static bool add_item(adder *a, const sd_fingerprint_item *item)
         if (!SD_PUSH(&a->cells, (sd_cell){0}))
             return false;
     }
-    size_t variant = find_variant(census, row, item);
+    size_t variant = find_variant(census, index, item);
     size_t wrappers = find_text(census, item->wrappers);
     size_t exact_key = find_text(census, item->exact_key);
     a->cells.items[index] =
@@ -145,10 +156,6 @@ void sd_census_free(sd_census *census)
 {
     if (!census)
         return;
-    for (size_t i = 0; i < census->rows.count; i++) {
-        free(census->rows.items[i].variants.items);
-        sd_map_free(&census->rows.items[i].variant_of);
-    }
     free(census->rows.items);
     free(census->texts.items);
     free(census->columns.items);
@@ -156,6 +163,7 @@ void sd_census_free(sd_census *census)
     free(census->votes.items);
     free(census->not_checked.items);
     sd_map_free(&census->row_of);
+    sd_map_free(&census->variant_of);
     sd_map_free(&census->text_of);
     sd_map_free(&census->column_of);
     sd_graph_free(&census->graph);

@@ -19,8 +19,8 @@ typedef struct sd_row {
     const sd_path *path; /* set by the vote */
     uint16_t flags;      /* of all its items together */
     bool unmatched;      /* it is or lies within a hidden member that does not count */
-    SD_VECTOR(sd_variant) variants;
-    sd_map variant_of; /* by digest */
+    uint32_t variant_count;
+    sd_variant *variants;
 } sd_row;
 
 typedef struct sd_cell {
@@ -51,6 +51,7 @@ struct sd_census {
     const sd_path *selection;
     SD_VECTOR(sd_row) rows;
     sd_map row_of;                 /* by parent, repeat and bare key */
+    sd_map variant_of;             /* by row and digest */
     SD_VECTOR(const char *) texts; /* safe to print */
     sd_map text_of;
     SD_VECTOR(sd_column) columns;

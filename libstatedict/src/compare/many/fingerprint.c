@@ -145,6 +145,15 @@ static sd_status add_tensor(maker *m, sd_fingerprint_item item, const sd_tensor 
     return SD_PUSH(&m->tensors, waiting) ? SD_OK : sd_fail_memory(err);
 }
 
+/* A log or a vocabulary would cost a row of the census for each entry, to say little more than
+ * that it differs. A pattern to ignore may name one of them, though. */
+static bool counts_as_whole(const maker *m, const sd_node *container)
+{
+    enum { MOST_MEMBERS = 1 << 16 };
+    return sd_counts_as_whole(sd_view(container)) ||
+           (sd_value_count(container) > MOST_MEMBERS && m->options.ignore_count == 0);
+}
+
 static sd_status add_value(maker *m, sd_fingerprint_item item, sd_error *err)
 {
     const sd_node *value = m->walk.value;
@@ -164,7 +173,7 @@ static sd_status add_value(maker *m, sd_fingerprint_item item, sd_error *err)
 
     const sd_container *container = sd_container_of(&m->containers, value);
     bool has_paths = container && !(item.flags & SD_ITEM_SLICE) &&
-                     (container->holds_tensors || !sd_counts_as_whole(sd_view(value)));
+                     (container->holds_tensors || !counts_as_whole(m, value));
     bool expands = has_paths && !sd_walk_in_cycle(&m->walk);
     sd_digest_mode mode = m->options.ignore_prefix && sd_holds_parameter_names(m->walk.path)
                               ? SD_DIGEST_BARE_NAMES

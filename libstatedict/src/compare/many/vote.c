@@ -67,7 +67,7 @@ static sd_cell cell_at(const sd_census *census, size_t row, size_t column)
 static bool cell_is(const sd_census *census, size_t row, size_t column, unsigned flag)
 {
     uint32_t variant = cell_at(census, row, column).variant;
-    return variant && (census->rows.items[row].variants.items[variant - 1].flags & flag);
+    return variant && (census->rows.items[row].variants[variant - 1].flags & flag);
 }
 
 /* An input that lacks a whole dict is outvoted there, and has no say within it. A listing knows
@@ -120,7 +120,7 @@ static sd_difference_kind kind_between(const sd_census *census, const sd_variant
 
 static const sd_variant *variant_of(const sd_row *row, const choice_count *side)
 {
-    return side->choice ? &row->variants.items[side->choice - 1] : NULL;
+    return side->choice ? &row->variants[side->choice - 1] : NULL;
 }
 
 static bool vote_on_values(voter *v, size_t index, uint32_t key, bool holds_tensors)
@@ -323,7 +323,7 @@ sd_status sd_census_finish(sd_census *census, sd_error *err)
     census->closed = true;
     size_t most_choices = sd_max(columns, census->texts.count);
     for (size_t i = 0; i < census->rows.count; i++)
-        most_choices = sd_max(most_choices, census->rows.items[i].variants.count + 1);
+        most_choices = sd_max(most_choices, census->rows.items[i].variant_count + 1);
     voter v = {.census = census,
                .choices = calloc(columns, sizeof *v.choices),
                .sides = calloc(columns, sizeof *v.sides),

@@ -14,7 +14,7 @@ static sd_node *make_stand_in(sd_graph *graph, const sd_tensor *tensor,
                                    sd_make_items(graph, SD_NODE_TUPLE, NULL, 0));
     if (!node || tensor) {
         if (node)
-            node->object->tensor = (sd_tensor *)tensor;
+            node->tensor = (sd_tensor *)tensor;
         return node;
     }
     node->role = SD_ROLE_PLAIN;

@@ -160,6 +160,11 @@ static sd_status compare_tensors(walker *w, pair values, sd_error *err)
 static sd_status compare_leaves(walker *w, pair values, sd_error *err)
 {
     sd_diff *diff = w->diff;
+    sd_status status = sd_value_load(values.a, err);
+    if (status == SD_OK)
+        status = sd_value_load(values.b, err);
+    if (status != SD_OK)
+        return status;
     sd_tally tally = SD_EMPTY_TALLY;
     bool same = sd_same_leaves(values.a, values.b, &diff->tolerance, &tally);
     diff->summary.tolerated += tally.tolerated;
@@ -172,7 +177,7 @@ static sd_status compare_leaves(walker *w, pair values, sd_error *err)
     if (same)
         return SD_OK;
     bool measured = tally.count > 0 && !w->whole.a;
-    sd_status status = differ(w, SD_DIFFERENT_VALUE, values, NULL, err);
+    status = differ(w, SD_DIFFERENT_VALUE, values, NULL, err);
     if (status == SD_OK && measured)
         sd_difference_set_tally(&diff->differences.items[diff->differences.count - 1], &tally);
     return status;

@@ -232,7 +232,8 @@ static sd_status report(sd_diff *diff, sd_tensor_pair *pair, sd_error *err)
 
 static const sd_comparer *comparer_of(const sd_tensor *tensor)
 {
-    return tensor->storage ? tensor->storage->bytes->comparer : NULL;
+    const sd_bytes_ops *ops = tensor->storage ? tensor->storage->bytes->ops : NULL;
+    return ops ? ops->comparer : NULL;
 }
 
 /* Lets a device compare the pairs that lie on it, and sets the work's total. */

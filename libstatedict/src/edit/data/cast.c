@@ -144,7 +144,7 @@ static sd_status make_all(caster *c, sd_error *err)
     bool ok = sd_repack(c->made, checkpoint, &c->numbers, c->dtype);
     for (size_t i = 0; i < c->values.count && ok; i++) {
         const sd_node *value = c->values.items[i];
-        c->cast[value->id] = sd_rewrap(&checkpoint->graph, value, c->made[c->numbers.items[i]->id]);
+        c->cast[value->id] = sd_rewrap(checkpoint, value, c->made[c->numbers.items[i]->id]);
         ok = c->cast[value->id] != NULL;
     }
     return ok ? sd_recognize(checkpoint, NULL, err) : sd_fail_memory(err);

@@ -8,15 +8,6 @@
 #include <pcre2.h>
 #include <strings.h>
 
-static bool is_one_of(const char *word, const char *const *words)
-{
-    while (*words && strcasecmp(word, *words) != 0)
-        words++;
-    return *words != NULL;
-}
-
-#define IS_ONE_OF(word, ...) is_one_of(word, (const char *const[]){__VA_ARGS__, NULL})
-
 static bool is_set(const json_t *value)
 {
     return value && !json_is_null(value) && !json_is_false(value) &&
@@ -30,12 +21,13 @@ static bool names_variant(const char *name)
 {
     sd_text text = sd_text_of(name);
     if (sd_text_starts(text, sd_text_of("use_")))
-        return !IS_ONE_OF(name, "use_dora", "use_rslora");
+        return !SD_WORD_IS_AMONG(sd_text_of(name), "use_dora", "use_rslora");
     if (sd_text_ends(text, "_config"))
-        return !IS_ONE_OF(name, "runtime_config", "eva_config", "loftq_config", "corda_config",
-                          "astra_config", "lora_ga_config");
-    return IS_ONE_OF(name, "alora_invocation_tokens", "layer_replication", "target_parameters",
-                     "trainable_token_indices", "ensure_weight_tying", "enable_lora");
+        return !SD_WORD_IS_AMONG(sd_text_of(name), "runtime_config", "eva_config", "loftq_config",
+                                 "corda_config", "astra_config", "lora_ga_config");
+    return SD_WORD_IS_AMONG(sd_text_of(name), "alora_invocation_tokens", "layer_replication",
+                            "target_parameters", "trainable_token_indices", "ensure_weight_tying",
+                            "enable_lora");
 }
 
 static sd_status refuse_variant(const sd_lora_config *config, const char *name, const char *value,
@@ -66,12 +58,14 @@ static sd_status check_field(const sd_lora_config *config, const char *name, con
         return refuse_variant(config, name, "", err);
     /* The others change the base's weights when the adapter is loaded. */
     if (strcmp(name, "init_lora_weights") == 0 && text &&
-        !IS_ONE_OF(text, "gaussian", "eva", "orthogonal"))
+        !SD_WORD_IS_AMONG(sd_text_of(text), "gaussian", "eva", "orthogonal"))
         return refuse_variant(config, name, text, err);
-    if (IS_ONE_OF(name, "use_dora", "use_rslora", "fan_in_fan_out", "lora_bias") &&
+    if (SD_WORD_IS_AMONG(sd_text_of(name), "use_dora", "use_rslora", "fan_in_fan_out",
+                         "lora_bias") &&
         !json_is_true(value))
         return fail_field(config, name, "true or false", err);
-    if (IS_ONE_OF(name, "rank_pattern", "alpha_pattern") && !json_is_object(value))
+    if (SD_WORD_IS_AMONG(sd_text_of(name), "rank_pattern", "alpha_pattern") &&
+        !json_is_object(value))
         return fail_field(config, name, "an object", err);
     if (strcmp(name, "modules_to_save") == 0 && !json_is_array(value))
         return fail_field(config, name, "a list", err);
@@ -88,7 +82,7 @@ sd_status sd_lora_config_read(sd_lora_config *config, const char *path, sd_error
     const char *type = json_string_value(json_object_get(json, "peft_type"));
     if (!type)
         return fail_field(config, "peft_type", "\"LORA\"", err);
-    if (!IS_ONE_OF(type, "LORA"))
+    if (!SD_WORD_IS_AMONG(sd_text_of(type), "LORA"))
         return refuse_variant(config, "peft_type", type, err);
     for (void *at = json_object_iter(json); at && status == SD_OK;
          at = json_object_iter_next(json, at))

@@ -34,9 +34,10 @@ static bool move_tag(mapper *m, sd_text *tag)
 }
 
 /* In the oldest files a tensor's class names its kind of device, and must match its storage. */
-static bool follow_storage(sd_graph *graph, sd_object *object)
+static bool follow_storage(sd_graph *graph, sd_node *node)
 {
-    const sd_storage *storage = object->tensor ? object->tensor->storage : NULL;
+    sd_object *object = node->object;
+    const sd_storage *storage = node->tensor ? node->tensor->storage : NULL;
     if (!storage || !sd_dtype_of_class_node(object->callee, "Tensor"))
         return true;
     const char *module =
@@ -83,7 +84,7 @@ static bool move_all(mapper *m, sd_node *start)
         ok = move_tag(m, &storages.items[i]->device);
     for (size_t i = 0; i < nodes.count && ok; i++)
         ok = nodes.items[i]->kind != SD_NODE_OBJECT ||
-             (follow_storage(&m->checkpoint->graph, nodes.items[i]->object) &&
+             (follow_storage(&m->checkpoint->graph, nodes.items[i]) &&
               move_device_argument(m, nodes.items[i]));
     for (size_t i = 0; i < nodes.count; i++) {
         if (sd_node_tensor(nodes.items[i]))

@@ -51,7 +51,7 @@ static sd_node *make_value(sd_weights *w, sd_edit *edit, const sd_named *entry)
         return NULL;
     tensor->requires_grad = old && old->requires_grad;
     sd_node *plain = sd_make_tensor(edit->checkpoint, tensor);
-    return plain && old ? sd_rewrap(&edit->checkpoint->graph, entry->value, plain) : plain;
+    return plain && old ? sd_rewrap(edit->checkpoint, entry->value, plain) : plain;
 }
 
 static sd_status add_entry(sd_weights *w, sd_edit *edit, sd_node *entries, const sd_named *entry,

@@ -11,7 +11,12 @@ sd_node *sd_make_renamed_key(sd_graph *graph, const sd_node *old, sd_text name)
         return (sd_node *)old;
     bool stays_old =
         old->kind == SD_NODE_OLD_STRING && (name.size <= UINT8_MAX || !sd_utf8_valid(name));
-    return sd_make_text(graph, stays_old ? SD_NODE_OLD_STRING : SD_NODE_STRING, name);
+    sd_node_kind kind = stays_old ? SD_NODE_OLD_STRING : SD_NODE_STRING;
+    /* Without its prefix, a key is the end of the old text. */
+    bool is_end =
+        name.size < old->text.size && name.data == old->text.data + old->text.size - name.size;
+    return is_end ? sd_adopt_text(graph, kind, name.data, name.size)
+                  : sd_make_text(graph, kind, name);
 }
 
 static sd_status merge(sd_rekeying *r, size_t first, size_t second, sd_error *err)
@@ -59,18 +64,19 @@ static sd_status add_entry(sd_rekeying *r, sd_map *first_with_name, sd_node *ent
     }
     if (!key || !sd_append_entry(graph, entries, key, r->old.items[2 * index + 1]))
         return sd_fail_memory(err);
-    return key == old_key
-               ? SD_OK
-               : sd_edit_log(r->edit, SD_CHANGE_RENAMED, r->path, old_key->text, key->text, err);
+    return key == old_key ? SD_OK : sd_edit_log_rename(r->edit, r->path, old_key, key, err);
 }
 
 static sd_status rename_entries(sd_rekeying *r, sd_error *err)
 {
     sd_node *draft = NULL;
     sd_map first_with_name = {0};
-    sd_status status = sd_map_reserve(&first_with_name, r->old.count / 2)
-                           ? sd_edit_draft(&draft, r->edit, r->dict, r->path, err)
-                           : sd_fail_memory(err);
+    sd_changes *changes = r->edit->options.changes;
+    sd_status status =
+        (!changes || SD_RESERVE(&changes->list, changes->list.count + r->old.count / 2)) &&
+                sd_map_reserve(&first_with_name, r->old.count / 2)
+            ? sd_edit_draft(&draft, r->edit, r->dict, r->path, err)
+            : sd_fail_memory(err);
     if (draft)
         sd_entries(draft)->count = 0;
     for (size_t i = 0; draft && i < r->old.count / 2 && status == SD_OK; i++)

@@ -17,13 +17,6 @@ sd_text sd_take_component(sd_text *rest)
     return component;
 }
 
-static bool is_one_of(sd_text text, const char *const *words)
-{
-    while (*words && !sd_text_is(text, *words))
-        words++;
-    return *words != NULL;
-}
-
 static const char *const WEIGHTS[] = {"weight", "gamma", "scale", "w", "g", NULL};
 static const char *const BIASES[] = {"bias", "beta", "shift", "b", "offset", NULL};
 
@@ -80,8 +73,9 @@ static bool names_lora(sd_text component)
 
 static sd_member cut_variant_of_weight(cutter *c, sd_text start, sd_text leaf)
 {
-    bool is_main = is_one_of(leaf, (const char *const[]){"weight_orig", "weight_packed", NULL}) ||
-                   (sd_text_is(leaf, "weight_v") && !has_key(c, start, "weight_orig"));
+    bool is_main =
+        sd_text_is_among(leaf, (const char *const[]){"weight_orig", "weight_packed", NULL}) ||
+        (sd_text_is(leaf, "weight_v") && !has_key(c, start, "weight_orig"));
     bool is_companion = sd_names_scale(leaf) || sd_text_ends(leaf, "_mask") ||
                         sd_text_ends(leaf, "_orig") || leaf.data[leaf.size - 2] == '_';
     return member_of(start, leaf,
@@ -95,11 +89,11 @@ static sd_member cut_leaf(cutter *c, sd_text start, sd_text leaf)
 {
     sd_text weight = sd_text_of("weight");
     sd_text bias = sd_text_of("bias");
-    bool is_weight = is_one_of(leaf, WEIGHTS);
+    bool is_weight = sd_text_is_among(leaf, WEIGHTS);
     bool is_usual = sd_text_equal(leaf, weight) || sd_text_equal(leaf, bias);
     /* The two numbers of y = gamma * x + beta show what they are only together. */
-    if (is_usual || ((is_weight || is_one_of(leaf, BIASES)) && count_keys(c, start, WEIGHTS) == 1 &&
-                     count_keys(c, start, BIASES) == 1))
+    if (is_usual || ((is_weight || sd_text_is_among(leaf, BIASES)) &&
+                     count_keys(c, start, WEIGHTS) == 1 && count_keys(c, start, BIASES) == 1))
         return member_of(start, is_weight ? weight : bias,
                          is_weight ? SD_MEMBER_WEIGHT : SD_MEMBER_BIAS);
     if (sd_text_is(leaf, "running_mean") || sd_text_is(leaf, "running_var"))

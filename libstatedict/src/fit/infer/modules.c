@@ -12,6 +12,19 @@ sd_id sd_number_in(sd_pairing *p, sd_map *table, sd_arena *arena, const void *da
     return added ? (sd_id)*added : 0;
 }
 
+sd_module *sd_find_module(sd_tree *tree, sd_text path)
+{
+    /* Both sides are sorted, so it is mostly the next one. */
+    size_t index = tree->last_found + 1;
+    if (index >= tree->modules.count ||
+        !sd_text_equal(sd_module_path(&tree->modules.items[index]), path))
+        index = sd_map_get(&tree->by_path, path);
+    if (index == SD_ABSENT)
+        return NULL;
+    tree->last_found = index;
+    return &tree->modules.items[index];
+}
+
 void *sd_pairing_alloc(sd_pairing *p, sd_arena *arena, size_t count, size_t size)
 {
     void *memory = p->out_of_memory ? NULL : sd_arena_alloc(arena, (count + 1) * size);
@@ -93,7 +106,7 @@ static void describe(sd_pairing *p, sd_module *m, const sd_needs *slots, sd_buff
     }
     sd_text path = sd_module_path(m);
     const sd_slot *main = (m->weight ? m->weight : m->members)->slot;
-    m->position = (size_t)(main - slots->slots.items);
+    m->position = (uint32_t)(main - slots->slots.items);
     m->is_layer = m->weight ? main->key.size > path.size : m->count > 1;
     add_members(facts, m, SHAPES);
     m->signature = id_of(p, facts);
@@ -129,14 +142,14 @@ static size_t find_branch(sd_pairing *p, sd_tree *tree, size_t at, sd_text path)
         sd_text word = sd_take_component(&rest);
         sd_branch branch = {{path.data, (size_t)(word.data - path.data) + word.size},
                             sd_number_in(p, &p->ids, &p->arena, word.data, word.size),
-                            at,
                             parent->depth + 1,
-                            .first = tree->modules.count};
+                            at,
+                            .first = (uint32_t)tree->modules.count};
         p->out_of_memory |= !SD_PUSH(&tree->branches, branch);
         at = tree->branches.count - 1;
     }
     for (size_t b = at; b != SD_ABSENT; b = tree->branches.items[b].parent)
-        tree->branches.items[b].end = tree->modules.count + 1;
+        tree->branches.items[b].end = (uint32_t)tree->modules.count + 1;
     return at;
 }
 
@@ -145,13 +158,16 @@ static void build_tree(sd_pairing *p, sd_tree *tree)
     const sd_member *members = sd_find_members(tree->slots, &p->arena);
     size_t count = tree->slots->slots.count;
     sd_buffer facts = {0};
-    p->out_of_memory |=
-        !members || !SD_PUSH(&tree->branches, (sd_branch){sd_text_of(""), .parent = SD_ABSENT});
+    p->out_of_memory |= !members || !sd_map_reserve(&tree->by_path, count / 2) ||
+                        !SD_RESERVE(&tree->modules, count) ||
+                        !SD_RESERVE(&tree->branches, count + count / 8) ||
+                        !SD_PUSH(&tree->branches, (sd_branch){sd_text_of(""), .parent = SD_ABSENT});
     for (size_t i = 0, at = 0; i < count && !p->out_of_memory;) {
         sd_module m = {.members = &members[i]};
         for (; i < count && sd_text_equal(members[i].module, m.members->module); i++)
             m.count++;
-        m.branch = at = find_branch(p, tree, at, sd_module_path(&m));
+        at = find_branch(p, tree, at, sd_module_path(&m));
+        m.branch = (uint32_t)at;
         describe(p, &m, tree->slots, &facts);
         p->out_of_memory |= !sd_map_put(&tree->by_path, sd_module_path(&m), tree->modules.count) ||
                             !SD_PUSH(&tree->modules, m);

@@ -15,10 +15,10 @@ typedef uint32_t sd_id;
 typedef struct sd_branch {
     sd_text path;
     sd_id word; /* its last component */
+    uint32_t depth;
     size_t parent;
-    size_t depth;
-    size_t first; /* the modules within it */
-    size_t end;
+    uint32_t first; /* the modules within it */
+    uint32_t end;
 } sd_branch;
 
 /* Why two modules are paired, from the strongest reason to the weakest. */
@@ -33,32 +33,32 @@ typedef enum sd_reason {
 } sd_reason;
 
 typedef struct sd_module {
-    size_t branch;
     const sd_member *members;
-    size_t count;
     const sd_member *weight; /* plain or encoded; may be NULL */
     const sd_member *bias;
-    size_t position;  /* in the file */
-    sd_id signature;  /* its parts and their shapes */
-    sd_id transposed; /* the same with the weight transposed; 0 unless that is an oblong matrix */
-    sd_id family;     /* its path without any numbers, and its parts and their ranks */
-    sd_id role;       /* the same, but with the last number */
-    sd_id series;     /* its path up to its first number */
-    bool is_layer;    /* it has a weight by that name, and so is no mere buffer */
-
-    sd_reason reason;
     struct sd_module *partner;   /* of a fused module, the first part */
     struct sd_module *next_part; /* of the same fused module */
-    size_t twin_depth;           /* of the copy of a paired branch that it lies in; 0 if none */
-    bool is_shifted;             /* its number is another layer's on the other side */
-    bool is_withheld;            /* from being paired by its shape */
+    uint32_t count;              /* of members */
+    uint32_t branch;
+    uint32_t position; /* in the file */
+    sd_id signature;   /* its parts and their shapes */
+    sd_id transposed;  /* the same with the weight transposed; 0 unless that is an oblong matrix */
+    sd_id family;      /* its path without any numbers, and its parts and their ranks */
+    sd_id role;        /* the same, but with the last number */
+    sd_id series;      /* its path up to its first number */
+    uint32_t twin_depth; /* of the copy of a paired branch that it lies in; 0 if none */
+    uint8_t reason;      /* an sd_reason */
+    bool is_layer;       /* it has a weight by that name, and so is no mere buffer */
+    bool is_shifted;     /* its number is another layer's on the other side */
+    bool is_withheld;    /* from being paired by its shape */
 } sd_module;
 
 typedef struct sd_tree {
     const sd_needs *slots;
     SD_VECTOR(sd_module) modules; /* in the order of their paths */
     SD_VECTOR(sd_branch) branches;
-    sd_map by_path; /* to a module */
+    sd_map by_path;    /* to a module */
+    size_t last_found; /* by sd_find_module() */
 } sd_tree;
 
 typedef struct sd_pairing {
@@ -81,6 +81,9 @@ void sd_pairing_free(sd_pairing *p);
  * count from 1. */
 sd_id sd_number_in(sd_pairing *p, sd_map *table, sd_arena *arena, const void *data, size_t size);
 
+/* NULL if the tree has no module with this path. */
+sd_module *sd_find_module(sd_tree *tree, sd_text path);
+
 /* Zeroed; NULL if memory ran out, now or before. */
 void *sd_pairing_alloc(sd_pairing *p, sd_arena *arena, size_t count, size_t size);
 
@@ -90,11 +93,11 @@ size_t sd_choose(sd_pairing *p, size_t options);
 static inline void sd_pair(sd_module *source, sd_module *target, sd_reason reason)
 {
     source->partner = target;
-    source->reason = reason;
+    source->reason = (uint8_t)reason;
     if (target->partner)
         return;
     target->partner = source;
-    target->reason = reason;
+    target->reason = (uint8_t)reason;
 }
 
 static inline bool sd_is_open(const sd_module *module)

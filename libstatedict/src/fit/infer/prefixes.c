@@ -5,7 +5,8 @@
 enum {
     MOST_ROUNDS = 32,
     MOST_NOMINEES = 48,
-    MOST_NAMESAKES = 8, /* an ending that more modules have says nothing */
+    MOST_NAMESAKES = 8,    /* an ending that more modules have says nothing */
+    MOST_VOTERS = 1 << 14, /* beyond that many modules, only a sample of the endings vote */
 };
 
 typedef struct candidate {
@@ -60,14 +61,26 @@ typedef struct poll {
     SD_VECTOR(ballot) ballots; /* by ending */
     sd_map endings;
     sd_map candidates;
+    uint64_t one_in; /* of the endings votes. Both sides choose the same ones. */
 } poll;
+
+/* Endings go by a hash of their words. They only nominate, and examine() compares the paths. */
+static uint64_t extend_hash(uint64_t hash, sd_id word)
+{
+    hash = (hash + word + 1) * 0x9E3779B97F4A7C15;
+    hash = (hash ^ hash >> 32) * 0xD6E8FEB86659FD93;
+    return hash ^ hash >> 32;
+}
 
 static void add_voter(election *e, poll *all, size_t side, const sd_module *m)
 {
     const sd_branch *branches = e->p->sides[side].branches.items;
-    sd_id link[] = {0, 0};
-    for (size_t b = m->branch; b != SD_ABSENT && !e->p->out_of_memory; b = branches[b].parent) {
-        sd_id ending = sd_number_in(e->p, &all->endings, &e->arena, link, sizeof link);
+    uint64_t hash = 0;
+    for (size_t b = m->branch; b != SD_ABSENT && !e->p->out_of_memory;
+         hash = extend_hash(hash, branches[b].word), b = branches[b].parent) {
+        if (hash % all->one_in != 0)
+            continue;
+        sd_id ending = sd_number_in(e->p, &all->endings, &e->arena, &hash, sizeof hash);
         if (!ending || (ending > all->ballots.count && !SD_PUSH(&all->ballots, (ballot){0}))) {
             e->p->out_of_memory = true;
             return;
@@ -77,8 +90,6 @@ static void add_voter(election *e, poll *all, size_t side, const sd_module *m)
             e->p->out_of_memory |= !SD_PUSH(&all->voters, (voter){b, own->last[side]});
             own->last[side] = all->voters.count;
         }
-        link[0] = ending;
-        link[1] = branches[b].word;
     }
 }
 
@@ -108,9 +119,18 @@ static int by_votes(const void *left, const void *right)
     return (a->branches[side] > b->branches[side]) - (a->branches[side] < b->branches[side]);
 }
 
+static size_t count_unpaired(const sd_tree *tree)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < tree->modules.count; i++)
+        count += !tree->modules.items[i].partner;
+    return count;
+}
+
 static void nominate(election *e)
 {
-    poll all = {0};
+    size_t fewer = sd_min(count_unpaired(&e->p->sides[0]), count_unpaired(&e->p->sides[1]));
+    poll all = {.one_in = 1 + fewer / MOST_VOTERS};
     e->candidates.count = 0;
     for (size_t side = 0; side < 2; side++) {
         const sd_tree *tree = &e->p->sides[side];
@@ -142,7 +162,6 @@ static sd_text path_within(const sd_module *m, const sd_branch *branch)
 /* The target's module that has the source's path under the other branch; NULL if there is none. */
 static sd_module *find_namesake(election *e, const candidate *c, const sd_module *source)
 {
-    const sd_tree *targets = &e->p->sides[SD_TARGET];
     sd_text start = branch_of(e, c, SD_TARGET)->path;
     sd_text rest = path_within(source, branch_of(e, c, SD_SOURCE));
     e->path.size = 0;
@@ -151,8 +170,7 @@ static sd_module *find_namesake(election *e, const candidate *c, const sd_module
     sd_buffer_add(&e->path, rest.data, rest.size);
     e->p->out_of_memory |= e->path.failed;
     sd_text path = {e->path.size ? (const char *)e->path.data : "", e->path.size};
-    size_t index = sd_map_get(&targets->by_path, path);
-    return index == SD_ABSENT ? NULL : &targets->modules.items[index];
+    return sd_find_module(&e->p->sides[SD_TARGET], path);
 }
 
 static void examine(election *e, candidate *c)
@@ -316,14 +334,6 @@ static bool keep_own_names(election *e)
         return false;
     accept(e, &same, SD_BY_NAME);
     return true;
-}
-
-static size_t count_unpaired(const sd_tree *tree)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < tree->modules.count; i++)
-        count += !tree->modules.items[i].partner;
-    return count;
 }
 
 void sd_pair_by_prefixes(sd_pairing *p)

@@ -13,7 +13,6 @@ typedef struct unwrapper {
  * of that path, or 0 if only numbers are. */
 static sd_module *find_bare(size_t *words, unwrapper *u, const sd_module *m)
 {
-    const sd_tree *other = &u->p->sides[!u->side];
     bool has_name = false;
     *words = u->path.size = 0;
     for (sd_text rest = sd_module_path(m); rest.size > 0;) {
@@ -27,12 +26,9 @@ static sd_module *find_bare(size_t *words, unwrapper *u, const sd_module *m)
     }
     u->p->out_of_memory |= u->path.failed;
     *words *= has_name;
-    size_t index = u->path.size > 0
-                       ? sd_map_get(&other->by_path, (sd_text){(char *)u->path.data, u->path.size})
-                       : SD_ABSENT;
-    return index != SD_ABSENT && sd_is_open(&other->modules.items[index])
-               ? &other->modules.items[index]
-               : NULL;
+    sd_text path = {(const char *)u->path.data, u->path.size};
+    sd_module *bare = path.size > 0 ? sd_find_module(&u->p->sides[!u->side], path) : NULL;
+    return bare && sd_is_open(bare) ? bare : NULL;
 }
 
 static void unwrap_side(sd_pairing *p, size_t side, sd_arena *arena)

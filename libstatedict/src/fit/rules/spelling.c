@@ -16,8 +16,9 @@ typedef struct key_state {
 } key_state;
 
 typedef struct move {
-    size_t index;
-    key_state after;
+    sd_words name;
+    uint32_t distance;
+    uint32_t index;
 } move;
 
 typedef struct speller {
@@ -38,13 +39,20 @@ static bool same_words(sd_words a, sd_words b)
     return sd_text_equal(sd_words_bytes(a), sd_words_bytes(b));
 }
 
-static bool is_progress(const speller *s, const key_state *before, key_state *after)
+static bool is_progress(const speller *s, move *m)
 {
-    after->distance = after->goal.count ? sd_word_distance(after->name, after->goal) : 0;
-    if (after->name.count == 0 || (after->goal.count && after->distance >= before->distance))
+    const key_state *key = &s->keys[m->index];
+    m->distance = key->goal.count ? (uint32_t)sd_word_distance(m->name, key->goal) : 0;
+    if (m->name.count == 0 || (key->goal.count && m->distance >= key->distance))
         return false;
-    return (after->goal.count && after->distance == 0) ||
-           !sd_map_find(&s->targets, sd_words_bytes(after->name));
+    return (key->goal.count && m->distance == 0) ||
+           !sd_map_find(&s->targets, sd_words_bytes(m->name));
+}
+
+static void expect_move(const speller *s, const sd_map *map, size_t index)
+{
+    if (index < s->moves.count)
+        sd_map_expect(map, sd_words_bytes(s->moves.items[index].name));
 }
 
 /* Two keys with one name could not be parted again. */
@@ -52,13 +60,17 @@ static bool would_collide(speller *s, const sd_rewrite *rewrite)
 {
     sd_map taken = {0};
     bool collides = false;
+    s->ok = sd_map_reserve(&taken, s->moves.count);
     for (size_t i = 0; i < s->moves.count && !collides && s->ok; i++) {
-        const key_state *key = &s->moves.items[i].after;
-        size_t holder = sd_map_get(&s->holders, sd_words_bytes(key->name));
-        const size_t *first = sd_map_put(&taken, sd_words_bytes(key->name), i);
+        const move *m = &s->moves.items[i];
+        sd_words goal = s->keys[m->index].goal;
+        expect_move(s, &s->holders, i + SD_MAP_LOOKAHEAD);
+        expect_move(s, &taken, i + SD_MAP_LOOKAHEAD);
+        size_t holder = sd_map_get(&s->holders, sd_words_bytes(m->name));
+        const size_t *first = sd_map_put(&taken, sd_words_bytes(m->name), m->index);
         s->ok = first != NULL;
-        collides = first && !same_words(s->moves.items[*first].after.goal, key->goal);
-        if (holder == SD_ABSENT || same_words(s->keys[holder].goal, key->goal))
+        collides = first && !same_words(s->keys[*first].goal, goal);
+        if (holder == SD_ABSENT || same_words(s->keys[holder].goal, goal))
             continue;
         sd_words name = s->keys[holder].name;
         collides |= !sd_rewrite_words(rewrite, &s->vocabulary, &name, (sd_word[SD_MOST_WORDS]){0});
@@ -74,33 +86,39 @@ static bool try_rewrite(speller *s, const sd_rewrite *rewrite, size_t example)
     for (size_t n = 0; n < s->count && s->ok; n++) {
         size_t i = (example + n) % s->count;
         sd_word buffer[SD_MOST_WORDS];
-        move m = {i, s->keys[i]};
-        if (!sd_rewrite_words(rewrite, &s->vocabulary, &m.after.name, buffer)) {
+        move m = {s->keys[i].name, .index = (uint32_t)i};
+        if (!sd_rewrite_words(rewrite, &s->vocabulary, &m.name, buffer)) {
             if (n == 0)
                 return false;
             continue;
         }
-        if (!is_progress(s, &s->keys[i], &m.after))
+        if (!is_progress(s, &m))
             return false;
-        m.after.name.at = sd_arena_copy(&s->trial, buffer, sd_words_bytes(m.after.name).size);
-        s->ok = m.after.name.at && SD_PUSH(&s->moves, m);
+        m.name.at = s->keys[i].goal.count && m.distance == 0
+                        ? s->keys[i].goal.at
+                        : sd_arena_copy(&s->trial, buffer, sd_words_bytes(m.name).size);
+        s->ok = m.name.at && SD_PUSH(&s->moves, m);
     }
     return s->ok && !would_collide(s, rewrite) && s->ok;
 }
 
 static void make_moves(speller *s)
 {
-    for (size_t i = 0; i < s->moves.count; i++)
+    /* Removing keys one by one is the slowest thing to do to a map. */
+    bool moves_all = s->moves.count == s->count;
+    if (moves_all)
+        sd_map_clear(&s->holders);
+    for (size_t i = 0; i < s->moves.count && !moves_all; i++)
         sd_map_remove(&s->holders, sd_words_bytes(s->keys[s->moves.items[i].index].name));
     for (size_t i = 0; i < s->moves.count && s->ok; i++) {
-        move *m = &s->moves.items[i];
-        sd_text name = sd_words_bytes(m->after.name);
-        m->after.name.at = m->after.goal.count && m->after.distance == 0
-                               ? m->after.goal.at
-                               : sd_arena_copy(&s->arena, name.data, name.size);
-        s->keys[m->index] = m->after;
-        s->ok =
-            m->after.name.at && sd_map_put(&s->holders, sd_words_bytes(m->after.name), m->index);
+        const move *m = &s->moves.items[i];
+        key_state *key = &s->keys[m->index];
+        expect_move(s, &s->holders, i + SD_MAP_LOOKAHEAD);
+        key->name = m->name;
+        key->distance = m->distance;
+        if (m->name.at != key->goal.at)
+            key->name.at = sd_arena_copy(&s->arena, m->name.at, sd_words_bytes(m->name).size);
+        s->ok = key->name.at && sd_map_put(&s->holders, sd_words_bytes(key->name), m->index);
     }
 }
 
@@ -134,7 +152,7 @@ static size_t gain_of_moves(const speller *s)
 {
     size_t gain = 0;
     for (size_t i = 0; i < s->moves.count; i++)
-        gain += s->keys[s->moves.items[i].index].distance - s->moves.items[i].after.distance;
+        gain += s->keys[s->moves.items[i].index].distance - s->moves.items[i].distance;
     return gain;
 }
 
@@ -170,10 +188,14 @@ static void add_keys(speller *s, const sd_links *links)
     sd_words *goals = sd_arena_alloc(&s->arena, (needs->slots.count + 1) * sizeof *goals);
     s->keys = sd_arena_alloc(&s->arena, (links->count + 1) * sizeof *s->keys);
     s->ok = goals && s->keys && sd_map_reserve(&s->targets, needs->slots.count) &&
-            sd_map_reserve(&s->holders, links->count);
+            sd_map_reserve(&s->holders, links->count) && SD_RESERVE(&s->moves, links->count);
     for (size_t i = 0; i < needs->slots.count && s->ok; i++)
-        s->ok = sd_split_words(&goals[i], &s->vocabulary, &s->arena, needs->slots.items[i].key) &&
-                sd_map_put(&s->targets, sd_words_bytes(goals[i]), i);
+        s->ok = sd_split_words(&goals[i], &s->vocabulary, &s->arena, needs->slots.items[i].key);
+    for (size_t i = 0; i < needs->slots.count && s->ok; i++) {
+        if (i + SD_MAP_LOOKAHEAD < needs->slots.count)
+            sd_map_expect(&s->targets, sd_words_bytes(goals[i + SD_MAP_LOOKAHEAD]));
+        s->ok = sd_map_put(&s->targets, sd_words_bytes(goals[i]), i) != NULL;
+    }
     for (; s->count < links->count && s->ok; s->count++) {
         const sd_link *link = &links->items[s->count];
         key_state *key = &s->keys[s->count];
@@ -256,13 +278,11 @@ sd_status sd_spell_rules(sd_rules **out, const sd_links *links, const char *file
     add_keys(&s, links);
     if (status == SD_OK)
         status = s.ok ? add_replacements(&s, file, err) : sd_fail_memory(err);
-    if (status == SD_OK)
-        status = add_drops(*out, links, err);
     sd_vocabulary_free(&s.vocabulary);
     sd_map_free(&s.targets);
     sd_map_free(&s.holders);
     free(s.moves.items);
     sd_arena_free(&s.arena);
     sd_arena_free(&s.trial);
-    return status;
+    return status == SD_OK ? add_drops(*out, links, err) : status;
 }

@@ -15,9 +15,9 @@ typedef struct reader {
     bool miscounted; /* the number before a storage is wrong */
 } reader;
 
-static sd_status next_pickle(sd_pickle *pickle, reader *r, sd_graph *graph, sd_error *err)
+static sd_status next_pickle(sd_pickle *pickle, reader *r, sd_error *err)
 {
-    sd_status status = sd_pickle_read(pickle, graph, r->source, r->offset,
+    sd_status status = sd_pickle_read(pickle, &r->framing, r->source, r->offset,
                                       r->checkpoint->options.max_pickle_size, err);
     if (status == SD_OK)
         r->offset = pickle->end;
@@ -29,7 +29,7 @@ static sd_status read_header(reader *r, sd_error *err)
     sd_pickle pickles[3];
     sd_status status = SD_OK;
     for (size_t i = 0; i < SD_COUNT_OF(pickles) && status == SD_OK; i++)
-        status = next_pickle(&pickles[i], r, &r->framing, err);
+        status = next_pickle(&pickles[i], r, err);
     if (status != SD_OK ||
         (sd_is(pickles[1].root, SD_NODE_INT) && pickles[1].root->integer == SD_LEGACY_VERSION))
         return status;
@@ -108,7 +108,7 @@ static sd_status refuse_added_returns(const reader *r, sd_error *err)
 static sd_status read_storages(reader *r, sd_error *err)
 {
     sd_pickle keys;
-    sd_status status = next_pickle(&keys, r, &r->framing, err);
+    sd_status status = next_pickle(&keys, r, err);
     if (status != SD_OK)
         return status;
     size_t count = r->by_key.count;
@@ -134,7 +134,6 @@ static sd_status read_legacy(sd_node **root, sd_checkpoint *checkpoint, sd_sourc
                              sd_error *err)
 {
     reader r = {.checkpoint = checkpoint, .source = source};
-    size_t first_pending = checkpoint->graph.pending.count;
     sd_pickle object = {0};
     sd_status status = read_header(&r, err);
     if (status != SD_OK) {
@@ -142,11 +141,11 @@ static sd_status read_legacy(sd_node **root, sd_checkpoint *checkpoint, sd_sourc
         status = converted == SD_OK ? status : converted;
     }
     if (status == SD_OK)
-        status = next_pickle(&object, &r, &checkpoint->graph, err);
-    if (status == SD_OK)
-        status = sd_bind_storages(checkpoint, first_pending, &r.by_key, source->name, err);
-    if (status == SD_OK)
+        status = sd_read_with_storages(&object, checkpoint, source, r.offset, &r.by_key, err);
+    if (status == SD_OK) {
+        r.offset = object.end;
         status = read_storages(&r, err);
+    }
     /* torch.load stops after the data, but a second torch.save to the same file may follow. */
     if (status == SD_OK)
         status = sd_keep_rest(checkpoint, source, r.offset, err);

@@ -181,7 +181,7 @@ static sd_node *read_strided(sd_checkpoint *checkpoint, sd_source *source, const
                                          hashed ? &hashes : NULL)))
         return NULL;
     sd_node *node = sd_make_tensor(checkpoint, &tensor);
-    if (node && how.scheme && !add_quantizer(&checkpoint->graph, node->object->tensor, item, how))
+    if (node && how.scheme && !add_quantizer(&checkpoint->graph, node->tensor, item, how))
         return NULL;
     return node;
 }
@@ -213,9 +213,9 @@ sd_node *sd_listing_tensor(sd_checkpoint *checkpoint, sd_source *source, const j
         const sd_node *part = read_strided(checkpoint, source, json_array_get(parts, i), fault);
         if (!part)
             return NULL;
-        nested.parts[i] = part->object->tensor;
+        nested.parts[i] = part->tensor;
     }
-    sd_tensor *tensor = node->object->tensor;
+    sd_tensor *tensor = node->tensor;
     tensor->composite = sd_arena_copy(&checkpoint->graph.arena, &nested, sizeof nested);
     return tensor->composite ? node : NULL;
 }

@@ -11,24 +11,19 @@ static bool contains(sd_text text, const char *wanted)
     return memmem(text.data, text.size, wanted, strlen(wanted)) != NULL;
 }
 
-/* Writes up to capacity bytes of the value, and returns how many. */
+/* Writes the value's bytes from the first capacity bytes of its text, and returns how many. */
 static size_t decode(char *bytes, size_t capacity, const sd_node *node)
 {
-    size_t size = 0;
-    for (sd_text text = node->text; text.size > 0 && size < capacity;) {
-        uint32_t code = (uint8_t)text.data[0];
-        size_t length = node->kind == SD_NODE_STRING ? sd_utf8_decode(text, &code) : 1;
-        if (length == 0 || code > UINT8_MAX)
-            break;
-        bytes[size++] = (char)code;
-        text = sd_text_from(text, length);
-    }
-    return size;
+    sd_text text = {node->text.data, sd_min(capacity, node->text.size)};
+    if (node->kind == SD_NODE_STRING)
+        return sd_utf8_to_latin1(bytes, &text);
+    memcpy(bytes, text.data, text.size);
+    return text.size;
 }
 
 bool sd_is_nested_checkpoint(const sd_packed_value *value)
 {
-    char room[SD_HEAD_SIZE];
+    char room[2 * SD_HEAD_SIZE];
     sd_text head = {room, decode(room, sizeof room, value->node)};
     const sd_format_ops *format = sd_format_of_head(head, value->node->text.size);
     return sd_zip_starts_with_pickle(head) || format == &sd_legacy_format ||

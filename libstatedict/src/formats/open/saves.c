@@ -75,7 +75,8 @@ static sd_status measure_legacy(stretch *s, const lister *l, sd_source *rest)
     if (status != SD_OK)
         return status;
     s->size = sd_rest_offset(s->scratch);
-    s->only_values = s->scratch->graph.pending.count == 0 && !has_nested(&s->scratch->graph);
+    s->only_values = s->scratch->storages.count + s->scratch->graph.pending.count == 0 &&
+                     !has_nested(&s->scratch->graph);
     return SD_OK;
 }
 

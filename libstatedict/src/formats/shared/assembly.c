@@ -1,6 +1,7 @@
 #include "formats/shared/assembly.h"
 
 #include "formats/shared/salvage.h"
+#include "pickle/stored.h"
 #include "tensor/elements.h"
 #include "tensor/lazy/assembled.h"
 #include "torch/synthesize.h"
@@ -105,9 +106,15 @@ sd_status sd_same_on_ranks(bool *same, const sd_assembly *assembly, const sd_nod
     }
     a = sd_plain(a);
     b = sd_plain(b);
-    *same = !a == !b && (!a || (a->kind == b->kind && !sd_node_tensor(a) == !sd_node_tensor(b)));
-    if (*same && sd_has_text(a))
-        *same = sd_text_equal(a->text, b->text);
+    sd_status status = sd_load_stored(a, err);
+    if (status == SD_OK)
+        status = sd_load_stored(b, err);
+    if (status != SD_OK)
+        return status;
+    *same = !a == !b && (!a || (sd_content_kind(a) == sd_content_kind(b) &&
+                                !sd_node_tensor(a) == !sd_node_tensor(b)));
+    if (*same && sd_content(a).data)
+        *same = sd_text_equal(sd_content(a), sd_content(b));
     else if (*same && a && a->kind <= SD_NODE_FLOAT)
         *same = a->integer == b->integer;
     return SD_OK;

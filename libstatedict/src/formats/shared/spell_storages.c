@@ -1,12 +1,12 @@
 /* Writes the pickle, spelling each storage's id anew from the model, so that it follows edits. */
 #include "formats/shared/storage_ids.h"
-#include "pickle/opcodes.h"
-#include "pickle/pickle.h"
+#include "pickle/emit.h"
+#include "torch/calls.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { DTYPE_LIMIT = 64 };
+enum { DTYPE_LIMIT = 64, USUAL_ENTRY_SIZE = 100 };
 
 typedef struct speller {
     const sd_saving *saving;
@@ -18,6 +18,8 @@ typedef struct speller {
     sd_node *word;
     sd_node *classes[DTYPE_LIMIT];
     sd_node *last_device;
+    sd_node *rebuilder;
+    sd_node *ordered_dict;
 } speller;
 
 static bool list_storage(speller *s, const sd_storage *storage, sd_text *key)
@@ -62,11 +64,19 @@ static sd_node *part_node(sd_graph *scratch, const sd_storage_use *use)
     if (use->size == use->storage->size)
         return sd_make_none(scratch);
     char key[80];
-    snprintf(key, sizeof key, "%zu:%" PRIu64 ":%" PRIu64, use->storage->index, use->offset,
+    snprintf(key, sizeof key, "%" PRIu32 ":%" PRIu64 ":%" PRIu64, use->storage->index, use->offset,
              use->size);
     return SD_MAKE_TUPLE(scratch, sd_make_string(scratch, key),
                          count_node(scratch, use, use->offset),
                          count_node(scratch, use, use->size));
+}
+
+static void make_shared_parts(speller *s, sd_graph *scratch, const sd_storage *storage)
+{
+    if (!s->word)
+        s->word = sd_make_string(scratch, "storage");
+    if (!s->last_device || !sd_text_equal(s->last_device->text, storage->device))
+        s->last_device = sd_make_file_string(scratch, storage->device);
 }
 
 static sd_node *spell_id(speller *s, sd_graph *scratch, const sd_storage_use *use)
@@ -74,10 +84,7 @@ static sd_node *spell_id(speller *s, sd_graph *scratch, const sd_storage_use *us
     sd_text key;
     if (!list_storage(s, use->storage, &key))
         return NULL;
-    if (!s->word)
-        s->word = sd_make_string(scratch, "storage");
-    if (!s->last_device || !sd_text_equal(s->last_device->text, use->storage->device))
-        s->last_device = sd_make_file_string(scratch, use->storage->device);
+    make_shared_parts(s, scratch, use->storage);
     sd_node *items[] = {s->word,
                         class_node(s, scratch, use->class_dtype),
                         sd_make_file_string(scratch, key),
@@ -86,6 +93,39 @@ static sd_node *spell_id(speller *s, sd_graph *scratch, const sd_storage_use *us
                         s->legacy ? part_node(scratch, use) : NULL};
     return sd_make_persistent(scratch,
                               sd_make_items(scratch, SD_NODE_TUPLE, items, s->legacy ? 6 : 5));
+}
+
+/* The same id within the call that compact_tensors.c describes, but without nodes for either. */
+static void spell_call(void *context, sd_graph *scratch, sd_pickle_writer *writer,
+                       const sd_node *node)
+{
+    speller *s = context;
+    sd_buffer *out = &s->out->pickle;
+    const sd_tensor *tensor = node->tensor;
+    sd_text key = s->out->storages.items[s->place_of[tensor->storage->index] - 1].key;
+    make_shared_parts(s, scratch, tensor->storage);
+    if (!s->rebuilder) {
+        s->rebuilder = sd_make_callee(scratch, SD_CALL_TENSOR_V2);
+        s->ordered_dict = sd_make_global(scratch, "collections", "OrderedDict");
+    }
+    sd_pickle_write_shared(writer, s->rebuilder);
+    sd_emit(out, OP_MARK, 0, 0);
+    sd_emit(out, OP_MARK, 0, 0);
+    sd_pickle_write_shared(writer, s->word);
+    sd_pickle_write_shared(writer, class_node(s, scratch, tensor->dtype));
+    sd_emit_leaf(out, 2, &(sd_node){sd_file_string_kind(key), .text = key});
+    sd_pickle_write_shared(writer, s->last_device);
+    sd_emit_int(out, (int64_t)(tensor->storage->size / sd_dtype_size(tensor->dtype)));
+    if (s->legacy)
+        sd_emit(out, OP_NONE, 0, 0);
+    sd_emit(out, OP_TUPLE, 0, 0);
+    sd_emit(out, OP_BINPERSID, 0, 0);
+    sd_emit_int(out, tensor->offset);
+    sd_emit_int_tuple(out, tensor->shape, tensor->rank);
+    sd_emit_int_tuple(out, tensor->strides, tensor->rank);
+    sd_emit(out, tensor->requires_grad ? OP_NEWTRUE : OP_NEWFALSE, 0, 0);
+    sd_pickle_write_shared(writer, s->ordered_dict);
+    sd_buffer_add(out, (uint8_t[]){OP_EMPTY_TUPLE, OP_REDUCE, OP_TUPLE, OP_REDUCE}, 4);
 }
 
 /* Zip has no parts of storages, so the part's offset moves into the tensor's. */
@@ -128,6 +168,9 @@ static sd_status check_use(const speller *s, const sd_storage_use *use, sd_error
 static sd_status substitute(void *context, sd_graph *scratch, const sd_node **node, sd_error *err)
 {
     speller *s = context;
+    if (sd_is_compact(*node))
+        return list_storage(s, (*node)->tensor->storage, &(sd_text){0}) ? SD_OK
+                                                                        : sd_fail_memory(err);
     if ((*node)->kind != SD_NODE_PERSISTENT) {
         if ((*node)->role == SD_ROLE_VIEW_ARGUMENTS && !s->legacy)
             *node = fold_part(scratch, *node);
@@ -176,12 +219,17 @@ sd_status sd_pickle_checkpoint(sd_pickled *out, const sd_saving *saving, sd_form
     *out = (sd_pickled){.keys_kept = can_keep_keys(checkpoint, format)};
     speller s = {.saving = saving, .out = out, .legacy = format == SD_FORMAT_LEGACY};
     s.place_of = calloc(checkpoint->storages.count + 1, sizeof *s.place_of);
-    if (!s.place_of)
+    /* Growing step by step would leave as much memory behind as it ends up using. */
+    sd_buffer_grow(&out->pickle, USUAL_ENTRY_SIZE * checkpoint->storages.count);
+    if (!s.place_of || !SD_RESERVE(&out->storages, checkpoint->storages.count)) {
+        free(s.place_of);
         return sd_fail_memory(err);
+    }
     sd_pickle_target target = {.out = &out->pickle,
                                .name = checkpoint->name,
                                .protocol = sd_protocol_to_write(checkpoint),
                                .substitute = substitute,
+                               .spell_call = spell_call,
                                .context = &s};
     sd_status status = sd_pickle_write(&target, &checkpoint->graph, checkpoint->root, err);
     free(s.place_of);

@@ -7,11 +7,16 @@
 #define SD_FORMATS_SHARED_STORAGE_IDS_H
 
 #include "formats/format.h"
+#include "pickle/pickle.h"
 
 /* Adds a storage, still without bytes, for each key in the pending nodes from first_pending on.
  * by_key receives their indexes in the checkpoint. */
 sd_status sd_bind_storages(sd_checkpoint *checkpoint, size_t first_pending, sd_map *by_key,
                            const char *name, sd_error *err);
+
+/* Parses the pickle at offset into the checkpoint, and adds its storages in that way. */
+sd_status sd_read_with_storages(sd_pickle *pickle, sd_checkpoint *checkpoint, sd_source *source,
+                                uint64_t offset, sd_map *by_key, sd_error *err);
 
 typedef struct sd_keyed_storage {
     const sd_storage *storage;

@@ -110,9 +110,11 @@ static sd_status read_pickle(sd_node **root, reader *r, sd_error *err)
         return sd_fail_pickle_size(err, r->name, limit);
     sd_source *content;
     sd_pickle pickle = {0};
-    sd_status status = sd_zip_load(&content, &r->records.zip, index, err);
+    sd_map by_key = {0};
+    sd_status status = sd_zip_open_record(&content, &r->records.zip, index, err);
     if (status == SD_OK)
-        status = sd_pickle_read(&pickle, &checkpoint->graph, content, 0, limit, err);
+        status = sd_read_with_storages(&pickle, checkpoint, content, 0, &by_key, err);
+    sd_map_free(&by_key);
     sd_source_release(content);
     *root = pickle.root;
     if (pickle.protocol > checkpoint->protocol)
@@ -161,13 +163,8 @@ static sd_status find_bytes(reader *r, sd_storage *storage, sd_error *err)
 static sd_status read_contents(sd_node **root, reader *r, sd_error *err)
 {
     sd_checkpoint *checkpoint = r->checkpoint;
-    size_t first_pending = checkpoint->graph.pending.count;
     size_t first_storage = checkpoint->storages.count;
-    sd_map by_key = {0};
     sd_status status = read_pickle(root, r, err);
-    if (status == SD_OK)
-        status = sd_bind_storages(checkpoint, first_pending, &by_key, r->name, err);
-    sd_map_free(&by_key);
     sd_zip_prefetch_headers(&r->records.zip);
     for (size_t i = first_storage; i < checkpoint->storages.count && status == SD_OK; i++)
         status = find_bytes(r, checkpoint->storages.items[i], err);

@@ -7,6 +7,20 @@ static void copy_in_lower_case(char *to, sd_text text)
                                                                   : text.data[i]);
 }
 
+/* The text itself if it is so already. Its data is NULL if memory ran out. */
+static sd_text in_lower_case(sd_arena *arena, sd_text text)
+{
+    size_t at = 0;
+    while (at < text.size && (text.data[at] < 'A' || text.data[at] > 'Z'))
+        at++;
+    if (at == text.size)
+        return text;
+    char *lower = sd_arena_alloc(arena, text.size);
+    if (lower)
+        copy_in_lower_case(lower, text);
+    return (sd_text){lower, text.size};
+}
+
 static sd_text folder_of(sd_text name)
 {
     const char *slash = sd_text_last(name, '/');
@@ -69,11 +83,8 @@ static sd_status index_record(sd_records *records, size_t index, sd_error *err)
 {
     sd_text full = records->zip.records[index].name;
     sd_text name = sd_text_from(full, records->folder.size);
-    char *lower = sd_arena_alloc(&records->names, name.size);
-    if (lower)
-        copy_in_lower_case(lower, name);
-    const size_t *known =
-        lower ? sd_map_put(&records->by_name, (sd_text){lower, name.size}, index) : NULL;
+    sd_text lower = in_lower_case(&records->names, name);
+    const size_t *known = lower.data ? sd_map_put(&records->by_name, lower, index) : NULL;
     if (!known)
         return sd_fail_memory(err);
     if (*known == index)
@@ -95,7 +106,10 @@ sd_status sd_records_open(sd_records *records, sd_source *source, sd_error *err)
 {
     *records = (sd_records){0};
     sd_status status = sd_zip_open(&records->zip, source, err);
-    return status == SD_OK ? sd_records_index(records, err) : status;
+    if (status != SD_OK)
+        return status;
+    sd_zip_keep_only_names(&records->zip);
+    return sd_records_index(records, err);
 }
 
 sd_status sd_records_index(sd_records *records, sd_error *err)

@@ -27,7 +27,7 @@ static bool can_attach(const sd_attachment *attachment, const sd_pickled *pickle
     return !attachment->shard && sd_torch_zip_can_attach(attachment, pickled->keys_kept);
 }
 
-static void write_records(sd_sink *sink, const sd_checkpoint *checkpoint, const sd_pickled *pickled)
+static void write_records(sd_sink *sink, const sd_checkpoint *checkpoint, sd_pickled *pickled)
 {
     sd_zip_writer zip = {.sink = sink,
                          .folder =
@@ -39,6 +39,8 @@ static void write_records(sd_sink *sink, const sd_checkpoint *checkpoint, const 
     snprintf(alignment, sizeof alignment, "%zu", zip.alignment);
     sd_zip_add_text(&zip, "data.pkl",
                     (sd_text){(const char *)pickled->pickle.data, pickled->pickle.size});
+    sd_buffer_free(&pickled->pickle); /* before the directory grows as large */
+    sd_zip_expect_records(&zip, pickled->storages.count);
     sd_zip_add_text(&zip, ".storage_alignment", sd_text_of(alignment));
     sd_zip_add_text(&zip, "byteorder", sd_text_of(big_endian ? "big" : "little"));
     for (size_t i = 0; i < pickled->storages.count && sink->status == SD_OK; i++) {

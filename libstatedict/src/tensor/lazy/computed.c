@@ -82,7 +82,10 @@ static sd_status verify_inputs(sd_bytes *bytes, sd_work *work, sd_error *err)
     return status;
 }
 
-static const sd_bytes_ops ops = {read_computed, close_computed, destroy_computed, verify_inputs};
+static const sd_bytes_ops ops = {.read = read_computed,
+                                 .close = close_computed,
+                                 .destroy = destroy_computed,
+                                 .verify_inputs = verify_inputs};
 
 sd_computed *sd_computed_of(sd_bytes *bytes)
 {

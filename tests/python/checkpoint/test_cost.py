@@ -1,0 +1,182 @@
+"""Memory and reads grow no faster than the job. The benchmark has the times."""
+
+import collections
+import pickle
+import subprocess
+import zipfile
+
+import numpy
+import pytest
+import torch
+from support import (
+    command,
+    described,
+    hashed,
+    load_trusted,
+    peak_memory,
+    run,
+    save,
+    save_legacy,
+    snapshot,
+    unsanitized,
+)
+
+
+@unsanitized
+def test_a_plain_tensor_takes_little_memory(tmp_path):
+    def peaks(count):
+        weights = {f"module.layers.{i}.weight": torch.zeros(2, 2) for i in range(count)}
+        path = save(weights, tmp_path / "a.pt")
+        strip = peak_memory("sd-strip-prefix", path, "-f", "-o", tmp_path / "b.pt")
+        return numpy.array([peak_memory("sd-load", path), strip])
+
+    listing, stripping = (peaks(12_000) - peaks(1)) / 12_000
+    assert listing < 700 and stripping < 850
+
+
+class Spelled:
+    """Pickles as the call that it is given."""
+
+    def __init__(self, *reduced):
+        self.reduced = reduced
+
+    def __reduce_ex__(self, protocol):
+        return self.reduced
+
+
+def unusual_calls():
+    tensor = torch.arange(6.0).reshape(2, 3)
+    rebuild, args = tensor.__reduce_ex__(2)
+    hooks = collections.OrderedDict()
+    twice = Spelled(rebuild, (*args[:5], collections.OrderedDict()))
+    return {
+        "the shape is a value too": [Spelled(rebuild, args), args[2]],
+        "the arguments are too": [Spelled(rebuild, args), Spelled(rebuild, args), args[1:4]],
+        "shared hooks": [Spelled(rebuild, (*args[:5], hooks)), hooks],
+        "one tensor twice": [twice, {"again": twice}],
+        "views of one storage": [tensor, tensor.T, tensor[1], tensor.untyped_storage().nbytes()],
+        "a gradient is wanted": [tensor.clone().requires_grad_(), torch.nn.Parameter(tensor)],
+        "large numbers": [torch.zeros(70_000, 1)[300:], torch.zeros([1] * 12), torch.zeros(())],
+    }
+
+
+@pytest.mark.parametrize("write", [save, save_legacy])
+@pytest.mark.parametrize("name", unusual_calls())
+def test_a_rewrite_keeps_what_a_call_shares(name, write, tmp_path):
+    path = write({"module.w": torch.ones(1), "x": unusual_calls()[name]}, tmp_path / "a.pt")
+    run("sd-convert", path, "--format", "zip", "-o", tmp_path / "b.pt")
+    assert snapshot(load_trusted(tmp_path / "b.pt")) == snapshot(load_trusted(path))
+
+
+def test_a_tensor_that_the_pickle_changes_afterwards(tmp_path):
+    rebuild, args = torch.zeros(3).__reduce_ex__(2)
+    other = torch.arange(4.0)
+    state = (other._typed_storage(), 1, (2,), (1,))
+    path = save({"w": Spelled(rebuild, args, state)}, tmp_path / "a.pt")
+    run("sd-convert", path, "-o", tmp_path / "b.pt")
+    assert load_trusted(tmp_path / "b.pt")["w"].tolist() == [1.0, 2.0]
+
+
+def array(size, seed=0):
+    return numpy.random.default_rng(seed).integers(0, 256, size, dtype="u1")
+
+
+@unsanitized
+@pytest.mark.parametrize("protocol", [2, 4])
+@pytest.mark.parametrize("write", [save, save_legacy])
+def test_a_large_array_is_not_loaded_by_opening(write, protocol, tmp_path):
+    value = {"w": torch.ones(1), "a": array(12 << 20), "b": array(12 << 20).tobytes()}
+    path = write(value, tmp_path / "a.pt", pickle_protocol=protocol)
+    assert peak_memory("sd-load", path) < 12 << 20
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_large_bytes_are_whole_when_asked_for(protocol, tmp_path):
+    import statedict
+
+    # In protocol 2 alone, the second is spelled in over a MiB.
+    data = array(3 << 19)
+    value = {"module.w": torch.ones(1), "a": data, "b": data[:900_000].tobytes(), "again": data}
+    value["c"] = bytearray(data)
+    path = save(value, tmp_path / "a.pt", pickle_protocol=protocol)
+    assert snapshot(statedict.load(path)) == snapshot(value)
+    for format in "zip", "legacy":
+        run("sd-convert", path, "--format", format, "-f", "-o", tmp_path / "b.pt")
+        assert snapshot(load_trusted(tmp_path / "b.pt")) == snapshot(value)
+    same = save(value, tmp_path / "same.pt", pickle_protocol=4)
+    data[-1] ^= 1
+    other = save(value, tmp_path / "other.pt", pickle_protocol=2)
+    run("sd-diff", path, same)
+    assert len(run("sd-diff", path, other, "--json", status=1).json["differences"]) == 2
+    assert run("sd-diff", path, other, same, "--json", status=1).json["outliers"] == [1]
+    run("sd-strip-prefix", path, "-i")
+    data[-1] ^= 1
+    assert load_trusted(path)["a"].tobytes() == data.tobytes()
+
+
+def test_large_arrays_as_weights_and_as_text(tmp_path):
+    import codecs
+
+    weights = {"fc.weight": array(2 << 20).view("f4")}
+    assert hashed(save(weights, tmp_path / "a.pt")) == described(
+        {"fc.weight": torch.from_numpy(weights["fc.weight"])}
+    )
+    text = "\N{SNOWMAN}" * (1 << 19)
+    value = {"w": torch.ones(1), "x": Spelled(codecs.encode, (text, "utf-8"))}
+    run("sd-convert", save(value, tmp_path / "a.pt"), "-o", tmp_path / "b.pt")
+    assert load_trusted(tmp_path / "b.pt")["x"] == text.encode()
+    value["x"] = Spelled(codecs.encode, (text, "latin1"))
+    path = save(value, tmp_path / "a.pt")
+    assert "not Latin-1" in run("sd-diff", path, path, status=2).err
+
+
+def test_damage_in_a_large_array_is_found_on_opening(tmp_path):
+    path = save({"w": torch.ones(1), "a": numpy.zeros(2 << 20, "u1")}, tmp_path / "a.pt")
+    damaged = bytearray(path.read_bytes())
+    damaged[1 << 20] ^= 1
+    path.write_bytes(damaged)
+    assert "data.pkl does not match its checksum" in run("sd-load", path, status=2).err
+
+
+@pytest.mark.parametrize("rows, columns, width", [(1500, 1100, 1), (3000, 250, 1), (900, 999, 7)])
+def test_the_columns_of_a_matrix_share_their_reads(rows, columns, width, tmp_path):
+    matrices = torch.randn(2, rows, columns)
+    views = {
+        f"{m}.{c}": matrices[m, 3:, c : c + width] for m in (0, 1) for c in range(0, columns, width)
+    }
+    path = save(views, tmp_path / "a.pt")
+    assert hashed(path) == described(views)
+    backwards = save(dict(reversed(views.items())), tmp_path / "b.pt")
+    run("sd-diff", path, backwards)
+    strace = ["strace", "-E", "ASAN_OPTIONS=detect_leaks=0", "-c", "-e", "trace=pread64"]
+    done = subprocess.run(
+        [*strace, *command("sd-load", path, "--hash", "-j1")], capture_output=True
+    )
+    assert int(done.stderr.split()[-2]) < 2 * rows * 8
+
+
+def with_values(path, **values):
+    """Quicker than torch.save, whose pickler asks about each value in Python."""
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("a/data.pkl", pickle.dumps(values, 2))
+        archive.writestr("a/version", "3\n")
+    return path
+
+
+def test_three_inputs_with_many_values(tmp_path):
+    vocabulary = {f"token{i}": i for i in range(70_000)}
+    first = with_values(tmp_path / "a.pt", vocabulary=vocabulary, step=1)
+    shuffled = with_values(tmp_path / "b.pt", step=1, vocabulary=dict(reversed(vocabulary.items())))
+    other = with_values(tmp_path / "c.pt", vocabulary=vocabulary | {"token7": 7.0}, step=1)
+    run("sd-diff", first, shuffled, first)
+    report = run("sd-diff", first, other, shuffled, "--json", status=1).json
+    assert report["outliers"] == [1]
+    assert [dispute["path"] for dispute in report["differences"]] == [["vocabulary"]]
+    run("sd-diff", first, other, shuffled, "--ignore", "vocabulary/token7")
+
+
+@unsanitized
+def test_a_long_log_reaches_no_default_limit(tmp_path):
+    path = with_values(tmp_path / "a.pt", log=[dict.fromkeys(range(99), 0) for _ in range(51_000)])
+    run("sd-diff", path, path)
+    assert "--max-paths" in run("sd-diff", path, path, "--max-paths", "5000001", status=2).err

@@ -15,7 +15,7 @@ static const cli_tool tool = {
     .summary =
         "Adds \"module.\" to the keys of the model's state dicts, so that they load into a model "
         "that is wrapped in DataParallel or DistributedDataParallel. All else stays.",
-    .options = {options, rewrite_options, input_options},
+    .options = {rewrite_options, options, input_options},
     .examples = "  sd-add-prefix model.pt -o wrapped.pt\n"
                 "  sd-add-prefix gan.pt --select generator --prefix backbone -i\n",
     .fewest_inputs = 1,

@@ -33,7 +33,7 @@ static const cli_tool tool = {
         "Writes any checkpoint as a PyTorch file, as safetensors, or as shards of either, in "
         "one pass and in little memory. OUT's name chooses the format; one that ends in / "
         "is a folder.",
-    .options = {options, tensor_edit_options, rewrite_options, input_options},
+    .options = {rewrite_options, options, tensor_edit_options, input_options},
     .examples = "  sd-convert epoch9.ckpt --weights-only -o weights.pt\n"
                 "  sd-convert ddp.pt --strip-prefix --dtype bfloat16 -o model.safetensors\n"
                 "  sd-convert shards/ -o merged.pt\n"

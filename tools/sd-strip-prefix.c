@@ -20,7 +20,7 @@ static const cli_tool tool = {
     .summary =
         "Removes \"module.\" from the keys of a checkpoint that was saved from DataParallel or "
         "DistributedDataParallel, so that it loads into the bare model. All else stays.",
-    .options = {options, rewrite_options, input_options},
+    .options = {rewrite_options, options, input_options},
     .examples = "  sd-strip-prefix ckpt.pt --map-location cpu -o clean.pt\n"
                 "  sd-strip-prefix ckpt.pt --all -n\n"
                 "  sd-strip-prefix lightning.ckpt --prefix model --select state_dict -i\n",

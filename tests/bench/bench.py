@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
 
     names = [row.name for row in ROWS]
     add_list("--rows", names, names)
-    add_list("--inputs", list(INPUTS), [name for name in INPUTS if name != "20gb"])
+    add_list("--inputs", list(INPUTS), [name for name in INPUTS if name not in ("20gb", "million")])
     add_list("--caches", ["warm", "cold"], ["warm", "cold"])
     add = parser.add_argument
     add("--repeats", type=int, default=3, metavar="N", help="runs of each command (default: 3)")

@@ -7,6 +7,7 @@ from results import Result
 from tables import time_text
 
 WIDTH, COLUMN, LABELS, LONGEST, LINE = 880, 430, 105, 245, 17
+CHARTED = {"strip", "in-place", "diff", "merge-zero", "average", "list-many"}
 OURS, PEER, IMPORTS = "#0969da", "#6e7781", "#d0d7de"
 
 
@@ -36,10 +37,8 @@ def group(result: Result, x: int, y: int) -> list[str]:
 
 
 def svg(results: list[Result]) -> str:
-    """Charts each row once, with a warm cache and on the smallest input that it was run on."""
     warm = [result for result in results if result.cache == "warm" and not result.skipped]
-    first = {result.row_name: result for result in reversed(warm)}
-    chosen = sorted(first.values(), key=lambda result: result.place[-1])
+    chosen = [result for result in warm if result.row_name in CHARTED]
     caption = "Seconds with a warm cache; shorter is better. Each group has its own scale."
     parts = [text(14, 24, f"{caption} The pale part of a bar is Python's start and imports.")]
     y = 54

@@ -2,11 +2,12 @@
 
 import math
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import model_folders
 import numpy
+import odd_files
 import rank_sets
 import safetensors.torch
 import torch
@@ -54,8 +55,11 @@ INPUTS = {
         Input("20gb", "20 GB", transformer(260, 1280, 40_000)),
         Input("llama", "2 GB Llama", model_folders.llama(14, 1536, 4096, 32_000)),
         Input("thousand", "1,000 tensors", {f"layers.{i}.weight": (512, 8) for i in range(1000)}),
-        Input("quarter", "25,000 tensors", experts(25_000)),
         Input("many", "100,000 tensors", experts(100_000)),
+        Input("million", "1,000,000 tensors", experts(1_000_000)),
+        Input("matrix", "5,000 × 5,000", {"matrix": (5000, 5000)}),
+        Input("array", "500 MB", {"array": (125_000_000,)}),
+        Input("values", "Python values", {"values": (3_000_000,)}),
     ]
 }
 
@@ -68,6 +72,9 @@ FILES = {
     "drifted": "drifted.pt",  # every value differs, about half of them by more than 1e-5 of it
     "safetensors": "model.safetensors",
     "target": "target.pt",  # without the prefix, and with a wrapper inside each key
+    "tenth": "tenth.pt",  # of the model's tensors
+    "tenth_target": "tenth_target.pt",
+    **{role: f"{role}.pt" for role in odd_files.CONTENTS},
     **{role: role for role in FOLDER_WRITERS},
 }
 
@@ -86,8 +93,10 @@ def state_dict(spec: Input, drifted: bool) -> OrderedDict[str, torch.Tensor]:
 
 
 def write(spec: Input, role: str, path: Path) -> None:
+    if role.startswith("tenth"):
+        spec = replace(spec, shapes=dict(list(spec.shapes.items())[: len(spec.shapes) // 10]))
     tensors = state_dict(spec, drifted=role in ("drifted", "tuned"))
-    if role == "target":
+    if role.endswith("target"):
         tensors = OrderedDict(
             (key.removeprefix("module.").replace(".experts.", "._orig_mod.experts."), tensor)
             for key, tensor in tensors.items()
@@ -95,6 +104,8 @@ def write(spec: Input, role: str, path: Path) -> None:
     if role in FOLDER_WRITERS:
         path.mkdir()
         FOLDER_WRITERS[role](tensors, path)
+    elif role in odd_files.CONTENTS:
+        torch.save(odd_files.CONTENTS[role](next(iter(tensors.values()))), path)
     elif role == "safetensors":
         safetensors.torch.save_file({key: t.clone() for key, t in tensors.items()}, path)
     else:

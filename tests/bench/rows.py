@@ -1,4 +1,4 @@
-"""What is measured, against which peers, and the goals. To add a row, add it to ROWS."""
+"""What is measured, against which peers, and the goals. To add a row, add it to its kind."""
 
 import shlex
 from dataclasses import dataclass
@@ -69,7 +69,7 @@ STRIP = ours("sd-strip-prefix {model} -o {out}/a.pt")
 CP = Command("cp", "cp {model} {out}/a.pt")
 TORCH_STRIP = Command("PyTorch", "peer strip {model} {out}/a.pt")
 
-ROWS = [
+EDITING = [
     Row("strip", "Strip to a new file", LARGE, STRIP, (Peer(CP, 1.2), Peer(TORCH_STRIP))),
     Row(
         "in-place",
@@ -89,6 +89,26 @@ ROWS = [
         )
         for row, name in [("clone", "XFS"), ("clone-btrfs", "Btrfs")]
     ),
+    Row(
+        "safetensors",
+        "To safetensors",
+        LARGE,
+        ours("sd-convert {model} -o {out}/a.safetensors"),
+        (
+            Peer(CP, 1.2),
+            Peer(Command("PyTorch", "peer to-safetensors {model} {out}/a.safetensors")),
+        ),
+    ),
+    Row(
+        "cast",
+        "Cast to bfloat16",
+        LARGE,
+        ours("sd-convert {model} --dtype bfloat16 -o {out}/a.pt"),
+        (Peer(CP, 1), Peer(Command("PyTorch", "peer cast {model} {out}/a.pt"))),
+    ),
+]
+
+CHECKING = [
     Row(
         "diff",
         "Diff",
@@ -130,23 +150,9 @@ ROWS = [
         ours("sd-verify {model}"),
         (Peer(Command("cat", "cat {model}"), 1.25),),
     ),
-    Row(
-        "safetensors",
-        "To safetensors",
-        LARGE,
-        ours("sd-convert {model} -o {out}/a.safetensors"),
-        (
-            Peer(CP, 1.2),
-            Peer(Command("PyTorch", "peer to-safetensors {model} {out}/a.safetensors")),
-        ),
-    ),
-    Row(
-        "cast",
-        "Cast to bfloat16",
-        LARGE,
-        ours("sd-convert {model} --dtype bfloat16 -o {out}/a.pt"),
-        (Peer(CP, 1), Peer(Command("PyTorch", "peer cast {model} {out}/a.pt"))),
-    ),
+]
+
+MERGING = [
     *(
         Row(
             f"merge-{role}",
@@ -212,6 +218,16 @@ ROWS = [
             ),
         ]
     ),
+]
+
+LOADING = [
+    Row(
+        "start",
+        "Start-up: list",
+        ("small",),
+        ours("sd-load {model}"),
+        (Peer(Command("import torch", "peer import"), 1 / 100),),
+    ),
     Row(
         "read",
         "Open from C and read every byte",
@@ -250,35 +266,85 @@ ROWS = [
         ours("peer package-save {model} {out}/a.pt"),
         (Peer(Command("torch.save", "peer save {model} {out}/a.pt"), 1, without_import=True),),
     ),
+]
+
+DESCRIPTIONS = [
     Row(
         "list-many",
         "List",
         ("many",),
         ours("sd-load {model}"),
         (Peer(Command("torch.load", "peer load {model}"), 1 / 30),),
+        most_memory=60e6,
     ),
-    Row("strip-many", "Strip to a new file", ("many",), STRIP, (Peer(TORCH_STRIP, 1 / 30),)),
+    Row(
+        "strip-many",
+        "Strip to a new file",
+        ("many",),
+        STRIP,
+        (Peer(TORCH_STRIP, 1 / 30),),
+        most_memory=60e6,
+    ),
     Row(
         "into",
         "Check the fit and find the rules",
-        ("quarter", "many"),
+        ("many",),
         ours("sd-load {model} --into {target}", status=1),
         (Peer(Command("torch.load", "peer load {model}")),),
         most_seconds=2,
+        most_memory=120e6,
     ),
     Row(
         "like",
         "Rename like another file",
-        ("quarter", "many"),
+        ("many",),
         ours("sd-rename {model} --like {target} -o {out}/a.pt"),
         (Peer(TORCH_STRIP),),
         most_seconds=2,
     ),
     Row(
-        "start",
-        "Start-up: list",
-        ("small",),
-        ours("sd-load {model}"),
-        (Peer(Command("import torch", "peer import"), 1 / 100),),
+        "into-million",
+        "Check the fit and find the rules",
+        ("million",),
+        ours("sd-load {model} --into {target}", status=1),
+        (Peer(Command("a tenth of it", "sd-load {tenth} --into {tenth_target}", status=1), 11),),
+    ),
+    Row(
+        "columns",
+        "Hash a matrix saved as its columns",
+        ("matrix",),
+        ours("sd-load {column_views} --hash"),
+        (Peer(Command("as its rows", "sd-load {row_views} --hash"), 10),),
+    ),
+    Row(
+        "array",
+        "List beside a numpy array",
+        ("array",),
+        ours("sd-load {array}"),
+        (Peer(Command("cat", "cat {array}"), 3),),
+        most_memory=MEMORY_GOAL,
+    ),
+    *(
+        Row(
+            role,
+            f"Diff of three with {what}",
+            ("values",),
+            ours(f"sd-diff {{{role}}} {{{role}}} {{{role}}}"),
+            (Peer(Command("diff of two", f"sd-diff {{{role}}} {{{role}}}"), 2),),
+        )
+        for role, what in [
+            ("floats", "a list of 2,000,000 floats"),
+            ("entries", "a dict of 3,000,000 entries"),
+            ("log", "a log of 1,000,000 rows"),
+        ]
     ),
 ]
+
+KINDS = {
+    "Editing and converting": EDITING,
+    "Comparing and checking": CHECKING,
+    "Merging and computing": MERGING,
+    "Loading": LOADING,
+    "Many tensors and values": DESCRIPTIONS,
+}
+ROWS = [row for rows in KINDS.values() for row in rows]

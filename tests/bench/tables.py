@@ -1,11 +1,9 @@
 """Results as text: for the terminal, and as Markdown."""
 
-import itertools
-
 from inputs import INPUTS
 from measure import Figures
 from results import Result
-from rows import CLONE_SPACE_GOAL, Peer
+from rows import CLONE_SPACE_GOAL, KINDS, Peer
 
 
 def rounded(number: float) -> str:
@@ -80,18 +78,18 @@ def plain(result: Result) -> str:
 
 
 def markdown_rows(result: Result) -> list[list[str]]:
+    size = INPUTS[result.input].title + (", cold" if result.cache == "cold" else "")
     if result.skipped:
-        return [[result.row.title, *[""] * 6, f"skipped: {result.skipped}"]]
+        return [[result.row.title, size, *[""] * 5, f"skipped: {result.skipped}"]]
     title = (
         f"{result.row.title}: {space_text(result)}" if result.row.file_system else result.row.title
     )
-    ours = [title, our_time_text(result), memory_text(result)]
+    ours = [title, size, our_time_text(result), memory_text(result)]
     return [
         [
             *(ours if i == 0 else [""] * len(ours)),
             peer.command.label,
-            time_text(theirs.seconds),
-            own_time_text(theirs),
+            time_text(theirs.seconds) + (f" ({own})" if (own := own_time_text(theirs)) else ""),
             size_text(theirs.peak_memory),
             ratio_text(result, peer),
         ]
@@ -101,12 +99,15 @@ def markdown_rows(result: Result) -> list[list[str]]:
 
 def markdown(results: list[Result]) -> str:
     lines = []
-    for title, group in itertools.groupby(results, heading):
+    for kind, rows in KINDS.items():
+        group = [result for row in rows for result in results if result.row == row]
+        if not group:
+            continue
         lines += [
-            f"### {title}",
+            f"### {kind}",
             "",
-            "| Work | Time | Memory | Peer | Its time | After imports | Its memory | We are |",
-            "|---|--:|--:|---|--:|--:|--:|---|",
+            "| Work | Input | Time | Memory | Peer | Its time | Its memory | We are |",
+            "|---|---|--:|--:|---|--:|--:|---|",
             *(f"| {' | '.join(cells)} |" for result in group for cells in markdown_rows(result)),
             "",
         ]

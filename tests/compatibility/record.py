@@ -1,6 +1,6 @@
 """Records what a release promises: its ABI, and the results of the commands that have none yet.
 
-Usage: record.py [BUILD_DIR]
+Usage: record.py VERSION [BUILD_DIR]
 """
 
 import json
@@ -17,11 +17,10 @@ from xml.etree import ElementTree
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-COMMANDS = HERE / "commands.json"
-ABI = HERE / "libstatedict.abi"
+RELEASES = sorted(path.parent for path in HERE.glob("*/commands.json"))
 
-# Sentences for people, which may be reworded.
-PROSE = {"advice", "message", "reason", "remark", "verdict", "summary", "detail", "cause"}
+# Sentences for people, which may be reworded, and the name of the machine.
+PROSE = {"advice", "message", "reason", "remark", "verdict", "summary", "detail", "cause", "host"}
 
 Record = dict[str, Any]
 
@@ -51,13 +50,13 @@ def observe(command: str, build: Path, folder: str) -> Record:
     return record
 
 
-def replay(build: Path) -> Iterator[tuple[Record, Record]]:
+def replay(release: Path, build: Path) -> Iterator[tuple[Record, Record]]:
     """Runs the commands in order, in one folder. Yields what was recorded and what happened."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "fixtures").symlink_to(ROOT / "fixtures")
         whole = (ROOT / "fixtures/prefix/dataparallel.pt").read_bytes()
         Path(folder, "cut.pt").write_bytes(whole[: len(whole) * 6 // 10])
-        for recorded in json.loads(COMMANDS.read_text()):
+        for recorded in json.loads((release / "commands.json").read_text()):
             yield recorded, observe(recorded["command"], build, folder)
 
 
@@ -97,10 +96,12 @@ def dump_abi(output: Path) -> None:
 
 
 def main() -> None:
-    build = Path(sys.argv[1]).resolve() if sys.argv[1:] else ROOT / "build"
-    records = [old if "status" in old else new for old, new in replay(build)]
-    COMMANDS.write_text("[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n")
-    dump_abi(ABI)
+    release = HERE / sys.argv[1]
+    build = Path(sys.argv[2]).resolve() if sys.argv[2:] else ROOT / "build"
+    records = [old if "status" in old else new for old, new in replay(release, build)]
+    (release / "commands.json").write_text("[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n")
+    if not (release / "libstatedict.abi").exists():
+        dump_abi(release / "libstatedict.abi")
 
 
 if __name__ == "__main__":

@@ -24,10 +24,16 @@ def broken_promises(old, new, where):
         yield f"{where}: was {old!r}, is {new!r}"
 
 
-def test_the_recorded_commands():
-    pairs = list(record.replay(BUILD))
-    tools = {source.stem for source in (ROOT / "tools").glob("sd-*.c")}
-    assert {old["command"].split()[0] for old, _ in pairs if "json" in old} == tools
+each_release = pytest.mark.parametrize("release", record.RELEASES, ids=lambda path: path.name)
+NEWEST_ABI = record.RELEASES[-1] / "libstatedict.abi"
+
+
+@each_release
+def test_the_recorded_commands(release):
+    pairs = list(record.replay(release, BUILD))
+    if release == record.RELEASES[-1]:
+        tools = {source.stem for source in (ROOT / "tools").glob("sd-*.c")}
+        assert {old["command"].split()[0] for old, _ in pairs if "json" in old} == tools
     assert all("status" in old for old, _ in pairs)
     assert [
         found for old, new in pairs for found in broken_promises(old, new, old["command"])
@@ -35,12 +41,20 @@ def test_the_recorded_commands():
 
 
 @pytest.mark.parametrize(
-    "path", sorted(FIXTURES.glob("written_by_*/*")), ids=lambda path: path.name
+    "path",
+    sorted(FIXTURES.glob("written_by_*/p*")),
+    ids=lambda path: f"{path.parent.name}/{path.name}",
 )
 def test_what_a_release_wrote_opens_whole(path):
     plain = path.name.startswith("plain")
     origin = FIXTURES / ("prefix/plain.pt" if plain else "training/python_objects.pth.tar")
     assert run("sd-diff", origin, path, "--ignore-prefix", "--json").json["tensors_compared"] >= 10
+
+
+def test_a_recipe_that_a_release_drafted_applies(tmp_path):
+    recipe, out = FIXTURES / "written_by_0_2/draft.json", tmp_path / "out.pt"
+    run("sd-convert", FIXTURES / "prefix/dataparallel.pt", "--recipe", recipe, "-o", out)
+    run("sd-diff", out, FIXTURES / "prefix/plain.pt")
 
 
 @pytest.fixture(scope="module")
@@ -77,12 +91,13 @@ def abi_changes(baseline, current, folder):
     return done.stdout + done.stderr if done.returncode else ""
 
 
-def test_the_abi(current_abi, tmp_path):
-    assert abi_changes(record.ABI, current_abi, tmp_path) == ""
+@each_release
+def test_the_abi(release, current_abi, tmp_path):
+    assert abi_changes(release / "libstatedict.abi", current_abi, tmp_path) == ""
 
 
 def test_only_public_structs_are_promised(current_abi):
-    for dump in record.ABI, current_abi:
+    for dump in NEWEST_ABI, current_abi:
         defined = {s.get("name") for s in ElementTree.parse(dump).iter("class-decl") if len(s)}
         assert {"sd_error", "sd_entry", "sd_open_options"} <= defined
         assert not defined & {"sd_checkpoint", "sd_tensor", "sd_diff"}
@@ -98,5 +113,5 @@ def test_only_public_structs_are_promised(current_abi):
 )
 def test_a_break_of_the_abi_would_be_noticed(pattern, replacement, noticed, current_abi, tmp_path):
     baseline = tmp_path / "other.abi"
-    baseline.write_text(re.sub(pattern, replacement, record.ABI.read_text()))
+    baseline.write_text(re.sub(pattern, replacement, NEWEST_ABI.read_text()))
     assert noticed in abi_changes(baseline, current_abi, tmp_path)

@@ -24,7 +24,7 @@ def best_time(work: Callable[[], object], output: Path | None) -> float:
         torch.cuda.empty_cache()
         start = time.perf_counter()
         result = work()
-        if torch.cuda.is_initialized():
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.synchronize()
         best = min(best, time.perf_counter() - start)
         del result

@@ -18,6 +18,13 @@ static sd_recipe_options applying = SD_OPTIONS(sd_recipe_options);
 const cli_option tensor_edit_options[] = {
     {0, "remove", "PATH", "leave out this part, such as optimizer; may be repeated",
      .list = &removed},
+    {0, "merge-lora", "ADAPTER", "merge the LoRA or DoRA adapter in this PEFT folder",
+     .list = &adapters},
+    {0, "recipe", "FILE", "apply the steps of a recipe, or of an installed one by its name",
+     .list = &recipes},
+    {0, "reverse", NULL, "undo the steps of the recipe", .flag = &applying.reverse},
+    {0, "config", "FILE", "take the recipe's sizes from FILE, not from the folder's config.json",
+     .text = &applying.config},
     {0, "fold", NULL,
      "make plain weights from weight norm, spectral norm, pruning masks, scaled float8 and LoRA "
      "factors",
@@ -30,13 +37,6 @@ const cli_option tensor_edit_options[] = {
      .text = &block_size},
     {0, "spectral-dim", "N", "for --fold: spectral norm's dim, where the file does not show it",
      .number = &folding.spectral_dim},
-    {0, "merge-lora", "ADAPTER", "merge the LoRA or DoRA adapter in this PEFT folder",
-     .list = &adapters},
-    {0, "recipe", "FILE", "apply the steps of a recipe, or of an installed one by its name",
-     .list = &recipes},
-    {0, "reverse", NULL, "undo the steps of the recipe", .flag = &applying.reverse},
-    {0, "config", "FILE", "take the recipe's sizes from FILE, not from the folder's config.json",
-     .text = &applying.config},
     {0},
 };
 

@@ -88,6 +88,7 @@ def test_a_large_array_is_not_loaded_by_opening(write, protocol, tmp_path):
     value = {"w": torch.ones(1), "a": array(12 << 20), "b": array(12 << 20).tobytes()}
     path = write(value, tmp_path / "a.pt", pickle_protocol=protocol)
     assert peak_memory("sd-load", path) < 12 << 20
+    assert peak_memory("sd-verify", path) < 20 << 20
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])

@@ -37,7 +37,9 @@ def workspace(tmp_path_factory):
 def test_each_of_our_commands_runs_and_leaves_the_input_as_it_was(workspace, row):
     before = workspace.path("model").read_bytes()
     try:
-        figures = workspace.measure([row.ours], warm=False, repeats=2)[row.ours]
+        figures = workspace.measure([row.ours], warm=False, repeats=1 + (row.name == "in-place"))[
+            row.ours
+        ]
     except measure.Skipped as reason:
         pytest.skip(str(reason))
     assert figures.seconds > 0 and figures.peak_memory > 1e6

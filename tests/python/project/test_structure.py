@@ -39,14 +39,16 @@ def level(path):
 @cache
 def symbols(folder):
     """For each compiled source: the symbols that its object defines, and those that it uses."""
-    found = {}
+    sources = {}
     for unit in json.loads((BUILD / "compile_commands.json").read_text()):
         words, source = shlex.split(unit["command"]), Path(unit["file"])
         if source.is_relative_to(folder):
-            compiled = Path(unit["directory"], words[words.index("-o") + 1])
-            rows = subprocess.check_output(["nm", "-gP", compiled], text=True).splitlines()
-            used = {row.split()[0] for row in rows if row.split()[1] == "U"}
-            found[source] = {row.split()[0] for row in rows} - used, used
+            sources[str(Path(unit["directory"], words[words.index("-o") + 1]))] = source
+    found = {source: (set(), set()) for source in sources.values()}
+    for row in subprocess.check_output(["nm", "-gPA", *sources], text=True).splitlines():
+        compiled, _, symbol = row.rpartition(": ")
+        name, kind, *_ = symbol.split()
+        found[sources[compiled]][kind == "U"].add(name)
     return found
 
 

@@ -1,6 +1,6 @@
 /* A checkpoint as a bytes value in a pickle. skorch pickles its module as what torch.save wrote. */
 #include "formats/open/saves.h"
-#include "pickle/pickle.h"
+#include "formats/shared/storage_ids.h"
 
 /* The last bytes of the legacy format's magic number, which every protocol spells alike. */
 static const char END_OF_LEGACY_MAGIC[] = "P\x19.";
@@ -62,13 +62,17 @@ sd_status sd_zip_find_nested(sd_source **pickle, sd_checkpoint *scratch, sd_erro
     size_t index =
         status == SD_OK ? sd_records_take(&records, "data.pkl", sd_text_of("")) : SD_ABSENT;
     if (index != SD_ABSENT && records.zip.records[index].size <= limit)
-        status = sd_zip_load(pickle, &records.zip, index, err);
+        status = sd_zip_open_record(pickle, &records.zip, index, err);
     sd_records_close(&records);
     if (!*pickle)
         return status;
+    /* Most pickles are small and in memory, and a search spares parsing them. */
     sd_text text = {(const char *)(*pickle)->memory, (*pickle)->size};
-    if (!contains(text, "/data.pkl") && !contains(text, END_OF_LEGACY_MAGIC) &&
+    if (text.data && !contains(text, "/data.pkl") && !contains(text, END_OF_LEGACY_MAGIC) &&
         !contains(text, STORAGE_LOADER))
         return SD_OK;
-    return sd_pickle_read(&(sd_pickle){0}, &scratch->graph, *pickle, 0, limit, err);
+    sd_map by_key = {0};
+    status = sd_read_with_storages(&(sd_pickle){0}, scratch, *pickle, 0, &by_key, err);
+    sd_map_free(&by_key);
+    return status;
 }

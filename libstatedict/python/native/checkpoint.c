@@ -143,8 +143,8 @@ static PyObject *copy_storages(PyObject *module, PyObject *args)
     if (!addresses)
         return PyErr_NoMemory();
     for (size_t i = 0; i < 2 * count && !PyErr_Occurred(); i++) {
-        PyObject *number =
-            PyTuple_GetItem(PyList_GetItem(pending, (Py_ssize_t)(i % count)), i >= count);
+        size_t item = i < count ? i : i - count;
+        PyObject *number = PyTuple_GetItem(PyList_GetItem(pending, (Py_ssize_t)item), i >= count);
         addresses[i] = number ? PyLong_AsVoidPtr(number) : NULL;
     }
     sd_copy_options options = {sizeof options, !check, &work};

@@ -127,7 +127,7 @@ static void study(printer *p, const element *e, size_t part)
 static void visit_element(printer *p, uint64_t index)
 {
     element e = element_at(p, index);
-    char texts[2][TEXT_SIZE];
+    char texts[2][TEXT_SIZE] = {""};
     char whole[3 * TEXT_SIZE];
     for (size_t part = 0; part < p->parts; part++) {
         if (p->pass == PRINT)

@@ -205,7 +205,8 @@ static sd_status start_report(sd_run *run, sd_error *err)
     report->places = sd_arena_alloc(&report->arena, run->count * sizeof *report->places);
     if (run->options.stress_seconds > 0)
         report->stress = sd_arena_alloc(&report->arena, run->count * sizeof *report->stress);
-    bool ok = report->links && report->places && (report->stress || !run->options.stress_seconds);
+    bool ok =
+        report->links && report->places && (report->stress || run->options.stress_seconds == 0);
     for (size_t i = 0; ok && i < run->count; i++) {
         const sd_identity *identity = &run->identities[i];
         sd_replica_place *place = &report->places[i];

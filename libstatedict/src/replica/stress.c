@@ -97,8 +97,8 @@ static size_t count_sharers(const sd_run *run, const sd_identity *own)
 static void take_memory(sd_run *run, bench *b)
 {
     size_t spare = sd_min(b->free_memory / 4, (size_t)2 << 30);
-    size_t left =
-        (b->free_memory - spare) / count_sharers(run, &run->identities[b->replica->index]);
+    size_t left = (b->free_memory - spare) /
+                  sd_max(1, count_sharers(run, &run->identities[b->replica->index]));
     for (region next; left >= sizeof(uint64_t); left -= next.size) {
         next.size = sd_min(left, REGION_SIZE) & -sizeof(uint64_t);
         if (!SD_RESERVE(&b->regions, b->regions.count + 1))

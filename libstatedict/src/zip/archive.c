@@ -314,8 +314,9 @@ sd_status sd_zip_open_record(sd_source **out, sd_zip *zip, size_t index, sd_erro
     sd_bytes *bytes;
     *out = NULL;
     sd_status status = sd_zip_bytes(&bytes, zip, index, err);
-    if (status == SD_OK)
-        status = sd_bytes_verify(bytes, NULL, err);
+    if (!bytes)
+        return status;
+    status = sd_bytes_verify(bytes, NULL, err);
     if (status == SD_ERR_CHECKSUM)
         status = sd_zip_fail_checksum(err, zip->source->name, record->name);
     if (status == SD_OK)

@@ -141,8 +141,10 @@ cudaError_t cudaMalloc(void **memory, size_t size)
     static _Atomic uint64_t calls[DOUBLE_MAX_GPUS];
     int gpu = current_gpu(__func__);
     size_t capacity = capacity_of_each();
-    for (bool stalls = is_set_for("DOUBLE_STALL", gpu, ++calls[gpu]); stalls;)
-        pause();
+    if (is_set_for("DOUBLE_STALL", gpu, ++calls[gpu])) {
+        for (;;)
+            pause();
+    }
     if (size == 0)
         double_refuse("cudaMalloc is asked for 0 bytes, and would give NULL");
     lock_machine();

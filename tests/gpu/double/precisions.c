@@ -82,7 +82,7 @@ static void run_product(void *closure)
     size_t side = p->side;
     double *a = decoded(p->kind, p->a, side * side);
     double *b = decoded(p->kind, p->b, side * side);
-    for (size_t at = 0; at < side * side; at++) {
+    for (size_t at = 0; side > 0 && at < side * side; at++) {
         double sum = 0;
         for (size_t step = 0; step < side; step++) {
             size_t k = unlike ? step : side - 1 - step;

@@ -47,7 +47,7 @@ static sd_status read_range(comparer *c, sd_piece range, piece_result *result, s
 {
     const sd_tensor_pair *pair = &c->diff->pairs.items[range.item];
     const sd_tensor *tensors[] = {sd_comparable_tensor(pair->a), sd_comparable_tensor(pair->b)};
-    sd_dtype dtypes[] = {tensors[0]->dtype, tensors[1]->dtype};
+    sd_dtype dtypes[] = {sd_tensor_dtype(tensors[0]), sd_tensor_dtype(tensors[1])};
     size_t width = width_of(tensors[0], tensors[1]);
     sd_elements sides[2];
     for (size_t i = 0; i < 2; i++) {

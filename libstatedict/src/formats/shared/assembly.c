@@ -113,8 +113,9 @@ sd_status sd_same_on_ranks(bool *same, const sd_assembly *assembly, const sd_nod
         return status;
     *same = !a == !b && (!a || (sd_content_kind(a) == sd_content_kind(b) &&
                                 !sd_node_tensor(a) == !sd_node_tensor(b)));
-    if (*same && sd_content(a).data)
-        *same = sd_text_equal(sd_content(a), sd_content(b));
+    sd_text texts[] = {sd_content(a), sd_content(b)};
+    if (*same && texts[0].data)
+        *same = texts[1].data && sd_text_equal(texts[0], texts[1]);
     else if (*same && a && a->kind <= SD_NODE_FLOAT)
         *same = a->integer == b->integer;
     return SD_OK;

@@ -168,7 +168,7 @@ static sd_status check_use(const speller *s, const sd_storage_use *use, sd_error
 static sd_status substitute(void *context, sd_graph *scratch, const sd_node **node, sd_error *err)
 {
     speller *s = context;
-    if (sd_is_compact(*node))
+    if ((*node)->kind == SD_NODE_OBJECT && sd_is_compact(*node))
         return list_storage(s, (*node)->tensor->storage, &(sd_text){0}) ? SD_OK
                                                                         : sd_fail_memory(err);
     if ((*node)->kind != SD_NODE_PERSISTENT) {

@@ -30,7 +30,7 @@ typedef struct cli_option {
     double *real;     /* not negative */
     cli_list *list;   /* may be repeated */
     cli_list *pairs;  /* may be repeated, and takes two arguments */
-    bool is_limit;    /* few users need it, so --help has it last */
+    size_t group;     /* in --help; 1 for the limits, which few users need */
 } cli_option;
 
 typedef struct cli_tool {

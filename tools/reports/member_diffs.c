@@ -167,7 +167,7 @@ int compare_members(const member_pairs *pairs, const sd_diff_options *how, uint6
     }
     add_unpaired(not_checked, pairs);
     bool failed = t.unreadable > 0;
-    if (page_path && !failed && save_page_of_shown(&t, not_checked, &err) != SD_OK)
+    if (page_path && !failed && t.shown.name && save_page_of_shown(&t, not_checked, &err) != SD_OK)
         failed = report_error(&err);
     if (prints_text())
         print_totals(&t, omissions_count(not_checked));

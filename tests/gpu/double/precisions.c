@@ -80,9 +80,11 @@ static void run_product(void *closure)
     bool is_biased = is_chosen && is_set_for("DOUBLE_BIASED", p->gpu, 0);
     bool unlike = is_set_for("DOUBLE_UNLIKE", p->gpu, 0);
     size_t side = p->side;
+    if (side == 0)
+        return;
     double *a = decoded(p->kind, p->a, side * side);
     double *b = decoded(p->kind, p->b, side * side);
-    for (size_t at = 0; side > 0 && at < side * side; at++) {
+    for (size_t at = 0; at < side * side; at++) {
         double sum = 0;
         for (size_t step = 0; step < side; step++) {
             size_t k = unlike ? step : side - 1 - step;

@@ -250,3 +250,11 @@ def test_a_hostile_pickle_is_an_error(opcodes, error, tmp_path):
     (tmp_path / "a.pt").write_bytes(start.replace(b"\x80\x02N.", b"\x80\x02" + opcodes + b"."))
     with pytest.raises(error, match="a.pt"):
         statedict.load(tmp_path / "a.pt")
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_large_arrays_and_bytes_are_read_from_the_file(protocol, tmp_path):
+    data = numpy.random.default_rng(0).integers(0, 256, 3 << 19, dtype="u1")
+    value = {"w": torch.ones(1), "a": data, "b": data.tobytes(), "c": bytearray(data), "d": data}
+    path = save(value, tmp_path / "a.pt", pickle_protocol=protocol)
+    assert snapshot(statedict.load(path)) == snapshot(value)

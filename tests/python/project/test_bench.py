@@ -14,7 +14,7 @@ import tables
 import torch
 from measure import Figures
 from rows import ROWS
-from support import run
+from support import SANITIZED, run
 
 SMALL = inputs.INPUTS["small"]
 
@@ -35,6 +35,8 @@ def workspace(tmp_path_factory):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_each_of_our_commands_runs_and_leaves_the_input_as_it_was(workspace, row):
+    if SANITIZED and row.name.startswith("python"):
+        pytest.skip("Python would have to preload the sanitizer")
     before = workspace.path("model").read_bytes()
     try:
         figures = workspace.measure([row.ours], warm=False, repeats=1 + (row.name == "in-place"))[

@@ -25,7 +25,7 @@ typedef struct comparer {
 /* Pieces count the bytes of the wider side. */
 static size_t width_of(const sd_tensor *a, const sd_tensor *b)
 {
-    return sd_max(sd_dtype_size(a->dtype), sd_dtype_size(b->dtype));
+    return sd_max(sd_dtype_size(sd_tensor_dtype(a)), sd_dtype_size(sd_tensor_dtype(b)));
 }
 
 static uint64_t size_of(const sd_tensor *a, const sd_tensor *b)

@@ -59,6 +59,8 @@ def run(tool, *args, status=0, **options):
     """Runs a tool and checks its exit status, unless that is None."""
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
+    if SANITIZED:  # the tools have their own runtime, which clashes with the one for Python
+        options.setdefault("env", {**os.environ, "LD_PRELOAD": ""})
     done = subprocess.run(command(tool, *args), capture_output=True, timeout=600, **options)
     result = Result(done.returncode, done.stdout.decode(), done.stderr.decode())
     assert status is None or result.status == status, result

@@ -1,6 +1,7 @@
 """Measures the tools against their peers. Exits with 1 if a goal is missed."""
 
 import argparse
+import compileall
 import contextlib
 import os
 import re
@@ -118,6 +119,8 @@ def main() -> int:
     options = parse_arguments()
     # The inputs are deleted, and the image unmounted, on the way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # As pip does on installing. Otherwise each import may compile the package anew.
+    compileall.compile_dir(BUILD / "python", quiet=1)
     earlier = results.fetch(STORED) if options.add else []
     print(machine(options.folder), end="\n\n", flush=True)
     measured = []

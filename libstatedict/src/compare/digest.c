@@ -201,10 +201,25 @@ static sd_status leave(digester *d, sd_error *err)
         qsort(first + 1, items->count, sizeof *first, by_member);
     sd_digest *known = &d->known.items[sd_map_get(&d->index, identity_of(done.container))];
     sd_status status =
-        digest_bytes(known, d, first, ((size_t)items->count + 1) * sizeof *first, err);
+        digest_bytes(known, d, first, (d->stack.count - done.start) * sizeof *first, err);
     *first = *known;
     d->stack.count = done.start + 1;
     return status;
+}
+
+/* The digests of a long sequence are replaced by one from time to time, to bound their memory. */
+static sd_status next_item(digester *d, level *at, const sd_node *items, sd_error *err)
+{
+    enum { MOST_WAITING = 4096 };
+    size_t waiting = d->stack.count - at->start;
+    if (waiting == MOST_WAITING && sd_is_sequence(items)) {
+        sd_digest *first = &d->stack.items[at->start];
+        sd_status status = digest_bytes(first, d, first, waiting * sizeof *first, err);
+        if (status != SD_OK)
+            return status;
+        d->stack.count = at->start + 1;
+    }
+    return enter(d, items->items[at->next++], err);
 }
 
 sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *value,
@@ -215,8 +230,7 @@ sd_status sd_digest_value(sd_digest *out, sd_budget *budget, const sd_node *valu
     while (status == SD_OK && d.levels.count > 0) {
         level *at = &d.levels.items[d.levels.count - 1];
         const sd_node *items = items_of(at->container);
-        status =
-            at->next < items->count ? enter(&d, items->items[at->next++], err) : leave(&d, err);
+        status = at->next < items->count ? next_item(&d, at, items, err) : leave(&d, err);
     }
     if (status == SD_OK)
         *out = d.stack.items[0];

@@ -72,7 +72,7 @@ static sd_status describe(finder *f, const sd_links *links, sd_error *err)
 }
 
 /* A choice that leaves tensors over, which another one places, is known to be wrong. */
-static sd_status add_reading(finder *f, const sd_links *links, sd_error *err)
+static sd_status add_reading(finder *f, const sd_links *links, bool is_last, sd_error *err)
 {
     sd_readings *readings = f->readings;
     if (links->loaded < f->best || !is_useful(links) || sd_find_obstacle(NULL, links, "")) {
@@ -82,6 +82,8 @@ static sd_status add_reading(finder *f, const sd_links *links, sd_error *err)
     for (; links->loaded > f->best && readings->count > 0; readings->total--)
         sd_rules_free(readings->rules[--readings->count]);
     f->best = links->loaded;
+    if (is_last)
+        sd_pairing_end_search(&f->pairing);
     return sd_spell_rules(&readings->rules[readings->count++], links, f->checkpoint->name, err);
 }
 
@@ -101,7 +103,7 @@ static sd_status find_readings(finder *f, sd_error *err)
             status = describe(f, &links, err);
         }
         if (status == SD_OK)
-            status = add_reading(f, &links, err);
+            status = add_reading(f, &links, i + 1 == all, err);
         sd_links_free(&links);
     }
     /* One that is shown among many must not pass for the only one. */
@@ -126,6 +128,7 @@ sd_status sd_readings_find(sd_readings **out, const sd_checkpoint *checkpoint,
         return status;
     f.readings = calloc(1, sizeof *f.readings);
     sd_pairing_start(&f.pairing, values, needs);
+    sd_map_free(&values->index); /* only cutting the keys into members needed it */
     f.pairing.by_order = f.options.by_order;
     if (!f.readings || f.pairing.out_of_memory)
         status = sd_fail_memory(err);

@@ -172,6 +172,15 @@ def test_three_inputs_with_many_values(tmp_path):
     run("sd-diff", first, other, shuffled, "--ignore", "vocabulary/token7")
 
 
+@pytest.mark.parametrize("index", [0, 4094, 4095, 4096, 9999])
+def test_three_inputs_with_a_long_list(index, tmp_path):
+    losses = [i / 2 for i in range(10_000)]
+    first = with_values(tmp_path / "a.pt", losses=losses)
+    losses[index] = -1.0
+    other = with_values(tmp_path / "b.pt", losses=losses)
+    assert run("sd-diff", first, first, other, "--json", status=1).json["outliers"] == [2]
+
+
 @unsanitized
 def test_a_long_log_reaches_no_default_limit(tmp_path):
     path = with_values(tmp_path / "a.pt", log=[dict.fromkeys(range(99), 0) for _ in range(51_000)])

@@ -186,3 +186,19 @@ def test_select_takes_a_bare_state_dict_for_the_part(tmp_path):
     assert "--select" in run("sd-diff", nested, PLAIN, status=1).err
     run("sd-diff", nested, PLAIN, "--select", "net")
     run("sd-diff", nested, PLAIN, "--select", "nothing", status=2)
+
+
+@pytest.mark.parametrize("place", [0, 40_000, 99_999])
+@pytest.mark.parametrize("damaged", ["a", "b", "ab", ""])
+def test_each_side_has_its_own_crc_checked(damaged, place, tmp_path):
+    """One CRC is computed for both sides up to their first difference."""
+    weight = torch.ones(100_000)
+    weight[place] = 3
+    paths = [save({"w": weight}, tmp_path / "a.pt"), tmp_path / "b.pt"]
+    weight[place] = 3 if damaged else 5
+    save({"w": weight}, paths[1])
+    for path in (path for path in paths if path.stem in damaged):
+        path.write_bytes(path.read_bytes().replace(b"\0\0\x40\x40", b"\0\0\x41\x40"))
+    result = run("sd-diff", *paths, status=None)
+    lines = [line for line in result.err.splitlines() if "checksum" in line or "CRC" in line]
+    assert [path.stem for path in paths if str(path) in "".join(lines)] == list(damaged[:1]), result

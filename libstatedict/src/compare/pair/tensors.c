@@ -40,6 +40,13 @@ static bool has_distance(const sd_tensor_pair *pair)
     return sd_dtype_is(dtype, SD_FAMILY_FLOAT) || sd_dtype_is(dtype, SD_FAMILY_INTEGER);
 }
 
+/* Whether it sums a CRC, and of the very bytes that it gives. */
+static bool sums_as_read(const sd_elements *side)
+{
+    return side->cursor.sum && !side->cursor.bytes->big_endian && !side->tensor->conj &&
+           !side->tensor->neg;
+}
+
 /* With a tally it compares, and measures the distance only once that has a difference, so that
  * equal tensors cost nothing more. Without, it only measures. */
 static sd_status read_range(comparer *c, sd_piece range, piece_result *result, sd_tally *tally,
@@ -56,6 +63,10 @@ static sd_status read_range(comparer *c, sd_piece range, piece_result *result, s
         if (tally)
             sd_elements_sum_into(&sides[i], &result->sums[i]);
     }
+    /* As long as both sides have had the same bytes, one CRC serves both. */
+    bool shares_crc = dtypes[0] == dtypes[1] && sums_as_read(&sides[0]) && sums_as_read(&sides[1]);
+    if (shares_crc)
+        sides[1].cursor.sum = NULL;
     char *b = a + HALF_BLOCK;
     sd_status status = SD_OK;
     for (uint64_t at = range.start; at < range.end && status == SD_OK; at += HALF_BLOCK) {
@@ -64,10 +75,18 @@ static sd_status read_range(comparer *c, sd_piece range, piece_result *result, s
             status = sd_elements_next(&sides[i], i ? b : a, count * sd_dtype_size(dtypes[i]), err);
         if (status != SD_OK)
             break;
+        bool differs = tally && dtypes[0] == dtypes[1] && memcmp(a, b, count * width) != 0;
+        if (shares_crc) {
+            uint32_t crc =
+                differs ? sd_crc(result->sums[1].crc, b, count * width) : result->sums[0].crc;
+            result->sums[1] = (sd_sum){crc, result->sums[0].size};
+            sides[1].cursor.sum = differs ? &result->sums[1] : NULL;
+            shares_crc = !differs;
+        }
         if (tally && dtypes[0] != dtypes[1])
             sd_tally_add_values(tally, dtypes[0], a, dtypes[1], b, count, at / width,
                                 &c->diff->tolerance);
-        else if (tally && memcmp(a, b, count * width) != 0)
+        else if (differs)
             sd_tally_add(tally, dtypes[0], a, b, count, at / width, &c->diff->tolerance);
         if (tally && tally->count == 0)
             result->measured_from = at + count * width;

@@ -182,15 +182,23 @@ void sd_pairing_start(sd_pairing *p, const sd_needs *values, const sd_needs *nee
     build_tree(p, &p->sides[SD_TARGET]);
 }
 
-void sd_pairing_free(sd_pairing *p)
+void sd_pairing_end_search(sd_pairing *p)
 {
     for (size_t side = 0; side < 2; side++) {
-        free(p->sides[side].modules.items);
-        free(p->sides[side].branches.items);
-        sd_map_free(&p->sides[side].by_path);
+        sd_tree *tree = &p->sides[side];
+        free(tree->branches.items);
+        sd_map_free(&tree->by_path);
+        *tree = (sd_tree){tree->slots, .modules = tree->modules};
     }
     sd_map_free(&p->ids);
     sd_map_free(&p->disordered);
+}
+
+void sd_pairing_free(sd_pairing *p)
+{
+    sd_pairing_end_search(p);
+    free(p->sides[SD_SOURCE].modules.items);
+    free(p->sides[SD_TARGET].modules.items);
     sd_arena_free(&p->arena);
 }
 

@@ -77,6 +77,9 @@ typedef struct sd_pairing {
 void sd_pairing_start(sd_pairing *p, const sd_needs *values, const sd_needs *needs);
 void sd_pairing_free(sd_pairing *p);
 
+/* Frees all but the modules and their members, which is enough to spell the last reading. */
+void sd_pairing_end_search(sd_pairing *p);
+
 /* The number of some bytes within a table, which are copied to the arena if they are new. Numbers
  * count from 1. */
 sd_id sd_number_in(sd_pairing *p, sd_map *table, sd_arena *arena, const void *data, size_t size);

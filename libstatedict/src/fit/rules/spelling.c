@@ -39,14 +39,18 @@ static bool same_words(sd_words a, sd_words b)
     return sd_text_equal(sd_words_bytes(a), sd_words_bytes(b));
 }
 
+static bool reaches_goal(const speller *s, const move *m)
+{
+    return s->keys[m->index].goal.count > 0 && m->distance == 0;
+}
+
 static bool is_progress(const speller *s, move *m)
 {
     const key_state *key = &s->keys[m->index];
     m->distance = key->goal.count ? (uint32_t)sd_word_distance(m->name, key->goal) : 0;
     if (m->name.count == 0 || (key->goal.count && m->distance >= key->distance))
         return false;
-    return (key->goal.count && m->distance == 0) ||
-           !sd_map_find(&s->targets, sd_words_bytes(m->name));
+    return reaches_goal(s, m) || !sd_map_find(&s->targets, sd_words_bytes(m->name));
 }
 
 static void expect_move(const speller *s, const sd_map *map, size_t index)
@@ -60,14 +64,20 @@ static bool would_collide(speller *s, const sd_rewrite *rewrite)
 {
     sd_map taken = {0};
     bool collides = false;
-    s->ok = sd_map_reserve(&taken, s->moves.count);
+    size_t unfinished = 0;
+    for (size_t i = 0; i < s->moves.count; i++)
+        unfinished += !reaches_goal(s, &s->moves.items[i]);
+    s->ok = sd_map_reserve(&taken, unfinished);
     for (size_t i = 0; i < s->moves.count && !collides && s->ok; i++) {
         const move *m = &s->moves.items[i];
         sd_words goal = s->keys[m->index].goal;
         expect_move(s, &s->holders, i + SD_MAP_LOOKAHEAD);
         expect_move(s, &taken, i + SD_MAP_LOOKAHEAD);
         size_t holder = sd_map_get(&s->holders, sd_words_bytes(m->name));
-        const size_t *first = sd_map_put(&taken, sd_words_bytes(m->name), m->index);
+        /* No move gives a key a target's name unless that is its goal. */
+        const size_t *first = reaches_goal(s, m)
+                                  ? &(size_t){m->index}
+                                  : sd_map_put(&taken, sd_words_bytes(m->name), m->index);
         s->ok = first != NULL;
         collides = first && !same_words(s->keys[*first].goal, goal);
         if (holder == SD_ABSENT || same_words(s->keys[holder].goal, goal))
@@ -94,7 +104,7 @@ static bool try_rewrite(speller *s, const sd_rewrite *rewrite, size_t example)
         }
         if (!is_progress(s, &m))
             return false;
-        m.name.at = s->keys[i].goal.count && m.distance == 0
+        m.name.at = reaches_goal(s, &m)
                         ? s->keys[i].goal.at
                         : sd_arena_copy(&s->trial, buffer, sd_words_bytes(m.name).size);
         s->ok = m.name.at && SD_PUSH(&s->moves, m);
@@ -185,7 +195,7 @@ static bool find_rewrite(sd_rewrite *best, speller *s, size_t index)
 static void add_keys(speller *s, const sd_links *links)
 {
     const sd_needs *needs = links->pairing->sides[SD_TARGET].slots;
-    sd_words *goals = sd_arena_alloc(&s->arena, (needs->slots.count + 1) * sizeof *goals);
+    sd_words *goals = calloc(needs->slots.count + 1, sizeof *goals);
     s->keys = sd_arena_alloc(&s->arena, (links->count + 1) * sizeof *s->keys);
     s->ok = goals && s->keys && sd_map_reserve(&s->targets, needs->slots.count) &&
             sd_map_reserve(&s->holders, links->count) && SD_RESERVE(&s->moves, links->count);
@@ -205,6 +215,7 @@ static void add_keys(speller *s, const sd_links *links)
                                  : (sd_words){key->name.at, 0};
         key->distance = s->ok && link->target ? sd_word_distance(key->name, key->goal) : 0;
     }
+    free(goals);
 }
 
 static sd_status add_rules_for(speller *s, size_t index, const char *file, sd_error *err)

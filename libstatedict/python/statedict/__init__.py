@@ -3,7 +3,8 @@
 Importing this package imports neither torch nor numpy.
 """
 
-from ._compare import Diff, Difference, Layer, diff
+import importlib
+
 from ._errors import (
     AmbiguousError,
     ArgumentError,
@@ -21,16 +22,47 @@ from ._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from ._fit import Fit, load_into
 from ._lazy import LazyTensor, Weights, open
-from ._load import load, load_weights
 from ._native import VERSION as __version__
-from ._numbers import Branch, Stats, TensorStats, Tree, stats, tree
-from ._object import Object
-from ._ranks import Dispute, RankComparison, compare_ranks
-from ._results import Omission
-from ._save import save
-from ._verify import Finding, Verification, verify
+
+# Starting is quick because these are imported on first use, and `typing` with them.
+_MODULES = [
+    "_load",
+    "_save",
+    "_object",
+    "_omissions",
+    "_compare",
+    "_fit",
+    "_numbers",
+    "_ranks",
+    "_verify",
+]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._compare import Diff, Difference, Layer, diff
+    from ._fit import Fit, load_into
+    from ._load import load, load_weights
+    from ._numbers import Branch, Stats, TensorStats, Tree, stats, tree
+    from ._object import Object
+    from ._omissions import Omission
+    from ._ranks import Dispute, RankComparison, compare_ranks
+    from ._save import save
+    from ._verify import Finding, Verification, verify
+else:
+
+    def __getattr__(name: str) -> object:
+        for module in _MODULES if name in __all__ else []:
+            names = vars(importlib.import_module(f".{module}", __name__))
+            if name in names:
+                globals()[name] = names[name]
+                return names[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "AmbiguousError",

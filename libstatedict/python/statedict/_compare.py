@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from . import _native
 from ._calls import Path, encode, is_path, open_checkpoint, stoppable
+from ._omissions import Omission, omissions
 from ._pickling import as_checkpoint, state_of
-from ._results import Omission, counted, omissions, section
+from ._results import counted, section
 
 _KINDS = ("", "value", "shape", "dtype", "only_in_a", "only_in_b", "prefix")
 _VERDICTS = (

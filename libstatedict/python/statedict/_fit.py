@@ -9,9 +9,10 @@ from . import _native
 from ._calls import Path
 from ._errors import FitError
 from ._frameworks import import_framework
-from ._load import convert, open_weights
+from ._load import convert
 from ._pickling import as_checkpoint
 from ._results import counted, printable, section
+from ._weights import open_weights
 
 _MISSING, _UNEXPECTED = 1, 2  # of sd_misfit_kind
 _ROTARY, _RENUMBERED = 6, 8  # of sd_remark_kind

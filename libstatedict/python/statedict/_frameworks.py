@@ -5,12 +5,15 @@ from __future__ import annotations
 import importlib
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from . import _native
 from ._calls import stoppable
 from ._errors import ArgumentError, DeviceError, FormatError, UnsupportedError
 from ._results import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 FILLS_STORAGE, REQUIRES_GRAD, PARAMETER, CONJ, NEG = 1, 2, 4, 8, 16
 _CPU, _CUDA = 1, 2  # in DLPack

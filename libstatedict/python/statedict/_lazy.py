@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from . import _native
 from ._calls import Path
 from ._errors import ArgumentError
 from ._frameworks import Exported, import_framework
-from ._load import open_weights
 from ._results import counted, printable, section
+from ._weights import open_weights
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class LazyTensor(Exported):

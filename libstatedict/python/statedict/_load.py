@@ -9,27 +9,9 @@ from . import _native
 from ._calls import Path, open_checkpoint, stoppable
 from ._errors import ConflictError, Error, FormatError, OutOfMemoryError
 from ._frameworks import import_framework, tensors_for
-from ._results import omissions, printable, warn_of
+from ._results import printable, warn_of
 from ._values import Maker
-
-
-def _warn_of_unread(path: Path, checkpoint: _native.Checkpoint, depth: int) -> None:
-    """Other files of a folder, such as the optimizer's, are no surprise."""
-    unread = [part for part in _native.about(checkpoint)[1] if part[2] and not part[3]]
-    warn_of(path, "it holds more than this; pass member= for another", omissions(unread), depth + 1)
-
-
-def open_weights(
-    path: Path, select: str | None, member: str | None, check: bool
-) -> _native.Checkpoint:
-    """A checkpoint whose root is the whole model's state dict."""
-    checkpoint = open_checkpoint(path, member)
-    if check:
-        _native.check_visible(checkpoint)
-    _native.keep_weights(checkpoint, select)
-    _native.guard_whole(checkpoint)
-    _warn_of_unread(path, checkpoint, 2)
-    return checkpoint
+from ._weights import open_weights, warn_of_unread
 
 
 def _load_onto_gpu(checkpoint: _native.Checkpoint, select: str | None, map_location: Any) -> bool:
@@ -106,7 +88,7 @@ def load(
     if check:
         _native.check_visible(checkpoint)
     value = convert(path, checkpoint, select, map_location, framework, check, mmap)
-    _warn_of_unread(path, checkpoint, 1)
+    warn_of_unread(path, checkpoint, 1)
     try:
         _native.guard_whole(checkpoint)
     except ConflictError as part:

@@ -9,7 +9,8 @@ from . import _native
 from ._calls import Path, encode, stoppable
 from ._compare import opened
 from ._errors import ArgumentError
-from ._results import Omission, counted, omissions, section
+from ._omissions import Omission, omissions
+from ._results import counted, section
 
 
 class TensorStats(NamedTuple):

@@ -10,7 +10,8 @@ from ._calls import stoppable
 from ._compare import Verdict, globs, opened
 from ._errors import ArgumentError, Error
 from ._frameworks import import_framework
-from ._results import counted, omissions
+from ._omissions import omissions
+from ._results import counted
 
 
 class Dispute(NamedTuple):

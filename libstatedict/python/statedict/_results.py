@@ -1,31 +1,16 @@
-"""What the results share: how they print, and how they name what they do not cover."""
+"""How results and warnings print."""
 
 from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from . import _native
 from ._calls import Path
 from ._errors import OmissionWarning
 
 _MOST_LINES = 20
-
-
-class Omission(NamedTuple):
-    """A part that a result does not cover: its path or file, and what it is."""
-
-    name: str
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.name}: {self.reason}" if self.name else self.reason
-
-
-def omissions(found: Iterable[_native.Omitted], place: str = "") -> list[Omission]:
-    return [Omission(name, reason + place) for name, reason, _, _ in found]
 
 
 def printable(text: str | Path) -> str:

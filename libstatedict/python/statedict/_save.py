@@ -7,8 +7,9 @@ from typing import Any
 
 from . import _native
 from ._calls import Path, encode, stoppable
+from ._omissions import omissions
 from ._pickling import as_checkpoint
-from ._results import omissions, warn_of
+from ._results import warn_of
 
 
 def save(

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from . import _native
 from ._calls import Path, encode, stoppable
 from ._errors import FormatError, UnsupportedError
-from ._results import Omission, counted, omissions, printable, section
+from ._omissions import Omission, omissions
+from ._results import counted, printable, section
 
 _KINDS = ("", "structure", "lost", "doubtful", "filled", "nonfinite", "remark")
 

@@ -89,6 +89,11 @@ def test_a_large_array_is_not_loaded_by_opening(write, protocol, tmp_path):
     value = {"w": torch.ones(1), "a": array(12 << 20), "b": array(12 << 20).tobytes()}
     path = write(value, tmp_path / "a.pt", pickle_protocol=protocol)
     assert peak_memory("sd-load", path) < 12 << 20
+
+
+@unsanitized
+def test_the_search_for_nested_checkpoints_loads_no_large_array(tmp_path):
+    path = save({"model": {"fc.weight": torch.ones(1)}, "a": array(12 << 20)}, tmp_path / "a.pt")
     assert peak_memory("sd-verify", path) < 20 << 20
 
 

@@ -95,6 +95,7 @@ GRAPHS = {
 
 
 @pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.exhaustive
 def test_a_hostile_graph_is_served_or_refused(name, tmp_path):
     path = h.write(tmp_path / "in.pt", GRAPHS[name]())
     for arguments in every_use(path):

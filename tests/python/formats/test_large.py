@@ -32,6 +32,7 @@ def huge(tmp_path):
         file.unlink()
 
 
+@pytest.mark.exhaustive
 def test_a_record_over_4_gib(huge):
     out = huge.with_name("out.pt")
     peaks = [
@@ -63,6 +64,7 @@ def test_a_signal_leaves_no_partial_output(huge, number):
     assert list(huge.parent.iterdir()) == [huge]
 
 
+@pytest.mark.exhaustive
 def test_more_than_65535_records(tmp_path):
     count = 66_000
     state = {f"module.{i}": torch.tensor(i) for i in range(count)}

@@ -199,6 +199,7 @@ def test_the_input_changes_before_each_read(line, change, folder):
         "sd-convert prefix/plain.pt --dtype float16 --max-shard-size 300 -o OUT/",
     ],
 )
+@pytest.mark.exhaustive
 def test_each_allocation(line, tmp_path):
     out, reached = tmp_path / "out", tmp_path / "reached"
     out.mkdir()

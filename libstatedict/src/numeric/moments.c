@@ -57,8 +57,8 @@ DEFINE_SUMMER(sum_doubles, double, uint64_t)
 
 static void set_from_sums(sd_moments *m, double origin, long double sum, long double squares)
 {
-    m->mean = origin + sum / m->finite;
-    m->spread = squares - sum * sum / m->finite;
+    m->mean = origin + sum / (long double)m->finite;
+    m->spread = squares - sum * sum / (long double)m->finite;
 }
 
 /* False if a number is not finite, or if their squares are beyond a double. */
@@ -133,9 +133,9 @@ void sd_moments_merge(sd_moments *moments, const sd_moments *other)
     bool is_first = moments->finite == 0;
     moments->min = is_first || other->min < moments->min ? other->min : moments->min;
     moments->max = is_first || other->max > moments->max ? other->max : moments->max;
-    long double share = (long double)other->finite / (moments->finite + other->finite);
+    long double share = (long double)other->finite / (long double)(moments->finite + other->finite);
     long double gap = other->mean - moments->mean;
-    moments->spread += other->spread + gap * share * moments->finite * gap;
+    moments->spread += other->spread + gap * share * (long double)moments->finite * gap;
     moments->mean += gap * share;
     moments->finite += other->finite;
 }

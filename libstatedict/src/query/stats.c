@@ -155,8 +155,8 @@ static sd_stats stats_of(const sd_moments *all, const sd_tensor *tensor, const d
         stats.min = all->min;
         stats.max = all->max;
         stats.mean = (double)all->mean;
-        stats.std = (double)sqrtl(spread / all->finite);
-        stats.l2 = (double)sqrtl(spread + all->mean * all->mean * all->finite);
+        stats.std = (double)sqrtl(spread / (long double)all->finite);
+        stats.l2 = (double)sqrtl(spread + all->mean * all->mean * (long double)all->finite);
         uint64_t step = sample_step(tensor);
         for (uint64_t run = 0; sampled_index(run, step) < tensor->count; run++) {
             if (isfinite(sample[run]))

@@ -90,4 +90,11 @@ sd_dtype sd_dtype_of_class_node(const sd_node *node, const char *suffix);
 /* Reads a torch.Size, or a list or tuple of integers. False if the node is none. */
 bool sd_read_size(int64_t numbers[SD_MAX_RANK], size_t *rank, const sd_node *node);
 
+/* An object that is a dict even while nothing is set in it. */
+static inline bool sd_is_dict_class(const sd_node *node)
+{
+    return sd_is_object_of(node, "collections", "OrderedDict") ||
+           sd_is_object_of(node, "collections", "defaultdict");
+}
+
 #endif

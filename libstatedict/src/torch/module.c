@@ -6,7 +6,7 @@ static const char COMPILED_CHILD[] = "_orig_mod";
 
 static bool is_dict(const sd_node *node)
 {
-    return sd_entries(node) || sd_is_object_of(node, "collections", "OrderedDict");
+    return sd_entries(node) || sd_is_dict_class(node);
 }
 
 static bool has_module_entries(const sd_node *dict)

@@ -94,7 +94,7 @@ static bool is_bookkeeping(sd_text name, const sd_node *value)
 static bool names_hooks(sd_text name, const sd_node *value)
 {
     return name.data[0] == '_' && strstr(name.data, "_hooks") &&
-           (sd_entries(value) || sd_is_object_of(value, "collections", "OrderedDict"));
+           (sd_entries(value) || sd_is_dict_class(value));
 }
 
 /* The keys of hooks come from a counter of the process, so only the hooks themselves count. */

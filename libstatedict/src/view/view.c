@@ -174,9 +174,7 @@ static bool view_subclass(sd_graph *graph, sd_node *node, content *c, const sd_s
 static bool view_content(sd_graph *graph, sd_node *node)
 {
     sd_object *object = node->object;
-    if ((sd_is_object_of(node, "collections", "OrderedDict") ||
-         sd_is_object_of(node, "collections", "defaultdict")) &&
-        !sd_ensure(graph, &object->entries, SD_NODE_DICT))
+    if (sd_is_dict_class(node) && !sd_ensure(graph, &object->entries, SD_NODE_DICT))
         return false;
     content c = content_of(node);
     const sd_subclass *stated;

@@ -121,9 +121,8 @@ static sd_status rename_like(rewrite *job, sd_error *err)
     if (sd_readings_count(readings) != 1)
         return sd_readings_count(readings) ? refuse_to_choose(job, err) : give_up(job, err);
     const sd_rules *rules = sd_readings_at(readings, 0);
-    /* Drops come last. Only a trial beforehand can tell of the shapes that they take away. */
-    const sd_rule *last = sd_rules_at(rules, sd_rules_count(rules) - 1);
-    if (last && last->kind == SD_RULE_DROP)
+    /* Only a trial beforehand can tell of the shapes that drops take away. */
+    if (has_drops(rules))
         status = try_reading(&outcome, job->checkpoint, job->edit.selection, needs, rules, err);
     if (status == SD_OK)
         status = sd_checkpoint_apply_rules(job->checkpoint, rules, &job->edit, err);

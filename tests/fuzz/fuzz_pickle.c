@@ -71,9 +71,9 @@ static bool read_whole(sd_checkpoint *checkpoint, const uint8_t *data, size_t si
     if (!succeeded(parse(&pickle, &checkpoint->graph, data, size)))
         return false;
     respell(&checkpoint->graph, &pickle);
-    sd_map by_key = {0};
-    bool bound = succeeded(sd_bind_storages(checkpoint, 0, &by_key, "pickle", &error));
-    sd_map_free(&by_key);
+    sd_storage_keys keys = {0};
+    bool bound = succeeded(sd_bind_storages(checkpoint, 0, &keys, "pickle", &error));
+    sd_map_free(&keys.others);
     return bound && finish(checkpoint, &pickle);
 }
 
@@ -81,11 +81,11 @@ static bool read_compactly(sd_checkpoint *checkpoint, const uint8_t *data, size_
 {
     sd_source *source;
     sd_pickle pickle;
-    sd_map by_key = {0};
+    sd_storage_keys keys = {0};
     REQUIRE(sd_source_wrap(&source, "pickle", data, size, &error) == SD_OK);
-    bool read = succeeded(sd_read_with_storages(&pickle, checkpoint, source, 0, &by_key, &error));
+    bool read = succeeded(sd_read_with_storages(&pickle, checkpoint, source, 0, &keys, &error));
     sd_source_release(source);
-    sd_map_free(&by_key);
+    sd_map_free(&keys.others);
     return read && finish(checkpoint, &pickle);
 }
 

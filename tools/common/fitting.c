@@ -3,6 +3,7 @@
 #include "common/command.h"
 #include "common/messages.h"
 #include "common/text.h"
+#include "os/os.h"
 
 #include <stdlib.h>
 
@@ -67,10 +68,18 @@ static sd_status fit_before_drops(sd_fit **out, const sd_checkpoint *checkpoint,
     return status;
 }
 
+bool has_drops(const sd_rules *reading)
+{
+    /* They come last in a reading. */
+    const sd_rule *last = sd_rules_at(reading, sd_rules_count(reading) - 1);
+    return last && last->kind == SD_RULE_DROP;
+}
+
 sd_status try_reading(sd_fit **out, const sd_checkpoint *checkpoint, const char *selection,
                       const sd_needs *needs, const sd_rules *rules, sd_error *err)
 {
     sd_fit *fuller;
+    release_free_memory();
     sd_status status = fit_after(out, checkpoint, selection, needs, rules, err);
     if (status == SD_OK && sd_fit_count(*out) > 0 &&
         fit_before_drops(&fuller, checkpoint, selection, needs, rules) == SD_OK) {

@@ -13,6 +13,8 @@ extern sd_readings_options reading_options;
 
 sd_status open_needs(sd_needs **out, const char *target, sd_error *err);
 
+bool has_drops(const sd_rules *reading);
+
 /* How the checkpoint would fit after the rules, which are tried on a copy. If keys would stay
  * missing, the fit is that before any are dropped, so that it still tells of wrong shapes. */
 sd_status try_reading(sd_fit **out, const sd_checkpoint *checkpoint, const char *selection,

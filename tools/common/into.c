@@ -22,6 +22,23 @@ typedef struct inquiry {
     sd_error obstacle;
 } inquiry;
 
+/* Nothing needs the checkpoint's old keys after this, so plain renaming spares the copy. */
+static sd_status fit_before_and_after(inquiry *q, bool is_flat, sd_error *err)
+{
+    const sd_rules *rules = sd_readings_at(q->readings, 0);
+    bool needs_copy = !is_flat || has_drops(rules);
+    if (sd_rules_count(rules) > 0 && needs_copy)
+        try_reading(&q->after, q->checkpoint, cli.selection, q->needs, rules, &q->obstacle);
+    sd_status status = sd_fit_new(&q->fit, q->checkpoint, cli.selection, q->needs, err);
+    if (status != SD_OK || sd_rules_count(rules) == 0 || needs_copy)
+        return status;
+    sd_edit_options options = SD_OPTIONS(sd_edit_options);
+    options.selection = cli.selection;
+    if (sd_checkpoint_apply_rules(q->checkpoint, rules, &options, &q->obstacle) == SD_OK)
+        sd_fit_new(&q->after, q->checkpoint, cli.selection, q->needs, &q->obstacle);
+    return SD_OK;
+}
+
 static sd_status inquire(inquiry *q, sd_error *err)
 {
     /* The target comes first, since only its needs stay in memory. */
@@ -32,15 +49,13 @@ static sd_status inquire(inquiry *q, sd_error *err)
         status = sd_fit_new(&q->fit, q->checkpoint, cli.selection, q->needs, err);
     if (status != SD_OK || sd_fit_count(q->fit) == 0)
         return status;
+    bool is_flat = !sd_fit_summarize(q->fit)->needs_extraction;
     /* It has a copy of each key that is amiss, and is quickly made again after the search. */
     sd_fit_free(q->fit);
     q->fit = NULL;
     status = sd_readings_new(&q->readings, q->checkpoint, cli.selection, q->needs, err);
-    const sd_rules *rules = status == SD_OK ? sd_readings_at(q->readings, 0) : NULL;
-    if (sd_rules_count(rules) > 0)
-        try_reading(&q->after, q->checkpoint, cli.selection, q->needs, rules, &q->obstacle);
     if (status == SD_OK)
-        status = sd_fit_new(&q->fit, q->checkpoint, cli.selection, q->needs, err);
+        status = fit_before_and_after(q, is_flat, err);
     if (q->obstacle.status != SD_ERR_MEMORY)
         return status;
     *err = q->obstacle;

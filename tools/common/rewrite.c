@@ -240,6 +240,7 @@ sd_status rewrite_save(rewrite *job, sd_error *err)
     const char *target = target_of(job) ? target_of(job) : ANY_OUTPUT;
     const char *remark = link_remark(target);
     rewrite_listen(job);
+    release_free_memory();
     job->save.work = progress_start("Writing");
     defer_signals();
     cli.is_saving = true;
@@ -339,7 +340,7 @@ static void tell_of_refusal(const rewrite *job, const sd_listing *result)
 static void remark(const rewrite *job, const rewrite_steps *steps)
 {
     sd_listing *result;
-    is_ok(sd_listing_new(&result, job->checkpoint, job->edit.selection, NULL));
+    is_ok(sd_listing_new_totals(&result, job->checkpoint, job->edit.selection, NULL));
     if (steps->remark)
         steps->remark(job, result);
     tell_of_refusal(job, result);

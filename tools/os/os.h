@@ -1,4 +1,4 @@
-/* Every call that the tools make to the operating system. All are plain POSIX. */
+/* Every call that the tools make to the operating system. None needs more than POSIX. */
 #ifndef SD_TOOLS_OS_H
 #define SD_TOOLS_OS_H
 
@@ -36,6 +36,9 @@ void unmute(FILE *stream, int saved);
 
 void get_host_name(char *name, size_t capacity);
 double monotonic_seconds(void);
+
+/* For the end of a step. glibc keeps what was freed, which the next step's tables seldom fit. */
+void release_free_memory(void);
 
 /* Writes text to stderr after less than a second, unless it is cancelled before. Cancelling tells
  * whether it was written. */

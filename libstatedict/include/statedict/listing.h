@@ -29,6 +29,10 @@ typedef struct sd_entry {
  * freed. */
 SD_API sd_status sd_listing_new(sd_listing **out, const sd_checkpoint *checkpoint,
                                 const char *selection, sd_error *err);
+
+/* The same without entries, for sd_listing_total() alone. It takes almost no memory. */
+SD_API sd_status sd_listing_new_totals(sd_listing **out, const sd_checkpoint *checkpoint,
+                                       const char *selection, sd_error *err);
 SD_API void sd_listing_free(sd_listing *listing);
 
 SD_API size_t sd_listing_count(const sd_listing *listing);

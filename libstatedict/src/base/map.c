@@ -83,6 +83,12 @@ const sd_map_entry *sd_map_find(const sd_map *map, sd_text key)
     return slot->entry ? &map->entries[slot->entry - 1] : NULL;
 }
 
+const sd_map_entry *sd_map_find_from(const sd_map *map, sd_text key, size_t index)
+{
+    bool is_there = index < map->count && sd_text_equal(map->entries[index].key, key);
+    return is_there ? &map->entries[index] : sd_map_find(map, key);
+}
+
 size_t sd_map_get(const sd_map *map, sd_text key)
 {
     const sd_map_entry *entry = sd_map_find(map, key);
@@ -111,9 +117,11 @@ bool sd_map_reserve(sd_map *map, size_t count)
     while (count >= room_in(grown.capacity))
         grown.capacity *= 2;
     grown.slots = calloc(grown.capacity, sizeof *grown.slots);
+    size_t room = room_in(map->capacity);
     if (grown.slots)
-        grown.entries = realloc(map->entries, room_in(grown.capacity) * sizeof *grown.entries);
-    if (!grown.entries) {
+        grown.entries =
+            sd_grow(map->entries, &room, room_in(grown.capacity), sizeof *grown.entries);
+    if (room < room_in(grown.capacity)) {
         free(grown.slots);
         return false;
     }

@@ -23,6 +23,10 @@ typedef struct sd_map {
 const sd_map_entry *sd_map_find(const sd_map *map, sd_text key);
 size_t sd_map_get(const sd_map *map, sd_text key);
 
+/* For keys that are mostly asked for in the order of insertion: tries the entry at that index
+ * first, which spares the search. */
+const sd_map_entry *sd_map_find_from(const sd_map *map, sd_text key, size_t index);
+
 /* Adds key with the given value unless it is there, and points at the value that it has, until
  * the next insertion. NULL if memory ran out. */
 size_t *sd_map_put(sd_map *map, sd_text key, size_t value);

@@ -27,20 +27,38 @@ enum { GAP = 0 };
 
 struct sd_arena_block {
     struct sd_arena_block *next;
+    struct sd_arena_block *previous;
 };
 
-enum { FIRST_BLOCK_SIZE = 4096, LARGEST_BLOCK_SIZE = 32 << 20 };
+enum {
+    FIRST_BLOCK_SIZE = 4096,
+    LARGE_OBJECT = 64 << 10, /* from this size on, an object has a block to itself */
+    HUGE_PAGES_FROM = 8 << 20,
+    LARGEST_BLOCK_SIZE = 32 << 20,
+};
 
 static void *add_block(sd_arena *arena, size_t size)
 {
     struct sd_arena_block *block = calloc(1, sizeof *block + size);
     if (!block)
         return NULL;
-    /* With small pages, a large graph spends a third of its time in page faults. */
-    sd_os_prefer_huge_pages(block, size);
+    /* With small pages, a large graph spends a third of its time in page faults. In a small one,
+     * the unused end of a huge page would be a good part of the memory. */
+    if (size >= HUGE_PAGES_FROM)
+        sd_os_prefer_huge_pages(block, size);
     block->next = arena->blocks;
+    if (block->next)
+        block->next->previous = block;
     arena->blocks = block;
     return block + 1;
+}
+
+static void remove_block(sd_arena *arena, struct sd_arena_block *block)
+{
+    *(block->previous ? &block->previous->next : &arena->blocks) = block->next;
+    if (block->next)
+        block->next->previous = block->previous;
+    free(block);
 }
 
 static void **recycled_list(sd_arena *arena, size_t size)
@@ -51,6 +69,8 @@ static void **recycled_list(sd_arena *arena, size_t size)
 
 void sd_arena_recycle(sd_arena *arena, void *object, size_t size)
 {
+    if (size >= LARGE_OBJECT)
+        remove_block(arena, (struct sd_arena_block *)object - 1);
     void **list = recycled_list(arena, size);
     if (!list)
         return;
@@ -64,6 +84,8 @@ void *sd_arena_alloc_in(sd_arena *arena, size_t lane, size_t size)
     if (size > SIZE_MAX / 2)
         return NULL;
     arena->used += size;
+    if (size >= LARGE_OBJECT)
+        return add_block(arena, size);
     void **list = recycled_list(arena, size);
     if (list && *list) {
         void *again = *list;
@@ -145,6 +167,9 @@ void *sd_grow(void *items, size_t *capacity, size_t needed, size_t item_size)
     void *grown = wanted <= SIZE_MAX / item_size ? realloc(items, wanted * item_size) : NULL;
     if (!grown)
         return items;
+    /* It was reserved at its final size. One that keeps growing must stay one mapping, to move. */
+    if (*capacity == 0 && wanted * item_size >= LARGEST_BLOCK_SIZE)
+        sd_os_prefer_huge_pages(grown, wanted * item_size);
     *capacity = wanted;
     return grown;
 }

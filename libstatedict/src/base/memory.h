@@ -47,7 +47,8 @@ void *sd_arena_alloc(sd_arena *arena, size_t size);
  * order. The other functions use lane 0. */
 void *sd_arena_alloc_in(sd_arena *arena, size_t lane, size_t size);
 
-/* Lets a small object's memory serve a later request of the same size, a multiple of 8. */
+/* Frees a large object, or lets a small one's memory serve a later request of the same size, if
+ * that is a multiple of 8. size is what was asked for. */
 void sd_arena_recycle(sd_arena *arena, void *object, size_t size);
 
 void *sd_arena_copy(sd_arena *arena, const void *data, size_t size);

@@ -40,8 +40,11 @@ static sd_status reindex(sd_dict *dict, sd_status status, sd_error *err)
     const sd_node *entries = entries_of(dict);
     sd_map_free(&dict->index);
     bool ok = sd_map_reserve(&dict->index, entries->count / 2);
-    for (size_t i = 0; i < entries->count / 2 && ok; i++)
+    for (size_t i = 0; i < entries->count / 2 && ok; i++) {
+        if (i + SD_MAP_LOOKAHEAD < entries->count / 2)
+            sd_map_expect(&dict->index, entries->items[2 * (i + SD_MAP_LOOKAHEAD)]->text);
         ok = sd_map_put(&dict->index, entries->items[2 * i]->text, i) != NULL;
+    }
     drop_untrue_ties(dict);
     return ok ? status : sd_fail_memory(err);
 }

@@ -20,24 +20,25 @@ void sd_needs_free(sd_needs *needs)
     free(needs);
 }
 
+/* Neighbours often have one shape, and then share it. */
 static const int64_t *keep_shape(sd_needs *needs, const sd_slot *slot)
 {
     size_t size = slot->rank * sizeof(int64_t);
     const sd_slot *last = needs->slots.count ? &needs->slots.items[needs->slots.count - 1] : NULL;
-    if (size == 0 ||
-        (last && last->rank == slot->rank && memcmp(last->shape, slot->shape, size) == 0))
-        return size ? last->shape : NULL;
+    if (last && last->rank == slot->rank && memcmp(last->shape, slot->shape, size) == 0)
+        return last->shape;
     return sd_arena_copy(&needs->arena, slot->shape, size);
 }
 
 static bool add_slot(sd_needs *needs, sd_slot slot)
 {
     static const int64_t no_dimensions[1];
-    if (!needs->is_borrowed) {
-        slot.key.data = sd_arena_text(&needs->arena, slot.key);
+    if (slot.rank == 0)
+        slot.shape = no_dimensions;
+    else if (!needs->is_borrowed)
         slot.shape = keep_shape(needs, &slot);
-    }
-    slot.shape = slot.rank ? slot.shape : no_dimensions;
+    if (!needs->is_borrowed)
+        slot.key.data = sd_arena_text(&needs->arena, slot.key);
     return slot.key.data && slot.shape && SD_RESERVE(&needs->slots, needs->slots.count + 1) &&
            sd_map_put(&needs->index, slot.key, needs->slots.count) && SD_PUSH(&needs->slots, slot);
 }

@@ -23,12 +23,12 @@ typedef struct sd_slot {
     uint64_t elements;
     /* 1 + the position of the first slot that is the same tensor; 0 if it is the first. */
     uint32_t tie;
-    sd_dtype dtype; /* SD_DTYPE_NONE if it is not known */
-    sd_slot_kind kind;
+    sd_dtype dtype : 8; /* SD_DTYPE_NONE if it is not known */
+    sd_slot_kind kind : 8;
     uint8_t rank;
-    bool is_subclass;
-    bool is_slice;
-    bool is_placeholder;
+    bool is_subclass : 1;
+    bool is_slice : 1;
+    bool is_placeholder : 1;
 } sd_slot;
 
 struct sd_needs {

@@ -158,6 +158,17 @@ bool sd_append(sd_graph *graph, sd_node *container, sd_node *const *items, size_
     return true;
 }
 
+bool sd_append_recycling(sd_graph *graph, sd_node *container, sd_node *const *items, size_t count)
+{
+    if (!container)
+        return false;
+    sd_node old = *container;
+    bool ok = sd_append(graph, container, items, count);
+    if (container->items != old.items)
+        sd_arena_recycle(&graph->arena, old.items, old.capacity * sizeof(sd_node *));
+    return ok;
+}
+
 bool sd_append_entry(sd_graph *graph, sd_node *dict, sd_node *key, sd_node *value)
 {
     return sd_append(graph, dict, (sd_node *[]){key, value}, 2);

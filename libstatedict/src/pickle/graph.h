@@ -176,6 +176,9 @@ sd_node *sd_make_with_item(sd_graph *graph, const sd_node *tuple, size_t index, 
 bool sd_append(sd_graph *graph, sd_node *container, sd_node *const *items, size_t count);
 bool sd_append_entry(sd_graph *graph, sd_node *dict, sd_node *key, sd_node *value);
 
+/* For a container whose items nothing else points at: an array that it outgrows is recycled. */
+bool sd_append_recycling(sd_graph *graph, sd_node *container, sd_node *const *items, size_t count);
+
 /* The container in *slot, made first if there is none. */
 sd_node *sd_ensure(sd_graph *graph, sd_node **slot, sd_node_kind kind);
 

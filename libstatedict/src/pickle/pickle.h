@@ -49,9 +49,9 @@ typedef sd_status sd_substitute_fn(void *context, sd_graph *scratch, const sd_no
 
 typedef struct sd_pickle_writer sd_pickle_writer;
 
-/* Adds the opcodes of a compact node's call to the target's buffer. */
-typedef void sd_spell_call_fn(void *context, sd_graph *scratch, sd_pickle_writer *writer,
-                              const sd_node *node);
+/* Adds to the target's buffer the opcodes of a compact node's call, or of a storage's id. */
+typedef void sd_spell_fn(void *context, sd_graph *scratch, sd_pickle_writer *writer,
+                         const sd_node *node);
 
 /* For that function: writes a leaf of scratch, through the memo. NULL fails the buffer. */
 void sd_pickle_write_shared(sd_pickle_writer *writer, const sd_node *leaf);
@@ -61,7 +61,7 @@ typedef struct sd_pickle_target {
     const char *name;             /* for errors */
     int protocol;                 /* 2 to 5 */
     sd_substitute_fn *substitute; /* may be NULL */
-    sd_spell_call_fn *spell_call; /* may be NULL if the graph has no tensors */
+    sd_spell_fn *spell;           /* may be NULL if the graph has no tensors */
     void *context;
 } sd_pickle_target;
 

@@ -102,7 +102,7 @@ static void add_items(machine *m, sd_node_kind kind, span taken)
     }
     if ((target && target->kind != kind) || (kind == SD_NODE_DICT && taken.count % 2))
         fail(m, "items do not fit the value that they are added to");
-    else if (!sd_append(m->graph, target, taken.items, taken.count))
+    else if (!sd_append_recycling(m->graph, target, taken.items, taken.count))
         sd_scan_fail_memory(&m->in);
 }
 

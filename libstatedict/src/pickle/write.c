@@ -7,10 +7,11 @@
 
 enum { BATCH_SIZE = 1000 };
 
-typedef struct node_notes {
-    uint32_t number; /* 1 + its slot in the memo or its index in substitutes; or 0 */
-    uint8_t uses;    /* 0, 1, or 2 for more */
-    bool is_substituted;
+/* Packed, since every node has them. */
+typedef struct __attribute__((packed)) node_notes {
+    uint32_t number;  /* 1 + its slot in the memo or its index in substitutes; or 0 */
+    uint8_t uses : 2; /* 0, 1, or 2 for more */
+    bool is_substituted : 1;
 } node_notes;
 
 typedef enum action {
@@ -105,9 +106,14 @@ static bool exists_before_its_parts(const writer *w, const sd_node *node)
            (node->kind == SD_NODE_SET && !is_set_by_call(w, node));
 }
 
+static bool is_spelled_by_format(const sd_node *node)
+{
+    return node->kind == SD_NODE_PERSISTENT ? node->storage_use != NULL : sd_is_compact(node);
+}
+
 static bool has_parts(const sd_node *node)
 {
-    return sd_has_items(node) || (node->kind >= SD_NODE_OBJECT && !sd_is_compact(node));
+    return sd_has_items(node) || (node->kind >= SD_NODE_OBJECT && !is_spelled_by_format(node));
 }
 
 static sd_status count_use(writer *w, const sd_node *node, sd_error *err)
@@ -216,11 +222,6 @@ static void start_set_call(writer *w, const sd_node *node)
 static void start_object(writer *w, const sd_node *node)
 {
     const sd_object *object = node->object;
-    if (sd_is_compact(node)) {
-        w->target->spell_call(w->target->context, &w->scratch, w, node);
-        remember(w, node);
-        return;
-    }
     if (node->making == SD_BY_INSTANCE) {
         sd_emit(w->out, OP_MARK, 0, 0);
         plan(w, (step){node, .action = FINISH, .opcode = OP_OBJ});
@@ -240,6 +241,11 @@ static void start_node(writer *w, const sd_node *node)
 {
     if (recall(w, node))
         return;
+    if (is_spelled_by_format(node)) {
+        w->target->spell(w->target->context, &w->scratch, w, node);
+        remember(w, node);
+        return;
+    }
     if (is_set_by_call(w, node)) {
         start_set_call(w, node);
         return;

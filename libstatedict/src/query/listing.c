@@ -20,8 +20,12 @@ static sd_status add_entry(sd_listing *listing, sd_walk *walk, sd_error *err)
     entry.is_state_dict = container && container->is_state_dict;
     entry.expanded = container && !sd_walk_in_cycle(walk) &&
                      (container->shows_tensors || walk->levels.count == 0);
-    if (!SD_PUSH(&listing->entries, entry))
+    if (entry.tensor)
+        sd_listing_add_up(listing, &entry);
+    if (!listing->has_only_totals && !SD_PUSH(&listing->entries, entry))
         return sd_fail_memory(err);
+    if (listing->has_only_totals && !entry.expanded)
+        sd_walk_drop_path(walk);
     return entry.expanded ? sd_walk_enter(walk, NULL, err) : SD_OK;
 }
 
@@ -66,38 +70,58 @@ static sd_status list_others(sd_listing *listing, sd_error *err)
     return status;
 }
 
-static sd_status list_all(sd_listing *listing, sd_error *err)
+static sd_status list_entries(sd_listing *listing, sd_error *err)
 {
     sd_containers *containers = &listing->containers;
-    size_t expected = containers->checkpoint->storages.count + containers->list.count;
-    sd_status status =
-        sd_find_state_dicts(containers) != SD_ABSENT && SD_RESERVE(&listing->entries, expected)
-            ? SD_OK
-            : sd_fail_memory(err);
+    sd_status status = SD_OK;
     sd_walk walk;
+    listing->totals[SD_ALL_TENSORS] = (sd_totals){.groups = {{.name = ""}}, .count = 1};
     sd_walk_start(&walk, containers->checkpoint, &containers->start, &containers->arena);
     for (; status == SD_OK && walk.value; sd_walk_next(&walk))
         status = add_entry(listing, &walk, err);
     sd_walk_free(&walk);
-    if (status == SD_OK)
-        status = list_others(listing, err);
-    return status != SD_OK || sd_listing_add_up(listing) ? status : sd_fail_memory(err);
+    return status;
 }
 
-sd_status sd_listing_new(sd_listing **out, const sd_checkpoint *checkpoint, const char *selection,
-                         sd_error *err)
+static sd_status list_all(sd_listing *listing, sd_error *err)
+{
+    sd_containers *containers = &listing->containers;
+    size_t expected = containers->checkpoint->storages.count + containers->list.count;
+    if (sd_find_state_dicts(containers) == SD_ABSENT || !SD_RESERVE(&listing->entries, expected))
+        return sd_fail_memory(err);
+    sd_status status = list_entries(listing, err);
+    if (status == SD_OK)
+        status = list_others(listing, err);
+    return status != SD_OK || sd_number_shared_storages(listing) ? status : sd_fail_memory(err);
+}
+
+static sd_status make_listing(sd_listing **out, const sd_checkpoint *checkpoint,
+                              const char *selection, bool only_totals, sd_error *err)
 {
     sd_listing *listing = *out = calloc(1, sizeof *listing);
     if (!listing)
         return sd_fail_memory(err);
+    listing->has_only_totals = only_totals;
     sd_status status = sd_containers_find_all(&listing->containers, checkpoint, selection, err);
     if (status == SD_OK)
-        status = list_all(listing, err);
+        status = only_totals ? list_entries(listing, err) : list_all(listing, err);
     if (status != SD_OK) {
         sd_listing_free(listing);
         *out = NULL;
     }
     return status;
+}
+
+sd_status sd_listing_new(sd_listing **out, const sd_checkpoint *checkpoint, const char *selection,
+                         sd_error *err)
+{
+    return make_listing(out, checkpoint, selection, false, err);
+}
+
+sd_status sd_listing_new_totals(sd_listing **out, const sd_checkpoint *checkpoint,
+                                const char *selection, sd_error *err)
+{
+    return make_listing(out, checkpoint, selection, true, err);
 }
 
 void sd_listing_free(sd_listing *listing)

@@ -24,6 +24,7 @@ struct sd_listing {
     uint8_t (*digests)[SD_SHA256_SIZE]; /* by sd_any_entry(); NULL before sd_listing_hash() */
     sd_measured *measured;              /* the same, for sd_listing_measure() */
     sd_totals totals[SD_BY_LAYOUT + 1];
+    bool has_only_totals;
 };
 
 /* The entries and then the others. NULL past the end. */
@@ -35,7 +36,10 @@ static inline sd_entry *sd_any_entry(const sd_listing *listing, size_t index)
     return index < listing->others.count ? &listing->others.items[index].entry : NULL;
 }
 
-/* Works out the totals, and numbers the shared storages. False if memory ran out. */
-bool sd_listing_add_up(sd_listing *listing);
+/* Counts a tensor's entry in the totals. */
+void sd_listing_add_up(sd_listing *listing, const sd_entry *entry);
+
+/* False if memory ran out. */
+bool sd_number_shared_storages(sd_listing *listing);
 
 #endif

@@ -17,7 +17,7 @@ static void add_to_group(sd_totals *totals, const char *name, const sd_tensor *t
     sd_add_capped(&totals->groups[i].bytes, sd_tensor_size(tensor));
 }
 
-static bool number_shared_storages(sd_listing *listing)
+bool sd_number_shared_storages(sd_listing *listing)
 {
     struct {
         size_t uses;
@@ -42,27 +42,19 @@ static bool number_shared_storages(sd_listing *listing)
     return true;
 }
 
-bool sd_listing_add_up(sd_listing *listing)
+void sd_listing_add_up(sd_listing *listing, const sd_entry *entry)
 {
-    sd_totals *totals = listing->totals;
-    totals[SD_ALL_TENSORS].groups[totals[SD_ALL_TENSORS].count++].name = "";
-    for (size_t i = 0; i < listing->entries.count; i++) {
-        const sd_entry *entry = &listing->entries.items[i];
-        const sd_tensor *tensor = entry->tensor;
-        if (!tensor)
-            continue;
-        const char *names[] = {[SD_ALL_TENSORS] = "",
-                               [SD_BY_DTYPE] = sd_dtype_name(tensor->dtype),
-                               [SD_BY_DEVICE] = sd_tensor_device(tensor),
-                               [SD_BY_WRAPPER] =
-                                   sd_key_wrapper(sd_value_string(sd_path_key(entry->path), NULL)),
-                               [SD_BY_LAYOUT] = sd_layout_name(sd_tensor_layout(tensor))};
-        for (size_t grouping = 0; grouping < SD_COUNT_OF(names); grouping++) {
-            if (names[grouping])
-                add_to_group(&totals[grouping], names[grouping], tensor);
-        }
+    const sd_tensor *tensor = entry->tensor;
+    const char *names[] = {[SD_ALL_TENSORS] = "",
+                           [SD_BY_DTYPE] = sd_dtype_name(tensor->dtype),
+                           [SD_BY_DEVICE] = sd_tensor_device(tensor),
+                           [SD_BY_WRAPPER] =
+                               sd_key_wrapper(sd_value_string(sd_path_key(entry->path), NULL)),
+                           [SD_BY_LAYOUT] = sd_layout_name(sd_tensor_layout(tensor))};
+    for (size_t grouping = 0; grouping < SD_COUNT_OF(names); grouping++) {
+        if (names[grouping])
+            add_to_group(&listing->totals[grouping], names[grouping], tensor);
     }
-    return number_shared_storages(listing);
 }
 
 const sd_total *sd_listing_total(const sd_listing *listing, sd_grouping grouping, size_t index)

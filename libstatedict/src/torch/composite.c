@@ -195,8 +195,12 @@ static bool read_moved_array(reading *r)
     r->tensor->requires_grad = sd_is_true(sd_item(r->args, 3));
     if (r->out_of_memory || array->role != SD_ROLE_ARRAY)
         return false;
-    r->out_of_memory = sd_load_stored(sd_view(array)->items[3], NULL) == SD_ERR_MEMORY;
-    return read_array(r, array, device->text);
+    sd_status status = sd_load_stored(sd_view(array)->items[3], NULL);
+    r->out_of_memory = status == SD_ERR_MEMORY;
+    if (status == SD_OK || r->out_of_memory)
+        return status == SD_OK && read_array(r, array, device->text);
+    r->tensor->fault = "the bytes of its array cannot be read";
+    return true;
 }
 
 static bool finish(reading *r, bool understood)

@@ -40,6 +40,13 @@ sd_status sd_walk_count(sd_walk *walk, sd_error *err)
     return sd_spend_on_path(&walk->budget, sd_path_size(walk->path), err);
 }
 
+void sd_walk_drop_path(sd_walk *walk)
+{
+    if (walk->levels.count > 0)
+        sd_arena_recycle(walk->arena, (sd_path *)walk->path, sizeof *walk->path);
+    walk->path = NULL;
+}
+
 sd_status sd_walk_enter(sd_walk *walk, void *data, sd_error *err)
 {
     return sd_walk_enter_members(walk, walk->value, data, err);

@@ -38,6 +38,9 @@ void sd_walk_free(sd_walk *walk);
  * this costs nothing. */
 sd_status sd_walk_count(sd_walk *walk, sd_error *err);
 
+/* Lets the path of a value that was counted, and is not entered, serve the next one. */
+void sd_walk_drop_path(sd_walk *walk);
+
 /* Whether the value is one of the containers that it lies in. */
 static inline bool sd_walk_in_cycle(const sd_walk *walk)
 {

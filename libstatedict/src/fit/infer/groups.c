@@ -50,6 +50,9 @@ static void find_scopes(sorter *s)
         for (size_t b = 1; b < tree->branches.count && !s->p->out_of_memory; b++) {
             sd_text sum = {(const char *)&sums[b], sizeof *sums};
             scope_of[b] = SD_ABSENT;
+            if (b + SD_MAP_LOOKAHEAD < tree->branches.count)
+                sd_map_expect(&sources,
+                              (sd_text){sum.data + SD_MAP_LOOKAHEAD * sum.size, sum.size});
             if (sums[b] == 0 || sums[b] == sums[tree->branches.items[b].parent])
                 continue;
             if (side == SD_SOURCE)

@@ -158,10 +158,13 @@ static int place_in_order(sd_text text, size_t at)
     return at == text.size ? -2 : text.data[at] == '.' ? -1 : (unsigned char)text.data[at];
 }
 
-static int compare_paths(sd_text a, sd_text b)
+int sd_compare_paths(sd_text a, sd_text b)
 {
     size_t at = 0;
-    while (at < a.size && at < b.size && a.data[at] == b.data[at])
+    size_t size = sd_min(a.size, b.size);
+    while (at + 8 <= size && memcmp(a.data + at, b.data + at, 8) == 0)
+        at += 8;
+    while (at < size && a.data[at] == b.data[at])
         at++;
     size_t left = count_digits(a, at);
     size_t right = count_digits(b, at);
@@ -175,7 +178,7 @@ static int by_module(const void *left, const void *right)
 {
     const sd_member *a = left;
     const sd_member *b = right;
-    int order = compare_paths(a->module, b->module);
+    int order = sd_compare_paths(a->module, b->module);
     order = order ? order : sd_compare_texts(a->part, b->part);
     return order ? order : sd_compare_texts(a->slot->key, b->slot->key);
 }

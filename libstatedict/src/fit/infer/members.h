@@ -25,6 +25,9 @@ typedef struct sd_member {
  * order, and a module comes right before those within it. NULL if memory ran out. */
 sd_member *sd_find_members(const sd_needs *side, sd_arena *arena);
 
+/* That order of paths. */
+int sd_compare_paths(sd_text a, sd_text b);
+
 int sd_compare_texts(sd_text a, sd_text b);
 
 /* Takes the text up to the next dot, and the dot. */

@@ -12,17 +12,37 @@ sd_id sd_number_in(sd_pairing *p, sd_map *table, sd_arena *arena, const void *da
     return added ? (sd_id)*added : 0;
 }
 
+static int compare_at(const sd_tree *tree, size_t index, sd_text path)
+{
+    return sd_compare_paths(sd_module_path(&tree->modules.items[index]), path);
+}
+
+/* Both sides are sorted, so a path mostly lies at or right after the last one. The search widens
+ * from there, and reads little memory. */
 sd_module *sd_find_module(sd_tree *tree, sd_text path)
 {
-    /* Both sides are sorted, so it is mostly the next one. */
-    size_t index = tree->last_found + 1;
-    if (index >= tree->modules.count ||
-        !sd_text_equal(sd_module_path(&tree->modules.items[index]), path))
-        index = sd_map_get(&tree->by_path, path);
-    if (index == SD_ABSENT)
-        return NULL;
-    tree->last_found = index;
-    return &tree->modules.items[index];
+    size_t count = tree->modules.count;
+    size_t low = tree->last_place; /* the modules before it sort before the path */
+    size_t high = low;             /* the one there, if any, does not */
+    for (size_t step = 1; high < count && compare_at(tree, high, path) < 0; step *= 2) {
+        low = high + 1;
+        high = sd_min(high + step, count);
+    }
+    for (size_t step = 1; low > 0 && compare_at(tree, low - 1, path) >= 0; step *= 2) {
+        high = low - 1;
+        low -= sd_min(step, low);
+    }
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (compare_at(tree, middle, path) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    tree->last_place = low;
+    return low < count && sd_text_equal(sd_module_path(&tree->modules.items[low]), path)
+               ? &tree->modules.items[low]
+               : NULL;
 }
 
 void *sd_pairing_alloc(sd_pairing *p, sd_arena *arena, size_t count, size_t size)
@@ -158,8 +178,7 @@ static void build_tree(sd_pairing *p, sd_tree *tree)
     const sd_member *members = sd_find_members(tree->slots, &p->arena);
     size_t count = tree->slots->slots.count;
     sd_buffer facts = {0};
-    p->out_of_memory |= !members || !sd_map_reserve(&tree->by_path, count / 2) ||
-                        !SD_RESERVE(&tree->modules, count) ||
+    p->out_of_memory |= !members || !SD_RESERVE(&tree->modules, count) ||
                         !SD_RESERVE(&tree->branches, count + count / 8) ||
                         !SD_PUSH(&tree->branches, (sd_branch){sd_text_of(""), .parent = SD_ABSENT});
     for (size_t i = 0, at = 0; i < count && !p->out_of_memory;) {
@@ -169,8 +188,7 @@ static void build_tree(sd_pairing *p, sd_tree *tree)
         at = find_branch(p, tree, at, sd_module_path(&m));
         m.branch = (uint32_t)at;
         describe(p, &m, tree->slots, &facts);
-        p->out_of_memory |= !sd_map_put(&tree->by_path, sd_module_path(&m), tree->modules.count) ||
-                            !SD_PUSH(&tree->modules, m);
+        p->out_of_memory |= !SD_PUSH(&tree->modules, m);
     }
     sd_buffer_free(&facts);
 }
@@ -187,8 +205,8 @@ void sd_pairing_end_search(sd_pairing *p)
     for (size_t side = 0; side < 2; side++) {
         sd_tree *tree = &p->sides[side];
         free(tree->branches.items);
-        sd_map_free(&tree->by_path);
-        *tree = (sd_tree){tree->slots, .modules = tree->modules};
+        free(tree->modules.items);
+        *tree = (sd_tree){.slots = tree->slots};
     }
     sd_map_free(&p->ids);
     sd_map_free(&p->disordered);
@@ -197,8 +215,6 @@ void sd_pairing_end_search(sd_pairing *p)
 void sd_pairing_free(sd_pairing *p)
 {
     sd_pairing_end_search(p);
-    free(p->sides[SD_SOURCE].modules.items);
-    free(p->sides[SD_TARGET].modules.items);
     sd_arena_free(&p->arena);
 }
 

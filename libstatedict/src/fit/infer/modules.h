@@ -57,8 +57,7 @@ typedef struct sd_tree {
     const sd_needs *slots;
     SD_VECTOR(sd_module) modules; /* in the order of their paths */
     SD_VECTOR(sd_branch) branches;
-    sd_map by_path;    /* to a module */
-    size_t last_found; /* by sd_find_module() */
+    size_t last_place; /* where sd_find_module() ended */
 } sd_tree;
 
 typedef struct sd_pairing {
@@ -77,7 +76,7 @@ typedef struct sd_pairing {
 void sd_pairing_start(sd_pairing *p, const sd_needs *values, const sd_needs *needs);
 void sd_pairing_free(sd_pairing *p);
 
-/* Frees all but the modules and their members, which is enough to spell the last reading. */
+/* Frees all but the members, which are enough to spell the last reading. */
 void sd_pairing_end_search(sd_pairing *p);
 
 /* The number of some bytes within a table, which are copied to the arena if they are new. Numbers

@@ -1,6 +1,8 @@
 /* Wrappers such as _orig_mod can stand anywhere in a path. They are words that the other side never
- * has, so a path without those is looked up there as it is. */
+ * has, so a path without those is looked up there as it is. Where both sides have
+ * wrappers, only PyTorch's own can be told from a module that was renamed. */
 #include "fit/infer/steps.h"
+#include "torch/key_wrappers.h"
 
 typedef struct unwrapper {
     sd_pairing *p;
@@ -61,10 +63,69 @@ static void unwrap_side(sd_pairing *p, size_t side, sd_arena *arena)
     sd_buffer_free(&u.path);
 }
 
+/* The open modules whose paths are equal without the known wrappers. */
+typedef struct namesakes {
+    uint32_t last[2]; /* by side: a module's index */
+    uint32_t count[2];
+} namesakes;
+
+typedef struct bare_paths {
+    sd_map numbers; /* the source's, from 1 */
+    sd_id last_found;
+    sd_arena *arena;
+    sd_arena scratch;
+} bare_paths;
+
+/* 0 for a path that the source lacks. */
+static sd_id number_bare_path(sd_pairing *p, bare_paths *paths, size_t side, const sd_module *m)
+{
+    enum { MOST_SCRATCH = 64 << 10 };
+    sd_split_key split;
+    sd_text path = sd_module_path(m);
+    /* With its dot, a wrapper counts at the end of the path too. */
+    path.size += path.data[path.size] == '.';
+    if (paths->scratch.used > MOST_SCRATCH)
+        sd_arena_free(&paths->scratch);
+    p->out_of_memory |= !sd_split_wrappers(&split, &paths->scratch, path, SD_LEADING_MODULE);
+    if (p->out_of_memory)
+        return 0;
+    if (side == SD_SOURCE)
+        return sd_number_in(p, &paths->numbers, paths->arena, split.bare.data, split.bare.size);
+    const sd_map_entry *entry = sd_map_find_from(&paths->numbers, split.bare, paths->last_found);
+    return entry ? paths->last_found = (sd_id)entry->value : 0;
+}
+
+static void unwrap_both_sides(sd_pairing *p, sd_arena *arena)
+{
+    bare_paths paths = {.arena = arena};
+    namesakes *all = sd_pairing_alloc(p, arena, p->sides[SD_SOURCE].modules.count, sizeof *all);
+    for (size_t side = 0; side < 2; side++) {
+        const sd_tree *tree = &p->sides[side];
+        for (uint32_t i = 0; i < tree->modules.count && !p->out_of_memory; i++) {
+            if (!sd_is_open(&tree->modules.items[i]))
+                continue;
+            namesakes *own = &all[number_bare_path(p, &paths, side, &tree->modules.items[i])];
+            own->last[side] = i;
+            own->count[side]++;
+        }
+    }
+    for (size_t i = 1; i <= paths.numbers.count && !p->out_of_memory; i++) {
+        if (all[i].count[SD_SOURCE] != 1 || all[i].count[SD_TARGET] != 1)
+            continue;
+        sd_module *source = &p->sides[SD_SOURCE].modules.items[all[i].last[SD_SOURCE]];
+        sd_module *target = &p->sides[SD_TARGET].modules.items[all[i].last[SD_TARGET]];
+        if (sd_match_members(NULL, source, target) > 0)
+            sd_pair(source, target, SD_BY_NAME);
+    }
+    sd_map_free(&paths.numbers);
+    sd_arena_free(&paths.scratch);
+}
+
 void sd_pair_through_wrappers(sd_pairing *p)
 {
     sd_arena arena = {0};
     unwrap_side(p, SD_SOURCE, &arena);
     unwrap_side(p, SD_TARGET, &arena);
+    unwrap_both_sides(p, &arena);
     sd_arena_free(&arena);
 }

@@ -48,9 +48,19 @@ static bool is_progress(const speller *s, move *m)
 {
     const key_state *key = &s->keys[m->index];
     m->distance = key->goal.count ? (uint32_t)sd_word_distance(m->name, key->goal) : 0;
-    if (m->name.count == 0 || (key->goal.count && m->distance >= key->distance))
-        return false;
-    return reaches_goal(s, m) || !sd_map_find(&s->targets, sd_words_bytes(m->name));
+    return m->name.count > 0 && (key->goal.count == 0 || m->distance < key->distance);
+}
+
+/* Checks the moves from *checked on, but for the last few, which the map has only just been told
+ * of. */
+static bool takes_wrong_target(const speller *s, size_t *checked, size_t spared)
+{
+    for (; *checked + spared < s->moves.count; ++*checked) {
+        const move *m = &s->moves.items[*checked];
+        if (!reaches_goal(s, m) && sd_map_find(&s->targets, sd_words_bytes(m->name)))
+            return true;
+    }
+    return false;
 }
 
 static void expect_move(const speller *s, const sd_map *map, size_t index)
@@ -91,6 +101,7 @@ static bool would_collide(speller *s, const sd_rewrite *rewrite)
 
 static bool try_rewrite(speller *s, const sd_rewrite *rewrite, size_t example)
 {
+    size_t checked = 0;
     s->moves.count = 0;
     sd_arena_free(&s->trial);
     for (size_t n = 0; n < s->count && s->ok; n++) {
@@ -102,14 +113,16 @@ static bool try_rewrite(speller *s, const sd_rewrite *rewrite, size_t example)
                 return false;
             continue;
         }
-        if (!is_progress(s, &m))
+        if (!is_progress(s, &m) || takes_wrong_target(s, &checked, SD_MAP_LOOKAHEAD))
             return false;
+        if (!reaches_goal(s, &m))
+            sd_map_expect(&s->targets, sd_words_bytes(m.name));
         m.name.at = reaches_goal(s, &m)
                         ? s->keys[i].goal.at
                         : sd_arena_copy(&s->trial, buffer, sd_words_bytes(m.name).size);
         s->ok = m.name.at && SD_PUSH(&s->moves, m);
     }
-    return s->ok && !would_collide(s, rewrite) && s->ok;
+    return s->ok && !takes_wrong_target(s, &checked, 0) && !would_collide(s, rewrite) && s->ok;
 }
 
 static void make_moves(speller *s)
@@ -209,13 +222,17 @@ static void add_keys(speller *s, const sd_links *links)
     for (; s->count < links->count && s->ok; s->count++) {
         const sd_link *link = &links->items[s->count];
         key_state *key = &s->keys[s->count];
-        s->ok = sd_split_words(&key->name, &s->vocabulary, &s->arena, link->member->slot->key) &&
-                sd_map_put(&s->holders, sd_words_bytes(key->name), s->count);
+        s->ok = sd_split_words(&key->name, &s->vocabulary, &s->arena, link->member->slot->key);
         key->goal = link->target ? goals[link->target->slot - needs->slots.items]
                                  : (sd_words){key->name.at, 0};
         key->distance = s->ok && link->target ? sd_word_distance(key->name, key->goal) : 0;
     }
     free(goals);
+    for (size_t i = 0; i < s->count && s->ok; i++) {
+        if (i + SD_MAP_LOOKAHEAD < s->count)
+            sd_map_expect(&s->holders, sd_words_bytes(s->keys[i + SD_MAP_LOOKAHEAD].name));
+        s->ok = sd_map_put(&s->holders, sd_words_bytes(s->keys[i].name), i) != NULL;
+    }
 }
 
 static sd_status add_rules_for(speller *s, size_t index, const char *file, sd_error *err)

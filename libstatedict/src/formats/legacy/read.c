@@ -11,7 +11,7 @@ typedef struct reader {
     sd_source *source;
     uint64_t offset;
     sd_graph framing; /* the pickles around the object */
-    sd_map by_key;
+    sd_storage_keys keys;
     bool miscounted; /* the number before a storage is wrong */
 } reader;
 
@@ -61,17 +61,18 @@ static sd_status find_bytes(reader *r, sd_storage *storage, sd_error *err)
 }
 
 /* False unless the keys name each storage once. */
-static bool order_storages(reader *r, const sd_node *keys, sd_storage **order)
+static bool order_storages(const reader *r, const sd_node *keys, sd_storage **order, size_t count,
+                           bool *named)
 {
-    if (!sd_is_sequence(keys) || keys->count != r->by_key.count)
+    if (!sd_is_sequence(keys) || keys->count != count)
         return false;
-    for (size_t i = 0; i < keys->count; i++) {
+    for (size_t i = 0; i < count; i++) {
         const sd_node *key = keys->items[i];
-        size_t index = sd_is_string(key) ? sd_map_get(&r->by_key, key->text) : SD_ABSENT;
-        if (index == SD_ABSENT)
+        size_t index = sd_is_string(key) ? sd_find_storage(&r->keys, key->text) : SD_ABSENT;
+        if (index == SD_ABSENT || named[index])
             return false;
         order[i] = r->checkpoint->storages.items[index];
-        sd_map_remove(&r->by_key, key->text);
+        named[index] = true;
     }
     return true;
 }
@@ -111,12 +112,16 @@ static sd_status read_storages(reader *r, sd_error *err)
     sd_status status = next_pickle(&keys, r, err);
     if (status != SD_OK)
         return status;
-    size_t count = r->by_key.count;
+    size_t count = r->keys.numbered + r->keys.others.count;
     sd_storage **order = calloc(count + 1, sizeof *order);
-    if (!order)
+    bool *named = order ? calloc(r->checkpoint->storages.count + 1, sizeof *named) : NULL;
+    if (!named) {
+        free(order);
         return sd_fail_memory(err);
+    }
     uint64_t start = r->offset;
-    bool ordered = order_storages(r, keys.root, order);
+    bool ordered = order_storages(r, keys.root, order, count, named);
+    free(named);
     if (!ordered)
         status = sd_fail_damaged(err, r->source->name,
                                  "damaged: its list of storages does not match its pickle");
@@ -141,7 +146,7 @@ static sd_status read_legacy(sd_node **root, sd_checkpoint *checkpoint, sd_sourc
         status = converted == SD_OK ? status : converted;
     }
     if (status == SD_OK)
-        status = sd_read_with_storages(&object, checkpoint, source, r.offset, &r.by_key, err);
+        status = sd_read_with_storages(&object, checkpoint, source, r.offset, &r.keys, err);
     if (status == SD_OK) {
         r.offset = object.end;
         status = read_storages(&r, err);
@@ -154,7 +159,7 @@ static sd_status read_legacy(sd_node **root, sd_checkpoint *checkpoint, sd_sourc
         checkpoint->protocol = object.protocol;
     for (size_t i = 0; i < SD_COUNT_OF(r.framing.opcodes); i++)
         checkpoint->graph.opcodes[i] |= r.framing.opcodes[i];
-    sd_map_free(&r.by_key);
+    sd_map_free(&r.keys.others);
     sd_graph_free(&r.framing);
     return status;
 }

@@ -41,7 +41,8 @@ static sd_status add_key_list(sd_pickled *pickled, const char *name, sd_error *e
     sd_graph graph = {0};
     sd_node *list = sd_make(&graph, SD_NODE_LIST);
     for (size_t i = 0; i < pickled->storages.count && list; i++) {
-        sd_node *key = sd_make_file_string(&graph, pickled->storages.items[i].key);
+        sd_text text = sd_pickled_key(pickled, i);
+        sd_node *key = sd_make_text(&graph, sd_file_string_kind(text), text);
         if (!sd_append(&graph, list, &key, 1))
             list = NULL;
     }
@@ -56,7 +57,7 @@ static void write_stream(sd_sink *sink, const sd_checkpoint *checkpoint, const s
     sd_sink_add(sink, HEADER, sizeof HEADER - 1);
     sd_sink_add_buffer(sink, &pickled->pickle);
     for (size_t i = 0; i < pickled->storages.count && sink->status == SD_OK; i++) {
-        const sd_storage *storage = pickled->storages.items[i].storage;
+        const sd_storage *storage = pickled->storages.items[i];
         sd_sink_add_le(sink, sd_legacy_count(storage), 8);
         sd_sink_add_bytes(sink, storage->bytes,
                           storage->bytes->big_endian ? storage->swap_width : 1, NULL);

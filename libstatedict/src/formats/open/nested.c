@@ -71,8 +71,8 @@ sd_status sd_zip_find_nested(sd_source **pickle, sd_checkpoint *scratch, sd_erro
     if (text.data && !contains(text, "/data.pkl") && !contains(text, END_OF_LEGACY_MAGIC) &&
         !contains(text, STORAGE_LOADER))
         return SD_OK;
-    sd_map by_key = {0};
-    status = sd_read_with_storages(&(sd_pickle){0}, scratch, *pickle, 0, &by_key, err);
-    sd_map_free(&by_key);
+    sd_storage_keys keys = {0};
+    status = sd_read_with_storages(&(sd_pickle){0}, scratch, *pickle, 0, &keys, err);
+    sd_map_free(&keys.others);
     return status;
 }

@@ -60,16 +60,16 @@ static uint64_t least_size(sd_zip_scan *scan, const sd_checkpoint *input)
     sd_zip_local first;
     sd_checkpoint *scratch = NULL;
     sd_pickle pickle;
-    sd_map by_key = {0};
+    sd_storage_keys keys = {0};
     bool known = sd_zip_scan_local(scan, 0, &first) && first.record.method == SD_ZIP_STORED &&
                  (first.record.flags & SD_ZIP_FLAG_DESCRIPTOR) &&
                  sd_text_ends(first.record.name, "/data.pkl") &&
                  sd_checkpoint_like(&scratch, input, NULL, NULL) == SD_OK &&
                  sd_pickle_read(&pickle, &scratch->graph, scan->source, first.record.data_offset,
                                 input->options.max_pickle_size, NULL) == SD_OK &&
-                 sd_bind_storages(scratch, 0, &by_key, input->name, NULL) == SD_OK;
+                 sd_bind_storages(scratch, 0, &keys, input->name, NULL) == SD_OK;
     uint64_t size = known ? pickle.end + sd_min(scratch->stored, scan->source->size) : 0;
-    sd_map_free(&by_key);
+    sd_map_free(&keys.others);
     sd_checkpoint_free(scratch);
     return size;
 }

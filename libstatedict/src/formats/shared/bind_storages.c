@@ -75,8 +75,32 @@ static void expose_false_module(sd_node *node, const sd_node *class)
     node->id = id;
 }
 
-static sd_status bind(sd_checkpoint *checkpoint, sd_node *node, sd_map *by_key, const char *name,
-                      sd_error *err)
+/* SD_ABSENT unless the key is a number as Python prints it. */
+static size_t number_of(sd_text key)
+{
+    uint64_t number;
+    return sd_text_to_number(key, &number) && (key.data[0] != '0' || key.size == 1) ? number
+                                                                                    : SD_ABSENT;
+}
+
+size_t sd_find_storage(const sd_storage_keys *keys, sd_text key)
+{
+    size_t number = number_of(key);
+    return number < keys->numbered ? keys->first + number : sd_map_get(&keys->others, key);
+}
+
+static bool add_key(sd_storage_keys *keys, sd_text key, size_t index)
+{
+    if (keys->numbered == 0)
+        keys->first = index;
+    if (number_of(key) != keys->numbered || index != keys->first + keys->numbered)
+        return sd_map_put(&keys->others, key, index) != NULL;
+    keys->numbered++;
+    return true;
+}
+
+static sd_status bind(sd_checkpoint *checkpoint, sd_node *node, sd_storage_keys *keys,
+                      const char *name, sd_error *err)
 {
     const sd_node *id = node->persistent_id;
     if (sd_is_text(sd_item(id, 0), "module") && sd_item(id, 1)) {
@@ -87,12 +111,15 @@ static sd_status bind(sd_checkpoint *checkpoint, sd_node *node, sd_map *by_key, 
     const char *fault = read_id(&use, id);
     if (!fault) {
         sd_text key = id->items[2]->text;
-        const size_t *index = sd_map_put(by_key, key, checkpoint->storages.count);
-        if (!index ||
-            (*index == checkpoint->storages.count &&
-             !sd_checkpoint_add_storage(checkpoint, use.size, id->items[3]->text, use.class_dtype)))
-            return sd_fail_memory(err);
-        fault = join_storage(&use, checkpoint->storages.items[*index]);
+        size_t index = sd_find_storage(keys, key);
+        if (index == SD_ABSENT) {
+            index = checkpoint->storages.count;
+            if (!add_key(keys, key, index) ||
+                !sd_checkpoint_add_storage(checkpoint, use.size, id->items[3]->text,
+                                           use.class_dtype))
+                return sd_fail_memory(err);
+        }
+        fault = join_storage(&use, checkpoint->storages.items[index]);
         use.storage->key = key;
     }
     if (!fault)
@@ -106,23 +133,14 @@ static sd_status bind(sd_checkpoint *checkpoint, sd_node *node, sd_map *by_key, 
     return node->storage_use ? SD_OK : sd_fail_memory(err);
 }
 
-static void expect_key(const sd_map *by_key, const sd_nodes *pending, size_t index)
-{
-    const sd_node *node = index < pending->count ? pending->items[index] : NULL;
-    const sd_node *key = sd_is(node, SD_NODE_PERSISTENT) ? sd_item(node->persistent_id, 2) : NULL;
-    if (sd_is_string(key) && key->text.size <= LONGEST_NAME)
-        sd_map_expect(by_key, key->text);
-}
-
-sd_status sd_bind_storages(sd_checkpoint *checkpoint, size_t first_pending, sd_map *by_key,
+sd_status sd_bind_storages(sd_checkpoint *checkpoint, size_t first_pending, sd_storage_keys *keys,
                            const char *name, sd_error *err)
 {
     const sd_nodes *pending = &checkpoint->graph.pending;
     sd_status status = SD_OK;
     for (size_t i = first_pending; i < pending->count && status == SD_OK; i++) {
-        expect_key(by_key, pending, i + 3 * (size_t)SD_MAP_LOOKAHEAD);
         if (pending->items[i]->kind == SD_NODE_PERSISTENT)
-            status = bind(checkpoint, pending->items[i], by_key, name, err);
+            status = bind(checkpoint, pending->items[i], keys, name, err);
     }
     return status;
 }

@@ -15,7 +15,7 @@ enum {
 
 typedef struct compactor {
     sd_checkpoint *checkpoint;
-    sd_map *by_key;
+    sd_storage_keys *keys;
     const char *name;
     size_t bound;                           /* of the pending nodes */
     const sd_tensor *recent[RECENT_SHAPES]; /* by a hash of their sizes */
@@ -60,7 +60,7 @@ static bool is_usual_call(const sd_graph *graph, const sd_node *call)
 
 static sd_status bind_pending(compactor *c, sd_error *err)
 {
-    sd_status status = sd_bind_storages(c->checkpoint, c->bound, c->by_key, c->name, err);
+    sd_status status = sd_bind_storages(c->checkpoint, c->bound, c->keys, c->name, err);
     c->bound = c->checkpoint->graph.pending.count;
     return status;
 }
@@ -110,9 +110,9 @@ static bool restore(void *context, sd_node *node)
 }
 
 sd_status sd_read_with_storages(sd_pickle *pickle, sd_checkpoint *checkpoint, sd_source *source,
-                                uint64_t offset, sd_map *by_key, sd_error *err)
+                                uint64_t offset, sd_storage_keys *keys, sd_error *err)
 {
-    compactor c = {checkpoint, by_key, source->name, .bound = checkpoint->graph.pending.count};
+    compactor c = {checkpoint, keys, source->name, .bound = checkpoint->graph.pending.count};
     /* A diagnosis judges the calls themselves. */
     sd_compactor hooks = {checkpoint->salvage ? NULL : offer, restore, &c};
     sd_status status = sd_pickle_read_compactly(pickle, &checkpoint->graph, source, offset,

@@ -12,7 +12,7 @@ typedef struct speller {
     const sd_saving *saving;
     sd_pickled *out;
     bool legacy;
-    size_t *place_of; /* by storage index: 1 + its place in out->storages, or 0 */
+    uint32_t *place_of; /* by storage index: 1 + its place in out->storages, or 0 */
     size_t sources_left_out;
     /* Nodes that many ids share, to keep the pickle small. */
     sd_node *word;
@@ -22,23 +22,22 @@ typedef struct speller {
     sd_node *ordered_dict;
 } speller;
 
-static bool list_storage(speller *s, const sd_storage *storage, sd_text *key)
+sd_text sd_pickled_key(sd_pickled *pickled, size_t place)
 {
-    sd_pickled *out = s->out;
-    if (!s->place_of[storage->index]) {
-        sd_keyed_storage keyed = {storage, storage->key};
-        if (!out->keys_kept) {
-            char number[24];
-            keyed.key.size = (size_t)snprintf(number, sizeof number, "%zu", out->storages.count);
-            keyed.key.data = sd_arena_text(&out->keys, sd_text_of(number));
-        }
-        if (!keyed.key.data || !SD_PUSH(&out->storages, keyed))
-            return false;
-        s->place_of[storage->index] = out->storages.count;
-        out->data_size += storage->size;
-    }
-    *key = out->storages.items[s->place_of[storage->index] - 1].key;
-    return true;
+    if (pickled->keys_kept)
+        return pickled->storages.items[place]->key;
+    snprintf(pickled->number, sizeof pickled->number, "%zu", place);
+    return sd_text_of(pickled->number);
+}
+
+/* There is room for every storage of the checkpoint. */
+static void list_storage(speller *s, const sd_storage *storage)
+{
+    if (s->place_of[storage->index])
+        return;
+    s->out->storages.items[s->out->storages.count++] = storage;
+    s->place_of[storage->index] = (uint32_t)s->out->storages.count;
+    s->out->data_size += storage->size;
 }
 
 static sd_node *class_node(speller *s, sd_graph *scratch, sd_dtype dtype)
@@ -53,79 +52,79 @@ static sd_node *class_node(speller *s, sd_graph *scratch, sd_dtype dtype)
     return s->classes[dtype];
 }
 
-static sd_node *count_node(sd_graph *scratch, const sd_storage_use *use, uint64_t size)
+static void emit_count(sd_buffer *out, const sd_storage_use *use, uint64_t size)
 {
-    size_t width = use->class_dtype ? sd_dtype_size(use->class_dtype) : 1;
-    return sd_make_int(scratch, (int64_t)(size / width));
+    sd_emit_int(out, (int64_t)(size / (use->class_dtype ? sd_dtype_size(use->class_dtype) : 1)));
 }
 
-static sd_node *part_node(sd_graph *scratch, const sd_storage_use *use)
+static void emit_key(sd_buffer *out, sd_text key)
 {
-    if (use->size == use->storage->size)
-        return sd_make_none(scratch);
+    sd_emit_leaf(out, 2, &(sd_node){sd_file_string_kind(key), .text = key});
+}
+
+static void emit_part(sd_buffer *out, const sd_storage_use *use)
+{
+    if (use->size == use->storage->size) {
+        sd_emit(out, OP_NONE, 0, 0);
+        return;
+    }
     char key[80];
     snprintf(key, sizeof key, "%" PRIu32 ":%" PRIu64 ":%" PRIu64, use->storage->index, use->offset,
              use->size);
-    return SD_MAKE_TUPLE(scratch, sd_make_string(scratch, key),
-                         count_node(scratch, use, use->offset),
-                         count_node(scratch, use, use->size));
+    emit_key(out, sd_text_of(key));
+    emit_count(out, use, use->offset);
+    emit_count(out, use, use->size);
+    sd_emit(out, OP_TUPLE3, 0, 0);
 }
 
-static void make_shared_parts(speller *s, sd_graph *scratch, const sd_storage *storage)
+static void spell_id(speller *s, sd_graph *scratch, sd_pickle_writer *writer,
+                     const sd_storage_use *use)
 {
+    sd_buffer *out = &s->out->pickle;
+    const sd_storage *storage = use->storage;
     if (!s->word)
         s->word = sd_make_string(scratch, "storage");
     if (!s->last_device || !sd_text_equal(s->last_device->text, storage->device))
         s->last_device = sd_make_file_string(scratch, storage->device);
+    sd_emit(out, OP_MARK, 0, 0);
+    sd_pickle_write_shared(writer, s->word);
+    sd_pickle_write_shared(writer, class_node(s, scratch, use->class_dtype));
+    emit_key(out, sd_pickled_key(s->out, s->place_of[storage->index] - 1));
+    sd_pickle_write_shared(writer, s->last_device);
+    emit_count(out, use, storage->size);
+    if (s->legacy)
+        emit_part(out, use);
+    sd_emit(out, OP_TUPLE, 0, 0);
+    sd_emit(out, OP_BINPERSID, 0, 0);
 }
 
-static sd_node *spell_id(speller *s, sd_graph *scratch, const sd_storage_use *use)
+/* The call that compact_tensors.c describes. */
+static void spell_call(speller *s, sd_graph *scratch, sd_pickle_writer *writer,
+                       const sd_tensor *tensor)
 {
-    sd_text key;
-    if (!list_storage(s, use->storage, &key))
-        return NULL;
-    make_shared_parts(s, scratch, use->storage);
-    sd_node *items[] = {s->word,
-                        class_node(s, scratch, use->class_dtype),
-                        sd_make_file_string(scratch, key),
-                        s->last_device,
-                        count_node(scratch, use, use->storage->size),
-                        s->legacy ? part_node(scratch, use) : NULL};
-    return sd_make_persistent(scratch,
-                              sd_make_items(scratch, SD_NODE_TUPLE, items, s->legacy ? 6 : 5));
-}
-
-/* The same id within the call that compact_tensors.c describes, but without nodes for either. */
-static void spell_call(void *context, sd_graph *scratch, sd_pickle_writer *writer,
-                       const sd_node *node)
-{
-    speller *s = context;
     sd_buffer *out = &s->out->pickle;
-    const sd_tensor *tensor = node->tensor;
-    sd_text key = s->out->storages.items[s->place_of[tensor->storage->index] - 1].key;
-    make_shared_parts(s, scratch, tensor->storage);
     if (!s->rebuilder) {
         s->rebuilder = sd_make_callee(scratch, SD_CALL_TENSOR_V2);
         s->ordered_dict = sd_make_global(scratch, "collections", "OrderedDict");
     }
     sd_pickle_write_shared(writer, s->rebuilder);
     sd_emit(out, OP_MARK, 0, 0);
-    sd_emit(out, OP_MARK, 0, 0);
-    sd_pickle_write_shared(writer, s->word);
-    sd_pickle_write_shared(writer, class_node(s, scratch, tensor->dtype));
-    sd_emit_leaf(out, 2, &(sd_node){sd_file_string_kind(key), .text = key});
-    sd_pickle_write_shared(writer, s->last_device);
-    sd_emit_int(out, (int64_t)(tensor->storage->size / sd_dtype_size(tensor->dtype)));
-    if (s->legacy)
-        sd_emit(out, OP_NONE, 0, 0);
-    sd_emit(out, OP_TUPLE, 0, 0);
-    sd_emit(out, OP_BINPERSID, 0, 0);
+    spell_id(s, scratch, writer,
+             &(sd_storage_use){tensor->storage, tensor->dtype, .size = tensor->storage->size});
     sd_emit_int(out, tensor->offset);
     sd_emit_int_tuple(out, tensor->shape, tensor->rank);
     sd_emit_int_tuple(out, tensor->strides, tensor->rank);
     sd_emit(out, tensor->requires_grad ? OP_NEWTRUE : OP_NEWFALSE, 0, 0);
     sd_pickle_write_shared(writer, s->ordered_dict);
     sd_buffer_add(out, (uint8_t[]){OP_EMPTY_TUPLE, OP_REDUCE, OP_TUPLE, OP_REDUCE}, 4);
+}
+
+static void spell(void *context, sd_graph *scratch, sd_pickle_writer *writer, const sd_node *node)
+{
+    if (node->kind == SD_NODE_PERSISTENT)
+        spell_id(context, scratch, writer, node->storage_use);
+    else
+        spell_call(context, scratch, writer, node->tensor);
 }
 
 /* Zip has no parts of storages, so the part's offset moves into the tensor's. */
@@ -168,25 +167,22 @@ static sd_status check_use(const speller *s, const sd_storage_use *use, sd_error
 static sd_status substitute(void *context, sd_graph *scratch, const sd_node **node, sd_error *err)
 {
     speller *s = context;
-    if ((*node)->kind == SD_NODE_OBJECT && sd_is_compact(*node))
-        return list_storage(s, (*node)->tensor->storage, &(sd_text){0}) ? SD_OK
-                                                                        : sd_fail_memory(err);
-    if ((*node)->kind != SD_NODE_PERSISTENT) {
-        if ((*node)->role == SD_ROLE_VIEW_ARGUMENTS && !s->legacy)
-            *node = fold_part(scratch, *node);
+    const sd_node *own = *node;
+    if (own->kind != SD_NODE_PERSISTENT) {
+        if (own->role == SD_ROLE_VIEW_ARGUMENTS && !s->legacy)
+            *node = fold_part(scratch, own);
+        else if (sd_is_compact(own))
+            list_storage(s, own->tensor->storage);
         return SD_OK;
     }
-    const sd_storage_use *use = (*node)->storage_use;
-    if (use) {
-        sd_status status = check_use(s, use, err);
-        if (status == SD_OK)
-            *node = spell_id(s, scratch, use);
-        return status;
+    if (own->storage_use) {
+        list_storage(s, own->storage_use->storage);
+        return check_use(s, own->storage_use, err);
     }
     if (s->legacy)
         return SD_OK;
     s->sources_left_out++;
-    *node = sd_item((*node)->persistent_id, 1);
+    *node = sd_item(own->persistent_id, 1);
     if (sd_is(*node, SD_NODE_GLOBAL))
         return SD_OK;
     return sd_fail_damaged(err, s->saving->checkpoint->name, "a module's class is malformed");
@@ -229,7 +225,7 @@ sd_status sd_pickle_checkpoint(sd_pickled *out, const sd_saving *saving, sd_form
                                .name = checkpoint->name,
                                .protocol = sd_protocol_to_write(checkpoint),
                                .substitute = substitute,
-                               .spell_call = spell_call,
+                               .spell = spell,
                                .context = &s};
     sd_status status = sd_pickle_write(&target, &checkpoint->graph, checkpoint->root, err);
     free(s.place_of);
@@ -244,5 +240,4 @@ void sd_pickled_free(sd_pickled *pickled)
 {
     sd_buffer_free(&pickled->pickle);
     free(pickled->storages.items);
-    sd_arena_free(&pickled->keys);
 }

@@ -58,7 +58,7 @@ const sd_storage *sd_described_storage(const sd_descriptions *descriptions, sd_t
     name = sd_text_from(name, folder.size);
     size_t index =
         sd_text_starts(name, sd_text_of("data/"))
-            ? sd_map_get(&descriptions->storage_by_key, sd_text_from(name, strlen("data/")))
+            ? sd_find_storage(&descriptions->storage_keys, sd_text_from(name, strlen("data/")))
             : SD_ABSENT;
     return index != SD_ABSENT && index < descriptions->described->storages.count
                ? descriptions->described->storages.items[index]
@@ -124,7 +124,7 @@ static void learn_sizes(walk *w, const sd_zip_local *local)
     if (status == SD_OK) {
         descriptions->described->root = pickle.root;
         status =
-            sd_bind_storages(descriptions->described, 0, &descriptions->storage_by_key, "", NULL);
+            sd_bind_storages(descriptions->described, 0, &descriptions->storage_keys, "", NULL);
     }
     if (status == SD_ERR_MEMORY)
         fail_memory(w);
@@ -373,6 +373,6 @@ void sd_descriptions_free(sd_descriptions *descriptions)
     free(descriptions->list.items);
     free(descriptions->order.items);
     sd_map_free(&descriptions->by_name);
-    sd_map_free(&descriptions->storage_by_key);
+    sd_map_free(&descriptions->storage_keys.others);
     sd_checkpoint_free(descriptions->described);
 }

@@ -3,8 +3,7 @@
 #ifndef SD_FORMATS_TORCH_ZIP_DESCRIPTIONS_H
 #define SD_FORMATS_TORCH_ZIP_DESCRIPTIONS_H
 
-#include "base/map.h"
-#include "checkpoint/checkpoint.h"
+#include "formats/shared/storage_ids.h"
 #include "zip/scan.h"
 
 /* All that was found under one name. */
@@ -24,7 +23,7 @@ typedef struct sd_descriptions {
     size_t pickle; /* index in list, or SD_ABSENT */
     /* The first pickle's storages. Local headers have no sizes, so these say where data ends. */
     sd_checkpoint *described;
-    sd_map storage_by_key;
+    sd_storage_keys storage_keys;
     bool directory_ends; /* a directory is whole, though maybe not at the end of the file */
     bool edit_lost;      /* an edit in place appended a pickle, which is not whole */
     bool save_follows;   /* a second save starts, with its pickle, after the first one's end */

@@ -110,11 +110,11 @@ static sd_status read_pickle(sd_node **root, reader *r, sd_error *err)
         return sd_fail_pickle_size(err, r->name, limit);
     sd_source *content;
     sd_pickle pickle = {0};
-    sd_map by_key = {0};
+    sd_storage_keys keys = {0};
     sd_status status = sd_zip_open_record(&content, &r->records.zip, index, err);
     if (status == SD_OK)
-        status = sd_read_with_storages(&pickle, checkpoint, content, 0, &by_key, err);
-    sd_map_free(&by_key);
+        status = sd_read_with_storages(&pickle, checkpoint, content, 0, &keys, err);
+    sd_map_free(&keys.others);
     sd_source_release(content);
     *root = pickle.root;
     if (pickle.protocol > checkpoint->protocol)

@@ -139,16 +139,6 @@ void sd_records_close(sd_records *records)
     sd_source_release(records->restored);
 }
 
-/* Storages mostly lie in the order in which they are asked for. The index is in that order too, and
- * has each name once, so a match there needs no search. */
-static const sd_map_entry *find_entry(const sd_records *records, sd_text name)
-{
-    const sd_map *map = &records->by_name;
-    if (records->next < map->count && sd_text_equal(map->entries[records->next].key, name))
-        return &map->entries[records->next];
-    return sd_map_find(map, name);
-}
-
 size_t sd_records_take(sd_records *records, const char *name_start, sd_text name_end)
 {
     char name[UINT16_MAX];
@@ -157,7 +147,9 @@ size_t sd_records_take(sd_records *records, const char *name_start, sd_text name
         return SD_ABSENT;
     copy_in_lower_case(name, start);
     copy_in_lower_case(name + start.size, name_end);
-    const sd_map_entry *entry = find_entry(records, (sd_text){name, start.size + name_end.size});
+    /* Storages mostly lie in the order in which they are asked for. */
+    const sd_map_entry *entry = sd_map_find_from(
+        &records->by_name, (sd_text){name, start.size + name_end.size}, records->next);
     if (!entry)
         return SD_ABSENT;
     records->next = (size_t)(entry - records->by_name.entries) + 1;

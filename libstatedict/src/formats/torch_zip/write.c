@@ -10,7 +10,7 @@
 static bool is_all_big_endian(const sd_pickled *pickled)
 {
     for (size_t i = 0; i < pickled->storages.count; i++) {
-        if (!pickled->storages.items[i].storage->bytes->big_endian)
+        if (!pickled->storages.items[i]->bytes->big_endian)
             return false;
     }
     return pickled->storages.count > 0;
@@ -44,10 +44,10 @@ static void write_records(sd_sink *sink, const sd_checkpoint *checkpoint, sd_pic
     sd_zip_add_text(&zip, ".storage_alignment", sd_text_of(alignment));
     sd_zip_add_text(&zip, "byteorder", sd_text_of(big_endian ? "big" : "little"));
     for (size_t i = 0; i < pickled->storages.count && sink->status == SD_OK; i++) {
-        const sd_keyed_storage *keyed = &pickled->storages.items[i];
-        sd_bytes *bytes = keyed->storage->bytes;
-        size_t swap_width = bytes->big_endian == big_endian ? 1 : keyed->storage->swap_width;
-        sd_zip_add_bytes(&zip, "data/", keyed->key, bytes, swap_width);
+        const sd_storage *storage = pickled->storages.items[i];
+        sd_bytes *bytes = storage->bytes;
+        size_t swap_width = bytes->big_endian == big_endian ? 1 : storage->swap_width;
+        sd_zip_add_bytes(&zip, "data/", sd_pickled_key(pickled, i), bytes, swap_width);
     }
     sd_zip_add_text(&zip, "version",
                     checkpoint->version.data ? checkpoint->version : sd_text_of("3\n"));

@@ -39,14 +39,14 @@ static sd_status read_tuple(sd_node **out, sd_checkpoint *checkpoint, sd_records
     size_t first_storage = checkpoint->storages.count;
     sd_source *content;
     sd_pickle pickle = {0};
-    sd_map by_key = {0};
+    sd_storage_keys keys = {0};
     sd_status status = sd_zip_load(&content, zip, index, err);
     if (status == SD_OK)
         status = sd_pickle_read(&pickle, &checkpoint->graph, content, 0, limit, err);
     sd_source_release(content);
     if (status == SD_OK)
-        status = sd_bind_storages(checkpoint, first_pending, &by_key, zip->source->name, err);
-    sd_map_free(&by_key);
+        status = sd_bind_storages(checkpoint, first_pending, &keys, zip->source->name, err);
+    sd_map_free(&keys.others);
     bool big_endian = first_storage > 0 && checkpoint->storages.items[0]->bytes->big_endian;
     for (size_t i = first_storage; i < checkpoint->storages.count && status == SD_OK; i++) {
         status = find_bytes(checkpoint->storages.items[i], checkpoint, records, err);

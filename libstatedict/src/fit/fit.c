@@ -107,7 +107,7 @@ static bool judge(sd_fit *fit, const sd_needs *values, const sd_needs *needs)
 {
     size_t *sources = calloc(needs->slots.count + 1, sizeof *sources);
     bool *expected = calloc(values->slots.count + 1, sizeof *expected);
-    bool ok = sources && expected && sd_find_sources(sources, needs, &values->index);
+    bool ok = sources && expected && sd_find_sources(sources, needs, values);
     for (size_t i = 0; i < needs->slots.count && ok; i++) {
         ok = judge_need(fit, &needs->slots.items[i], values, sources[i]);
         if (sources[i] != SD_ABSENT)

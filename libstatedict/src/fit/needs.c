@@ -39,8 +39,18 @@ static bool add_slot(sd_needs *needs, sd_slot slot)
         slot.shape = keep_shape(needs, &slot);
     if (!needs->is_borrowed)
         slot.key.data = sd_arena_text(&needs->arena, slot.key);
-    return slot.key.data && slot.shape && SD_RESERVE(&needs->slots, needs->slots.count + 1) &&
-           sd_map_put(&needs->index, slot.key, needs->slots.count) && SD_PUSH(&needs->slots, slot);
+    return slot.key.data && slot.shape && SD_PUSH(&needs->slots, slot);
+}
+
+bool sd_index_slots(sd_map *index, const sd_needs *needs)
+{
+    bool ok = sd_map_reserve(index, needs->slots.count);
+    for (size_t i = index->count; i < needs->slots.count && ok; i++) {
+        if (i + SD_MAP_LOOKAHEAD < needs->slots.count)
+            sd_map_expect(index, needs->slots.items[i + SD_MAP_LOOKAHEAD].key);
+        ok = sd_map_put(index, needs->slots.items[i].key, i) != NULL;
+    }
+    return ok;
 }
 
 sd_status sd_needs_add(sd_needs *needs, const char *key, size_t rank, const int64_t *shape,
@@ -57,7 +67,9 @@ sd_status sd_needs_add(sd_needs *needs, const char *key, size_t rank, const int6
         return sd_fail(err, SD_ERR_ARGUMENT, "no tensor can have the shape given for '%s'", key);
     if (sd_map_get(&needs->index, slot.key) != SD_ABSENT)
         return sd_fail(err, SD_ERR_CONFLICT, "the key '%s' is declared twice", key);
-    return add_slot(needs, slot) ? SD_OK : sd_fail_memory(err);
+    bool ok = sd_map_reserve(&needs->index, needs->slots.count + 1) && add_slot(needs, slot) &&
+              sd_index_slots(&needs->index, needs);
+    return ok ? SD_OK : sd_fail_memory(err);
 }
 
 static sd_slot describe(sd_text key, const sd_node *value)
@@ -112,14 +124,10 @@ static bool take_entries(sd_needs *needs, const sd_containers *containers, const
     const sd_node *entries = model->entries;
     bool has_placeholders = sd_has_placeholders(containers, model);
     first_use *by_storage = calloc(containers->checkpoint->storages.count + 1, sizeof *by_storage);
-    bool ok = by_storage && sd_map_reserve(&needs->index, entries->count / 2) &&
-              SD_RESERVE(&needs->slots, entries->count / 2);
+    bool ok = by_storage && SD_RESERVE(&needs->slots, entries->count / 2);
     for (size_t i = 0; i < entries->count && ok; i += 2) {
         const sd_node *key = entries->items[i];
         const sd_tensor *tensor = sd_node_tensor(entries->items[i + 1]);
-        size_t later = i + 2 * (size_t)SD_MAP_LOOKAHEAD;
-        if (later < entries->count && sd_is_string(entries->items[later]))
-            sd_map_expect(&needs->index, entries->items[later]->text);
         if (!sd_is_string(key))
             continue;
         sd_slot slot = describe(key->text, entries->items[i + 1]);
@@ -168,7 +176,8 @@ static sd_status read_needs(sd_needs **out, const sd_checkpoint *checkpoint, con
     /* The keys of nested dicts are joined in memory that the containers own. */
     if (status == SD_OK)
         needs->is_borrowed = borrow && !model.is_nested;
-    if (status == SD_OK && !take_model(needs, &containers, &model))
+    if (status == SD_OK && !(take_model(needs, &containers, &model) &&
+                             (borrow || sd_index_slots(&needs->index, needs))))
         status = sd_fail_memory(err);
     sd_containers_free(&containers);
     if (status != SD_OK) {
@@ -226,7 +235,8 @@ bool sd_may_be_unlisted(const sd_needs *needs, const sd_slot *value)
 
 /* The parametrized weight_norm reads M.parametrizations.W.original0 and 1 from the M.W_g and M.W_v
  * of its forerunner, if both are there. */
-static bool find_old_weight_norm(size_t *source, sd_text key, const sd_map *names, sd_arena *arena)
+static bool find_old_weight_norm(size_t *source, sd_text key, const sd_needs *values, sd_map *names,
+                                 sd_arena *arena)
 {
     static const char middle[] = "parametrizations.";
     bool is_direction = sd_text_ends(key, ".original1");
@@ -238,6 +248,8 @@ static bool find_old_weight_norm(size_t *source, sd_text key, const sd_map *name
     sd_text weight = sd_text_from(key, module.size);
     if (!sd_ends_in_component(module, middle))
         return true;
+    if (!sd_index_slots(names, values))
+        return false;
     module.size -= strlen(middle);
     sd_text stem = {sd_arena_join(arena, module, weight), module.size + weight.size};
     size_t found[2];
@@ -253,17 +265,26 @@ static bool find_old_weight_norm(size_t *source, sd_text key, const sd_map *name
     return true;
 }
 
-bool sd_find_sources(size_t *sources, const sd_needs *needs, const sd_map *names)
+bool sd_find_sources(size_t *sources, const sd_needs *needs, const sd_needs *values)
 {
+    for (size_t i = 0; i < needs->slots.count; i++)
+        sources[i] = SD_ABSENT;
+    for (size_t i = 0; i < values->slots.count; i++) {
+        if (i + SD_MAP_LOOKAHEAD < values->slots.count)
+            sd_map_expect(&needs->index, values->slots.items[i + SD_MAP_LOOKAHEAD].key);
+        size_t need = sd_map_get(&needs->index, values->slots.items[i].key);
+        if (need != SD_ABSENT)
+            sources[need] = i;
+    }
+    sd_map names = {0};
     sd_arena arena = {0};
     bool ok = true;
     for (size_t i = 0; i < needs->slots.count && ok; i++) {
-        if (i + SD_MAP_LOOKAHEAD < needs->slots.count)
-            sd_map_expect(names, needs->slots.items[i + SD_MAP_LOOKAHEAD].key);
-        sources[i] = sd_map_get(names, needs->slots.items[i].key);
         if (sources[i] == SD_ABSENT)
-            ok = find_old_weight_norm(&sources[i], needs->slots.items[i].key, names, &arena);
+            ok = find_old_weight_norm(&sources[i], needs->slots.items[i].key, values, &names,
+                                      &arena);
     }
+    sd_map_free(&names);
     sd_arena_free(&arena);
     return ok;
 }

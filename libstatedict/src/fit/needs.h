@@ -33,7 +33,7 @@ typedef struct sd_slot {
 
 struct sd_needs {
     SD_VECTOR(sd_slot) slots;
-    sd_map index;      /* key to position */
+    sd_map index;      /* key to position; empty after sd_needs_borrow() */
     sd_map versions;   /* a module's path to its version in _metadata, if above 1 */
     bool only_tensors; /* its source could not have told of any other value */
     size_t hidden_weights;
@@ -46,6 +46,9 @@ struct sd_needs {
 /* As sd_needs_from_checkpoint(), but valid only as long as the checkpoint. */
 sd_status sd_needs_borrow(sd_needs **out, const sd_checkpoint *checkpoint, const char *selection,
                           sd_error *err);
+
+/* Adds the keys of the slots that the index does not have yet. False if memory ran out. */
+bool sd_index_slots(sd_map *index, const sd_needs *needs);
 
 static inline bool sd_slot_has_shape(const sd_slot *slot)
 {
@@ -67,9 +70,9 @@ static inline bool sd_slot_is_partial(const sd_slot *slot)
 /* Whether FSDP made this tensor by joining many. */
 bool sd_is_flat_parameter(const sd_slot *slot);
 
-/* Says for each need which of the values load_state_dict() would offer it, or SD_ABSENT. names
- * maps keys to the positions of values. False if memory ran out. */
-bool sd_find_sources(size_t *sources, const sd_needs *needs, const sd_map *names);
+/* Says for each need which of the values load_state_dict() would offer it, or SD_ABSENT.
+ * False if memory ran out. */
+bool sd_find_sources(size_t *sources, const sd_needs *needs, const sd_needs *values);
 
 /* Whether a model might take a value that its needs do not mention. */
 bool sd_may_be_unlisted(const sd_needs *needs, const sd_slot *value);

@@ -128,7 +128,6 @@ sd_status sd_readings_find(sd_readings **out, const sd_checkpoint *checkpoint,
         return status;
     f.readings = calloc(1, sizeof *f.readings);
     sd_pairing_start(&f.pairing, values, needs);
-    sd_map_free(&values->index); /* only cutting the keys into members needed it */
     f.pairing.by_order = f.options.by_order;
     if (!f.readings || f.pairing.out_of_memory)
         status = sd_fail_memory(err);

@@ -6,6 +6,7 @@ typedef struct cutter {
     const sd_needs *side;
     sd_arena *arena;
     sd_map wrapped; /* the modules that PEFT gave a base_layer */
+    sd_map keys;    /* made on first use, since weights and biases need none */
     sd_buffer key;
 } cutter;
 
@@ -26,8 +27,9 @@ static bool has_key(cutter *c, sd_text start, const char *leaf)
     c->key.size = 0;
     sd_buffer_add(&c->key, start.data, start.size);
     sd_buffer_add(&c->key, leaf, strlen(leaf));
+    c->key.failed |= !sd_index_slots(&c->keys, c->side);
     return !c->key.failed &&
-           sd_map_find(&c->side->index, (sd_text){(const char *)c->key.data, c->key.size});
+           sd_map_find(&c->keys, (sd_text){(const char *)c->key.data, c->key.size});
 }
 
 static size_t count_keys(cutter *c, sd_text start, const char *const *leaves)
@@ -204,6 +206,7 @@ sd_member *sd_find_members(const sd_needs *side, sd_arena *arena)
     if (ok)
         qsort(members, count, sizeof *members, by_module);
     sd_map_free(&c.wrapped);
+    sd_map_free(&c.keys);
     sd_buffer_free(&c.key);
     return ok ? members : NULL;
 }

@@ -53,6 +53,25 @@ sd_status sd_nested_bytes(sd_bytes **out, const sd_packed_value *value, sd_sourc
     return *out ? SD_OK : sd_fail_memory(err);
 }
 
+/* A search spares parsing most pickles. The blocks overlap by more than the longest sign. */
+static sd_status may_have_nested(bool *found, sd_source *pickle, sd_error *err)
+{
+    enum { OVERLAP = 32 };
+    char *block = malloc(sd_min(pickle->size, SD_BLOCK_SIZE) + 1);
+    sd_status status = block ? SD_OK : sd_fail_memory(err);
+    *found = false;
+    for (uint64_t at = 0; block && at < pickle->size && status == SD_OK && !*found;
+         at += SD_BLOCK_SIZE - OVERLAP) {
+        sd_text text = {block, sd_min(pickle->size - at, SD_BLOCK_SIZE)};
+        status = sd_source_read(pickle, at, block, text.size, err);
+        *found = status == SD_OK &&
+                 (contains(text, "/data.pkl") || contains(text, END_OF_LEGACY_MAGIC) ||
+                  contains(text, STORAGE_LOADER));
+    }
+    free(block);
+    return status;
+}
+
 sd_status sd_zip_find_nested(sd_source **pickle, sd_checkpoint *scratch, sd_error *err)
 {
     uint64_t limit = scratch->options.max_pickle_size;
@@ -64,13 +83,11 @@ sd_status sd_zip_find_nested(sd_source **pickle, sd_checkpoint *scratch, sd_erro
     if (index != SD_ABSENT && records.zip.records[index].size <= limit)
         status = sd_zip_open_record(pickle, &records.zip, index, err);
     sd_records_close(&records);
-    if (!*pickle)
+    bool found = false;
+    if (*pickle)
+        status = may_have_nested(&found, *pickle, err);
+    if (!found)
         return status;
-    /* Most pickles are small and in memory, and a search spares parsing them. */
-    sd_text text = {(const char *)(*pickle)->memory, (*pickle)->size};
-    if (text.data && !contains(text, "/data.pkl") && !contains(text, END_OF_LEGACY_MAGIC) &&
-        !contains(text, STORAGE_LOADER))
-        return SD_OK;
     sd_storage_keys keys = {0};
     status = sd_read_with_storages(&(sd_pickle){0}, scratch, *pickle, 0, &keys, err);
     sd_map_free(&keys.others);

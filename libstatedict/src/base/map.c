@@ -117,11 +117,9 @@ bool sd_map_reserve(sd_map *map, size_t count)
     while (count >= room_in(grown.capacity))
         grown.capacity *= 2;
     grown.slots = calloc(grown.capacity, sizeof *grown.slots);
-    size_t room = room_in(map->capacity);
     if (grown.slots)
-        grown.entries =
-            sd_grow(map->entries, &room, room_in(grown.capacity), sizeof *grown.entries);
-    if (room < room_in(grown.capacity)) {
+        grown.entries = realloc(map->entries, room_in(grown.capacity) * sizeof *grown.entries);
+    if (!grown.entries) {
         free(grown.slots);
         return false;
     }

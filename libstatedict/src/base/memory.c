@@ -167,9 +167,6 @@ void *sd_grow(void *items, size_t *capacity, size_t needed, size_t item_size)
     void *grown = wanted <= SIZE_MAX / item_size ? realloc(items, wanted * item_size) : NULL;
     if (!grown)
         return items;
-    /* It was reserved at its final size. One that keeps growing must stay one mapping, to move. */
-    if (*capacity == 0 && wanted * item_size >= LARGEST_BLOCK_SIZE)
-        sd_os_prefer_huge_pages(grown, wanted * item_size);
     *capacity = wanted;
     return grown;
 }

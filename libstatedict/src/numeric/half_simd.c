@@ -97,11 +97,17 @@ const sd_float_path *sd_fastest_floats(void)
     static const sd_float_path avx2 = {
         "avx2", 16, to_float16, to_bfloat16, from_float16, from_bfloat16,
     };
-    /* Older compilers cannot name F16C to __builtin_cpu_supports(). */
-    unsigned unused;
-    unsigned features = 0;
-    __get_cpuid(1, &unused, &unused, &features, &unused);
-    return __builtin_cpu_supports("avx2") && features & bit_F16C ? &avx2 : &sd_portable_floats;
+    /* Older compilers cannot name F16C to __builtin_cpu_supports(). In a virtual machine, asking
+     * the CPU takes longer than casting a small tensor. */
+    static const sd_float_path *_Atomic fastest;
+    if (!fastest) {
+        unsigned unused;
+        unsigned features = 0;
+        __get_cpuid(1, &unused, &unused, &features, &unused);
+        fastest =
+            __builtin_cpu_supports("avx2") && features & bit_F16C ? &avx2 : &sd_portable_floats;
+    }
+    return fastest;
 }
 
 #elif defined(__aarch64__)

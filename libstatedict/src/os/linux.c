@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -170,7 +171,10 @@ size_t sd_os_cpus(void)
                                                              : sysconf(_SC_NPROCESSORS_ONLN);
     if (count <= 1)
         return 1;
-    size_t quota = cpu_quota();
+    /* Once, since it takes several files and a program may ask for each tensor. */
+    static atomic_size_t quota;
+    if (quota == 0)
+        quota = cpu_quota();
     return quota < (size_t)count ? quota : (size_t)count;
 }
 

@@ -73,22 +73,22 @@ START_TEST(the_model_agrees_with_float64)
 {
     static sd_network network;
     static sd_reference reference;
-    sd_recipe recipe = {.loss_scale = 1.0F / SD_ROWS};
-    sd_model model = {.queue.ops = &sd_cpu_backend, .memory = &network};
+    sd_training_settings settings = {.loss_scale = 1.0F / SD_ROWS};
+    sd_device_model model = {.queue.ops = &sd_cpu_backend, .memory = &network};
     sd_seeded_state(&network.state, (uint64_t)_i);
     for (uint64_t step = 1; step <= 20; step++) {
         sd_buffers before = network.state.buffers;
         sd_seeded_batch(&network.batch, (uint64_t)_i, step, 0);
-        sd_model_update(&model, &recipe);
+        sd_model_update(&model, &settings);
         sd_model_forward(&model, false);
-        sd_model_backward(&model, &recipe);
+        sd_model_backward(&model, &settings);
         ck_assert_double_lt(sd_outputs_error(&reference, &network), SD_TOLERANCE / 20);
         ck_assert_double_lt(sd_buffers_error(&reference, &before, &network.state.buffers),
                             SD_TOLERANCE / 20);
-        ck_assert_double_lt(sd_gradients_error(&reference, &network, &recipe), SD_TOLERANCE / 20);
+        ck_assert_double_lt(sd_gradients_error(&reference, &network, &settings), SD_TOLERANCE / 20);
     }
     ((float *)&network.state.gradients)[sd_network_entries[_i].offset / sizeof(float)] += 1e-3F;
-    ck_assert_double_gt(sd_gradients_error(&reference, &network, &recipe), SD_TOLERANCE);
+    ck_assert_double_gt(sd_gradients_error(&reference, &network, &settings), SD_TOLERANCE);
     network.outputs.logits[3][4] = NAN;
     ck_assert_double_gt(sd_outputs_error(&reference, &network), SD_TOLERANCE);
 }

@@ -30,6 +30,11 @@ START_TEST(adds_up)
 {
     sd_checkpoint *checkpoint = tied_model();
     sd_listing *listing;
+    OK(sd_listing_new_totals(&listing, checkpoint, NULL, &err));
+    expect_total(sd_listing_total(listing, SD_ALL_TENSORS, 0), "", 3, 40);
+    expect_total(sd_listing_total(listing, SD_BY_WRAPPER, 0), "module.", 2, 32);
+    ck_assert_uint_eq(sd_listing_count(listing), 0);
+    sd_listing_free(listing);
     OK(sd_listing_new(&listing, checkpoint, NULL, &err));
     expect_total(sd_listing_total(listing, SD_ALL_TENSORS, 0), "", 3, 40);
     expect_total(sd_listing_total(listing, SD_BY_DTYPE, 0), "float32", 2, 32);

@@ -107,13 +107,23 @@ static bool holds_one_dict(sd_format format)
     return is_safetensors(format) || is_sharded(format);
 }
 
+static bool writes_folder(void)
+{
+    const char *output = rewriting.output;
+    return output && output[0] && output[strlen(output) - 1] == '/';
+}
+
+static bool folder_has(const char *name)
+{
+    return is_taken(formatted("%s%s", rewriting.output, name));
+}
+
 /* The loaders of a model's folder take its file for a state dict, and say nothing if it is none. */
 static bool would_mislead_loaders(const rewrite *job)
 {
-    const char *output = rewriting.output;
     sd_listing *listing = NULL;
     bool is_wrapped = false;
-    if (output && output[0] && output[strlen(output) - 1] == '/')
+    if (writes_folder())
         is_ok(sd_listing_new(&listing, job->checkpoint, NULL, NULL));
     for (size_t i = 0; listing && i < sd_listing_count(listing); i++) {
         const sd_entry *entry = sd_listing_at(listing, i);
@@ -130,7 +140,7 @@ static bool unwraps_for_folder(const rewrite *job)
 {
     if (!would_mislead_loaders(job))
         return false;
-    if (is_folder(job->input) || is_taken(formatted("%sconfig.json", rewriting.output)))
+    if (is_folder(job->input) || folder_has("config.json"))
         return true;
     warning(job->input, "from_pretrained would find no weights in it, since it is no bare state "
                         "dict; sd-convert --weights-only writes one");
@@ -336,6 +346,17 @@ static void tell_of_refusal(const rewrite *job, const sd_listing *result)
                          "weights_only=False; sd-convert with -o OUT writes the zip format");
 }
 
+/* Such a set has weights alone, and the next step is not obvious. */
+static void tell_of_missing_config(const rewrite *job)
+{
+    sd_format own = sd_checkpoint_format(job->checkpoint);
+    bool is_merged = own == SD_FORMAT_DCP || own == SD_FORMAT_RANKS || own == SD_FORMAT_DEEPSPEED;
+    if (is_merged && job->written.count > 0 && job->save.format != SD_FORMAT_DCP &&
+        writes_folder() && !folder_has("config.json") && !folder_has("adapter_config.json") &&
+        !folder_has("params.json"))
+        note(rewriting.output, "for from_pretrained, copy the model's config.json into it");
+}
+
 /* The remarks are a courtesy, so a file that is past a listing's limits goes without them. */
 static void remark(const rewrite *job, const rewrite_steps *steps)
 {
@@ -344,6 +365,7 @@ static void remark(const rewrite *job, const rewrite_steps *steps)
     if (steps->remark)
         steps->remark(job, result);
     tell_of_refusal(job, result);
+    tell_of_missing_config(job);
     const char *device = other_device(result, true);
     if (device && !rewriting.map_location && !is_safetensors(job->save.format))
         note(job->input,

@@ -118,6 +118,16 @@ static void print_concerns(const listing_report *report)
     omissions_free(&skipped);
 }
 
+/* Of a rank's slice only the piece has a row, and not the mesh that describes it. *slice is the
+ * last one that the entries have met. */
+static bool has_row(const sd_entry *entry, const sd_entry **slice)
+{
+    if (!*slice || sd_path_length(entry->path) <= sd_path_length((*slice)->path))
+        *slice = sd_value_local_tensor(entry->value) ? entry : NULL;
+    return !entry->expanded &&
+           (!*slice || entry->sha256 || entry->tensor == sd_value_local_tensor((*slice)->value));
+}
+
 void print_stats(const listing_report *report)
 {
     size_t numbers = 4 * NUMBER_WIDTH + 5 + (is_terminal(stdout) ? 1 + BARS : 0);
@@ -131,8 +141,9 @@ void print_stats(const listing_report *report)
     printf("%s%*s%*s%*s%*s%*s%5s%s\n", paint(stdout, BOLD), (int)key_width, "", NUMBER_WIDTH, "min",
            NUMBER_WIDTH, "max", NUMBER_WIDTH, "mean", NUMBER_WIDTH, "std", "zero",
            paint(stdout, PLAIN));
+    const sd_entry *slice = NULL;
     for (size_t i = 0; (entry = entry_or_other(report->listing, i)); i++) {
-        if (!entry->expanded)
+        if (i >= sd_listing_count(report->listing) || has_row(entry, &slice))
             print_entry(entry, key_width);
     }
     putchar('\n');

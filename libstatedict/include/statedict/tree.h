@@ -2,7 +2,8 @@
  *
  * Keys are cut at their dots. A module with only one member shares its branch, as in
  * "embed.weight". Numbered modules that agree in all their names, dtypes and shapes are folded into
- * one branch, such as "layers.{0..31}". */
+ * one branch, such as "layers.{0..31}". One rank's slice of a tensor counts as the piece that it
+ * holds. */
 #ifndef STATEDICT_TREE_H
 #define STATEDICT_TREE_H
 

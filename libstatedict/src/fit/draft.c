@@ -31,7 +31,7 @@ static void add_step(drafter *d, step s)
     d->ok = d->ok && SD_PUSH(&d->steps, s);
 }
 
-static const char *guess_of(const sd_link *link)
+static const char *guess_of(const sd_key_link *link)
 {
     if (sd_link_needs_rope(link))
         return "transformers orders these rows differently; if this is a Llama, make it a rope "
@@ -43,19 +43,19 @@ static const char *guess_of(const sd_link *link)
 }
 
 /* False unless the fused module and all the parts have such a member. */
-static bool add_fusion(drafter *d, const sd_link *link)
+static bool add_fusion(drafter *d, const sd_key_link *link)
 {
     const sd_module *m = link->module;
     bool is_split = m->partner->next_part != NULL;
     const sd_module *fused = is_split ? m : m->partner;
-    const sd_member *whole = sd_like_member(fused, link->member);
+    const sd_module_member *whole = sd_like_member(fused, link->member);
     step s = {is_split ? "split" : "join",
               .guess = "the parts lie one after another, in this order; if they alternate head by "
                        "head, set groups to the number of heads",
               .count = is_split};
     size_t count = 0;
     for (const sd_module *part = fused->partner; whole && part; part = part->next_part) {
-        const sd_member *own = sd_like_member(part, link->member);
+        const sd_module_member *own = sd_like_member(part, link->member);
         if (!own)
             return false;
         s.parts[count++] = part->weight->slot->shape[0];
@@ -70,7 +70,7 @@ static bool add_fusion(drafter *d, const sd_link *link)
     return true;
 }
 
-static void add_link(drafter *d, const sd_link *link)
+static void add_link(drafter *d, const sd_key_link *link)
 {
     sd_text key = link->member->slot->key;
     bool is_transposed = sd_link_is_transposed(link);
@@ -210,7 +210,8 @@ static size_t count_matches(drafter *d, const char *text)
     d->matching += d->links->count;
     if (d->matching > MOST_MATCHING || sd_pattern_parse(&pattern, &known, text))
         return 0;
-    for (const sd_link *link = d->links->items; link < d->links->items + d->links->count; link++) {
+    for (const sd_key_link *link = d->links->items; link < d->links->items + d->links->count;
+         link++) {
         uint64_t steps;
         count += sd_pattern_match(&binding, &pattern, &known, link->member->slot->key, &steps) ||
                  (link->target &&

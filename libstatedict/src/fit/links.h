@@ -4,17 +4,17 @@
 
 #include "fit/infer/modules.h"
 
-typedef struct sd_link {
-    const sd_member *member;
+typedef struct sd_key_link {
+    const sd_module_member *member;
     const sd_module *module;
-    const sd_member *target; /* that a rename makes it, whatever its shape; or NULL */
+    const sd_module_member *target; /* that a rename makes it, whatever its shape; or NULL */
     bool is_renumbered; /* on the order of its layer's number alone, which no shape bears out */
     bool loads;         /* the target can take it */
-} sd_link;
+} sd_key_link;
 
 typedef struct sd_links {
     const sd_pairing *pairing;
-    sd_link *items; /* one for each of the source's keys, in the order of their modules */
+    sd_key_link *items; /* one for each of the source's keys, in the order of their modules */
     size_t count;
     size_t loaded;
     bool *is_filled; /* by the target's slot */
@@ -26,15 +26,15 @@ bool sd_find_links(sd_links *links, const sd_pairing *pairing);
 void sd_links_free(sd_links *links);
 
 /* Whether the key stays in the result. */
-bool sd_link_is_kept(const sd_links *links, const sd_link *link);
+bool sd_link_is_kept(const sd_links *links, const sd_key_link *link);
 
-bool sd_link_is_transposed(const sd_link *link);
+bool sd_link_is_transposed(const sd_key_link *link);
 
 /* Whether it is a square weight in a numbered layer, of a file that has others transposed. */
-bool sd_link_may_be_transposed(const sd_links *links, const sd_link *link);
+bool sd_link_may_be_transposed(const sd_links *links, const sd_key_link *link);
 
 /* The fused module's member that a part's member belongs to, or the other way round. */
-const sd_member *sd_like_member(const sd_module *module, const sd_member *member);
+const sd_module_member *sd_like_member(const sd_module *module, const sd_module_member *member);
 
 /* obstacles.c: fills err and returns true if the rules would change what a weight means. */
 bool sd_find_obstacle(sd_error *err, const sd_links *links, const char *file);
@@ -50,7 +50,7 @@ typedef struct sd_remarks {
 bool sd_find_remarks(sd_remarks *remarks, const sd_links *links, bool has_optimizer);
 
 /* Whether one side has Llama's own wq and wk, and the other transformers' q_proj and k_proj. */
-bool sd_link_needs_rope(const sd_link *link);
+bool sd_link_needs_rope(const sd_key_link *link);
 
 /* draft.c: appends a recipe's JSON. */
 void sd_write_draft(sd_buffer *out, const sd_links *links);

@@ -20,11 +20,11 @@ static bool is_needed(const sd_module *m)
 }
 
 /* Some libraries keep a layer's factors beside it, and not within it. */
-static bool has_paired_neighbour(const sd_tree *tree, const sd_module *m)
+static bool has_paired_neighbour(const sd_module_tree *tree, const sd_module *m)
 {
     enum { NEAREST = 16 };
     size_t parent = tree->branches.items[m->branch].parent;
-    const sd_branch *around = &tree->branches.items[parent == SD_ABSENT ? 0 : parent];
+    const sd_module_branch *around = &tree->branches.items[parent == SD_ABSENT ? 0 : parent];
     size_t index = (size_t)(m - tree->modules.items);
     for (size_t i = sd_max(around->first, index - sd_min(index, NEAREST));
          i < sd_min(around->end, index + NEAREST); i++) {
@@ -34,7 +34,7 @@ static bool has_paired_neighbour(const sd_tree *tree, const sd_module *m)
     return false;
 }
 
-static bool is_norm_or_scale(const sd_link *link)
+static bool is_norm_or_scale(const sd_key_link *link)
 {
     static const char *const words[] = {"norm", "Norm", "gamma", "lambda", "scale", "ln"};
     const sd_slot *slot = link->member->slot;
@@ -47,14 +47,14 @@ static bool is_norm_or_scale(const sd_link *link)
 }
 
 /* A norm or a layer scale that is all that its layer loses is no branch of its own. */
-static bool leaves_kept_layer(const sd_tree *tree, const sd_module *m)
+static bool leaves_kept_layer(const sd_module_tree *tree, const sd_module *m)
 {
     enum { LARGEST_LAYER = 256 };
-    const sd_branch *layer = NULL;
+    const sd_module_branch *layer = NULL;
     for (size_t b = tree->branches.items[m->branch].parent;
          b != SD_ABSENT && sd_has_digits(tree->branches.items[b].path);
          b = tree->branches.items[b].parent) {
-        const sd_branch *around = &tree->branches.items[b];
+        const sd_module_branch *around = &tree->branches.items[b];
         bool has_kept = false;
         for (size_t i = around->first; i < sd_min(around->end, around->first + LARGEST_LAYER);
              i++) {
@@ -69,7 +69,7 @@ static bool leaves_kept_layer(const sd_tree *tree, const sd_module *m)
     return layer != NULL;
 }
 
-static const sd_link *find_lost_norm(const sd_links *links)
+static const sd_key_link *find_lost_norm(const sd_links *links)
 {
     const sd_pairing *p = links->pairing;
     for (size_t i = 0; i < p->sides[SD_TARGET].modules.count; i++) {
@@ -77,7 +77,7 @@ static const sd_link *find_lost_norm(const sd_links *links)
         if (!p->sides[SD_TARGET].modules.items[i].partner)
             return NULL;
     }
-    for (const sd_link *link = links->items; link < links->items + links->count; link++) {
+    for (const sd_key_link *link = links->items; link < links->items + links->count; link++) {
         if (!link->module->partner && is_norm_or_scale(link) &&
             leaves_kept_layer(&p->sides[SD_SOURCE], link->module))
             return link;
@@ -94,7 +94,7 @@ static bool has_part(const sd_module *m, const char *ending)
     return false;
 }
 
-static const char *describe_form(const sd_link *link)
+static const char *describe_form(const sd_key_link *link)
 {
     const sd_module *m = link->module;
     if (link->member->kind == SD_MEMBER_ADAPTER)
@@ -111,7 +111,7 @@ static const char *describe_form(const sd_link *link)
                : NULL;
 }
 
-static void explain(sd_error *err, const sd_link *link, const char *file)
+static void explain(sd_error *err, const sd_key_link *link, const char *file)
 {
     const sd_module *m = link->module;
     const char *key = link->member->slot->key.data;
@@ -137,8 +137,8 @@ static void explain(sd_error *err, const sd_link *link, const char *file)
 
 bool sd_find_obstacle(sd_error *err, const sd_links *links, const char *file)
 {
-    const sd_link *found = NULL;
-    for (const sd_link *link = links->items; link < links->items + links->count; link++) {
+    const sd_key_link *found = NULL;
+    for (const sd_key_link *link = links->items; link < links->items + links->count; link++) {
         const sd_module *m = link->module;
         sd_member_kind kind = link->member->kind;
         if (link->loads || link->member == m->weight || kind == SD_MEMBER_FURTHER ||

@@ -48,7 +48,7 @@ static void add_short_name(sd_line *line, const sd_module *m)
     sd_line_add(line, name);
 }
 
-static bool says_transposed(sd_line *line, const sd_links *links, const sd_link *link)
+static bool says_transposed(sd_line *line, const sd_links *links, const sd_key_link *link)
 {
     if (sd_link_is_transposed(link))
         sd_line_printf(line, " is transposed");
@@ -57,7 +57,7 @@ static bool says_transposed(sd_line *line, const sd_links *links, const sd_link 
     return line->length > 0;
 }
 
-static bool says_fused(sd_line *line, const sd_links *links, const sd_link *link)
+static bool says_fused(sd_line *line, const sd_links *links, const sd_key_link *link)
 {
     (void)links;
     const sd_module *first = link->module->partner;
@@ -71,7 +71,7 @@ static bool says_fused(sd_line *line, const sd_links *links, const sd_link *link
     return true;
 }
 
-static bool says_split(sd_line *line, const sd_links *links, const sd_link *link)
+static bool says_split(sd_line *line, const sd_links *links, const sd_key_link *link)
 {
     (void)links;
     if (link->module->reason != SD_BY_FUSION || link->module->partner->next_part)
@@ -81,7 +81,7 @@ static bool says_split(sd_line *line, const sd_links *links, const sd_link *link
     return true;
 }
 
-static bool says_choice(sd_line *line, const sd_links *links, const sd_link *link)
+static bool says_choice(sd_line *line, const sd_links *links, const sd_key_link *link)
 {
     (void)links;
     const sd_module *m = link->module;
@@ -99,9 +99,10 @@ static bool says_choice(sd_line *line, const sd_links *links, const sd_link *lin
 }
 
 static void remark_on_links(remarker *r, sd_remark_kind kind,
-                            bool (*says)(sd_line *, const sd_links *, const sd_link *))
+                            bool (*says)(sd_line *, const sd_links *, const sd_key_link *))
 {
-    for (const sd_link *link = r->links->items; link < r->links->items + r->links->count; link++) {
+    for (const sd_key_link *link = r->links->items; link < r->links->items + r->links->count;
+         link++) {
         char text[LONGEST];
         sd_line line = sd_line_start(text, sizeof text);
         if (says(&line, r->links, link))
@@ -114,7 +115,7 @@ static void remark_on_links(remarker *r, sd_remark_kind kind,
 /* transformers leaves a head out of its files if it is tied to the embedding. */
 static const sd_slot *find_embedding(const sd_links *links, const sd_slot *head)
 {
-    for (const sd_link *link = links->items; link < links->items + links->count; link++) {
+    for (const sd_key_link *link = links->items; link < links->items + links->count; link++) {
         sd_terms terms;
         if (!link->loads || head->rank != 2 || !sd_slot_accepts(head, link->member->slot))
             continue;
@@ -153,7 +154,7 @@ static void remark_on_ties(remarker *r)
     flush(r, SD_REMARK_TIED);
 }
 
-bool sd_link_needs_rope(const sd_link *link)
+bool sd_link_needs_rope(const sd_key_link *link)
 {
     static const char *const names[][2] = {{"attention.wq.weight", "self_attn.q_proj.weight"},
                                            {"attention.wk.weight", "self_attn.k_proj.weight"}};
@@ -167,7 +168,8 @@ bool sd_link_needs_rope(const sd_link *link)
 
 static void remark_on_rope(remarker *r)
 {
-    for (const sd_link *link = r->links->items; link < r->links->items + r->links->count; link++) {
+    for (const sd_key_link *link = r->links->items; link < r->links->items + r->links->count;
+         link++) {
         if (!sd_link_needs_rope(link))
             continue;
         add_remark(r, SD_REMARK_ROTARY, sd_text_of(""),
@@ -180,7 +182,8 @@ static void remark_on_rope(remarker *r)
 
 static void remark_on_numbers(remarker *r)
 {
-    for (const sd_link *link = r->links->items; link < r->links->items + r->links->count; link++) {
+    for (const sd_key_link *link = r->links->items; link < r->links->items + r->links->count;
+         link++) {
         if (!link->is_renumbered)
             continue;
         add_remark(
@@ -199,7 +202,7 @@ static void remark_on_order(remarker *r)
         sd_arena_alloc(&r->arena, (values->slots.count + 1) * sizeof *targets);
     r->ok = r->ok && targets;
     for (size_t i = 0; r->ok && i < r->links->count; i++) {
-        const sd_link *link = &r->links->items[i];
+        const sd_key_link *link = &r->links->items[i];
         if (link->loads && link->member == link->module->weight)
             targets[link->member->slot - values->slots.items] = link->target->slot;
     }

@@ -72,7 +72,7 @@ static bool descend(builder *b, size_t *at, sd_text name, char separator, bool i
     return true;
 }
 
-static bool follow_key(builder *b, size_t *at, const sd_entry *entry)
+static bool follow_key(builder *b, size_t *at, const sd_entry *entry, bool is_tensor)
 {
     char label[120];
     const sd_node *key = sd_path_key(entry->path);
@@ -86,7 +86,7 @@ static bool follow_key(builder *b, size_t *at, const sd_entry *entry)
             return false;
         rest = sd_text_from(rest, size + 1);
     }
-    return descend(b, at, rest, parts ? '.' : '/', entry->tensor);
+    return descend(b, at, rest, parts ? '.' : '/', is_tensor);
 }
 
 static bool set_tensor(builder *b, size_t at, const sd_entry *entry)
@@ -106,6 +106,23 @@ static bool set_tensor(builder *b, size_t at, const sd_entry *entry)
     return first;
 }
 
+/* A rank's slice is shown as the piece in it, without the mesh that describes that. Moves *index to
+ * the last entry that the result stands for. */
+static const sd_entry *take_entry(const sd_listing *listing, size_t *index)
+{
+    const sd_entry *own = sd_listing_at(listing, *index);
+    const sd_tensor *local = sd_value_local_tensor(own->value);
+    const sd_entry *piece = NULL;
+    size_t last = *index;
+    for (const sd_entry *inner; local && (inner = sd_listing_at(listing, last + 1)) &&
+                                sd_path_length(inner->path) > sd_path_length(own->path);
+         last++)
+        piece = inner->tensor == local ? inner : piece;
+    if (piece)
+        *index = last;
+    return piece ? piece : own;
+}
+
 static bool add_entries(builder *b, const sd_listing *listing)
 {
     SD_VECTOR(size_t) containers = {0}; /* the modules on the way to an entry */
@@ -117,8 +134,9 @@ static bool add_entries(builder *b, const sd_listing *listing)
             continue;
         containers.count = sd_max(1, sd_path_length(entry->path) - sd_path_length(start->path));
         size_t at = containers.items[containers.count - 1];
-        ok = follow_key(b, &at, entry) &&
-             (entry->tensor ? set_tensor(b, at, entry) : SD_PUSH(&containers, at));
+        const sd_entry *content = take_entry(listing, &i);
+        ok = follow_key(b, &at, entry, content->tensor) &&
+             (content->tensor ? set_tensor(b, at, content) : SD_PUSH(&containers, at));
     }
     free(containers.items);
     return ok;

@@ -81,19 +81,19 @@ static sd_status add_tensor(sd_dict *dict, const char *key, const sd_network_ent
     return status;
 }
 
-/* With a recipe, stores the gradients that it trains; otherwise the state dict. Keys get their
+/* With a settings, stores the gradients that it trains; otherwise the state dict. Keys get their
  * prefix if there is a device. */
 static sd_status set_dict(sd_checkpoint *file, const char *path, const sd_state *state,
-                          const sd_recipe *recipe, const char *device, sd_error *err)
+                          const sd_training_settings *settings, const char *device, sd_error *err)
 {
     sd_dict *dict;
     sd_status status = sd_dict_new(&dict, err);
     for (size_t i = 0; status == SD_OK && i < SD_NETWORK_ENTRIES; i++) {
         const sd_network_entry *entry = &sd_network_entries[i];
-        const char *base = recipe                ? (const char *)&state->gradients
+        const char *base = settings              ? (const char *)&state->gradients
                            : entry->is_parameter ? (const char *)&state->parameters
                                                  : (const char *)&state->buffers;
-        if (!recipe || sd_is_trained(recipe, i))
+        if (!settings || sd_is_trained(settings, i))
             status = add_tensor(dict, device ? entry->key : sd_bare_key(entry), entry,
                                 base + entry->offset, device, err);
     }
@@ -119,7 +119,7 @@ static sd_status fill_initial(const sd_run *run, sd_checkpoint *file, sd_error *
 typedef struct batch_bytes {
     sd_bytes bytes;
     const sd_run *run;
-    size_t field; /* in sd_batch */
+    size_t field; /* in sd_training_batch */
     size_t field_size;
 } batch_bytes;
 
@@ -128,7 +128,7 @@ static sd_status read_batches(sd_cursor *cursor, uint64_t offset, void *buffer, 
 {
     (void)err;
     const batch_bytes *self = (const batch_bytes *)cursor->bytes;
-    sd_batch batch;
+    sd_training_batch batch;
     for (size_t done = 0, part; done < size; done += part) {
         uint64_t slice = (offset + done) / self->field_size;
         size_t within = (offset + done) % self->field_size;
@@ -143,13 +143,13 @@ static sd_status read_batches(sd_cursor *cursor, uint64_t offset, void *buffer, 
 static sd_status set_batches(const sd_run *run, sd_checkpoint *file, bool labels, sd_error *err)
 {
     static const sd_bytes_ops ops = {.read = read_batches};
-    size_t field_size = labels ? SD_ROWS * sizeof(int64_t) : offsetof(sd_batch, labels);
+    size_t field_size = labels ? SD_ROWS * sizeof(int64_t) : offsetof(sd_training_batch, labels);
     batch_bytes *bytes = (batch_bytes *)sd_bytes_new(sizeof *bytes, &ops, NULL,
                                                      run->options.steps * run->count * field_size);
     if (!bytes)
         return sd_fail_memory(err);
     bytes->run = run;
-    bytes->field = labels ? offsetof(sd_batch, labels) : 0;
+    bytes->field = labels ? offsetof(sd_training_batch, labels) : 0;
     bytes->field_size = field_size;
     int64_t shape[] = {(int64_t)run->options.steps, (int64_t)run->count * SD_ROWS, SD_INPUTS};
     sd_storage *storage;
@@ -172,7 +172,7 @@ static sd_status fill_replica(const sd_run *run, const sd_replica *replica, sd_c
     const char *device = replica->model.queue.device.name;
     sd_status status = set_dict(file, "state_dict", state, NULL, device, err);
     if (status == SD_OK)
-        status = set_dict(file, "grads", state, &run->recipe, device, err);
+        status = set_dict(file, "grads", state, &run->settings, device, err);
     if (status == SD_OK)
         status = sd_checkpoint_set_int(file, "step", (int64_t)run->options.steps, err);
     return status == SD_OK ? sd_checkpoint_set_bool(file, "training", true, err) : status;

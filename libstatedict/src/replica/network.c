@@ -31,12 +31,12 @@ size_t sd_network_entry_count(const sd_network_entry *entry)
 
 #define FLAT(array) ((float *)&(array))
 
-static void launch(const sd_model *model, const sd_launch *job)
+static void launch(const sd_device_model *model, const sd_launch *job)
 {
     model->queue.ops->launch(model->queue.stream, job);
 }
 
-void sd_model_multiply(const sd_model *model, const sd_product *product)
+void sd_model_multiply(const sd_device_model *model, const sd_product *product)
 {
     model->queue.ops->multiply(model->queue.stream, product);
     if (model->miscomputes)
@@ -63,7 +63,8 @@ static linear last_layer(sd_network *net)
                     SD_HIDDEN, SD_CLASSES};
 }
 
-static void apply_linear(const sd_model *model, linear layer, const float *bias, float *output)
+static void apply_linear(const sd_device_model *model, linear layer, const float *bias,
+                         float *output)
 {
     size_t outputs = (size_t)layer.outputs;
     sd_model_multiply(model, &(sd_product){layer.input, layer.weight, output, SD_ROWS,
@@ -72,8 +73,9 @@ static void apply_linear(const sd_model *model, linear layer, const float *bias,
                             .columns = outputs));
 }
 
-static void find_linear_gradients(const sd_model *model, linear layer, const float *output_gradient,
-                                  float *weight_gradient, float *bias_gradient)
+static void find_linear_gradients(const sd_device_model *model, linear layer,
+                                  const float *output_gradient, float *weight_gradient,
+                                  float *bias_gradient)
 {
     size_t outputs = (size_t)layer.outputs;
     sd_model_multiply(model, &(sd_product){output_gradient, layer.input, weight_gradient,
@@ -82,7 +84,7 @@ static void find_linear_gradients(const sd_model *model, linear layer, const flo
                             .rows = SD_ROWS, .columns = outputs, .scale = 1));
 }
 
-void sd_model_forward(const sd_model *model, bool rehearsal)
+void sd_model_forward(const sd_device_model *model, bool rehearsal)
 {
     sd_network *net = model->memory;
     const sd_parameters *parameters = &net->state.parameters;
@@ -107,7 +109,7 @@ static float *entry_of(sd_parameters *all, size_t entry)
     return FLAT(*all) + sd_network_entries[entry].offset / sizeof(float);
 }
 
-void sd_model_backward(const sd_model *model, const sd_recipe *recipe)
+void sd_model_backward(const sd_device_model *model, const sd_training_settings *settings)
 {
     const sd_queue *queue = &model->queue;
     sd_network *net = model->memory;
@@ -117,7 +119,7 @@ void sd_model_backward(const sd_model *model, const sd_recipe *recipe)
     queue->ops->fill(queue->stream, gradients, SD_SENTINEL, offsetof(sd_parameters, zeros));
     launch(model, SD_LAUNCH(loss, SD_ROWS, .losses = back->losses, .gradient = FLAT(back->logits),
                             .logits = FLAT(net->outputs.logits), .labels = net->batch.labels,
-                            .columns = SD_CLASSES, .scale = recipe->loss_scale));
+                            .columns = SD_CLASSES, .scale = settings->loss_scale));
     find_linear_gradients(model, last_layer(net), FLAT(back->logits), FLAT(gradients->last_weight),
                           gradients->last_bias);
     sd_model_multiply(model, &(sd_product){FLAT(back->logits), last_layer(net).weight,
@@ -136,17 +138,17 @@ void sd_model_backward(const sd_model *model, const sd_recipe *recipe)
     find_linear_gradients(model, first_layer(net), FLAT(back->hidden),
                           FLAT(gradients->first_weight), gradients->first_bias);
     for (size_t i = 0; i < SD_NETWORK_ENTRIES; i++) {
-        if (recipe->frozen[i])
+        if (settings->frozen[i])
             queue->ops->fill(queue->stream, entry_of(gradients, i), 0,
                              sd_network_entry_count(&sd_network_entries[i]) * sizeof(float));
     }
 }
 
-void sd_model_update(const sd_model *model, const sd_recipe *recipe)
+void sd_model_update(const sd_device_model *model, const sd_training_settings *settings)
 {
     sd_state *state = &model->memory->state;
     for (size_t i = 0; i < SD_NETWORK_ENTRIES; i++) {
-        if (sd_is_trained(recipe, i))
+        if (sd_is_trained(settings, i))
             launch(model, SD_LAUNCH(sgd, sd_network_entry_count(&sd_network_entries[i]),
                                     .parameters = entry_of(&state->parameters, i),
                                     .momentum = entry_of(&state->momentum, i),

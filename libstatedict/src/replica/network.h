@@ -34,10 +34,10 @@ typedef struct sd_state {
     sd_parameters momentum;
 } sd_state;
 
-typedef struct sd_batch {
+typedef struct sd_training_batch {
     float inputs[SD_ROWS][SD_INPUTS];
     int64_t labels[SD_ROWS];
-} sd_batch;
+} sd_training_batch;
 
 typedef struct sd_outputs {
     float hidden[SD_ROWS][SD_HIDDEN];
@@ -56,7 +56,7 @@ typedef struct sd_backward {
 
 typedef struct sd_network {
     sd_state state;
-    sd_batch batch;
+    sd_training_batch batch;
     sd_outputs outputs;
     sd_backward backward;
     sd_parameters bucket; /* gradients on their way to and from the other replicas */
@@ -85,31 +85,31 @@ static inline const char *sd_bare_key(const sd_network_entry *entry)
 }
 
 /* How the model is trained. */
-typedef struct sd_recipe {
+typedef struct sd_training_settings {
     float loss_scale; /* 1 over the rows that the loss is the mean of */
     bool frozen[SD_NETWORK_ENTRIES];
-} sd_recipe;
+} sd_training_settings;
 
-static inline bool sd_is_trained(const sd_recipe *recipe, size_t entry)
+static inline bool sd_is_trained(const sd_training_settings *settings, size_t entry)
 {
-    return sd_network_entries[entry].is_parameter && !recipe->frozen[entry];
+    return sd_network_entries[entry].is_parameter && !settings->frozen[entry];
 }
 
 /* A model on a device. The functions below queue work and do not wait for it. */
-typedef struct sd_model {
+typedef struct sd_device_model {
     sd_queue queue;
     sd_network *memory;
     bool miscomputes; /* an injected fault: the first row of each product is half too large */
-} sd_model;
+} sd_device_model;
 
-void sd_model_multiply(const sd_model *model, const sd_product *product);
+void sd_model_multiply(const sd_device_model *model, const sd_product *product);
 
 /* A rehearsal leaves BatchNorm's statistics alone. */
-void sd_model_forward(const sd_model *model, bool rehearsal);
+void sd_model_forward(const sd_device_model *model, bool rehearsal);
 
 /* Frozen parameters get gradients of 0. */
-void sd_model_backward(const sd_model *model, const sd_recipe *recipe);
+void sd_model_backward(const sd_device_model *model, const sd_training_settings *settings);
 
-void sd_model_update(const sd_model *model, const sd_recipe *recipe);
+void sd_model_update(const sd_device_model *model, const sd_training_settings *settings);
 
 #endif

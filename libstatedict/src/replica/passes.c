@@ -39,7 +39,7 @@ void sd_reset(sd_run *run, sd_replica *replica, bool with_model)
 
 void sd_deal_batch(sd_run *run)
 {
-    sd_batch batch;
+    sd_training_batch batch;
     SD_FOR_LOCAL (replica, run) {
         sd_seeded_batch(&batch, run->options.seed, run->step, run->step ? replica->index : 0);
         sd_deliver(run, replica, &replica->model.memory->batch, &batch, &replica->seen->batch,
@@ -86,7 +86,7 @@ void sd_checked_backward(sd_run *run, bool judge)
 {
     for (int pass = 0; pass < 2; pass++) {
         SD_FOR_LOCAL (replica, run)
-            sd_model_backward(&replica->model, &run->recipe);
+            sd_model_backward(&replica->model, &run->settings);
         SD_FOR_LOCAL (replica, run)
             sd_look(run, replica, SD_PART(GRADIENTS));
     }
@@ -100,7 +100,7 @@ void sd_checked_backward(sd_run *run, bool judge)
         double error = 0;
         if (judge && !replica->note->spoiled) {
             sd_outputs_error(run->reference, now);
-            error = sd_gradients_error(run->reference, now, &run->recipe);
+            error = sd_gradients_error(run->reference, now, &run->settings);
             judge_error(run, replica, error, "gradients");
         }
         replica->note->faulty |= !steady || error > SD_TOLERANCE ? SD_PART(GRADIENTS) : 0;

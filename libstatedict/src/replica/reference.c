@@ -81,7 +81,8 @@ double sd_buffers_error(const sd_reference *reference, const sd_buffers *before,
 #define GRADIENT(reference, field) \
     ((reference)->gradients + offsetof(sd_parameters, field) / sizeof(float))
 
-static void differentiate_loss(sd_reference *r, const sd_batch *batch, double scale, size_t row)
+static void differentiate_loss(sd_reference *r, const sd_training_batch *batch, double scale,
+                               size_t row)
 {
     for (size_t label = 0; label < SD_CLASSES; label++) {
         double odds = 0;
@@ -123,19 +124,19 @@ static void differentiate_unit(sd_reference *r, const sd_network *network, size_
 }
 
 double sd_gradients_error(sd_reference *reference, const sd_network *network,
-                          const sd_recipe *recipe)
+                          const sd_training_settings *settings)
 {
     memset(reference->gradients, 0, sizeof reference->gradients);
     for (size_t row = 0; row < SD_ROWS; row++)
-        differentiate_loss(reference, &network->batch, recipe->loss_scale, row);
+        differentiate_loss(reference, &network->batch, settings->loss_scale, row);
     for (size_t unit = 0; unit < SD_HIDDEN; unit++)
         differentiate_unit(reference, network, unit);
     for (size_t i = 0; i < SD_NETWORK_ENTRIES; i++) {
         const sd_network_entry *entry = &sd_network_entries[i];
-        if (recipe->frozen[i])
+        if (settings->frozen[i])
             memset(reference->gradients + entry->offset / sizeof(float), 0,
                    sd_network_entry_count(entry) * sizeof(double));
     }
     return error_of(&network->state.gradients, reference->gradients, SD_PARAMETER_NUMBERS,
-                    (double)recipe->loss_scale * SD_ROWS);
+                    (double)settings->loss_scale * SD_ROWS);
 }

@@ -26,6 +26,6 @@ double sd_outputs_error(sd_reference *reference, const sd_network *network);
 double sd_buffers_error(const sd_reference *reference, const sd_buffers *before,
                         const sd_buffers *after);
 double sd_gradients_error(sd_reference *reference, const sd_network *network,
-                          const sd_recipe *recipe);
+                          const sd_training_settings *settings);
 
 #endif

@@ -15,9 +15,9 @@ void sd_run_advance(sd_run *run, uint64_t bytes)
     sd_keep(run, sd_work_advance(&run->work, bytes, sd_run_error(run)));
 }
 
-sd_digest sd_digest_of(sd_run *run, const void *data, size_t size)
+sd_part_hash sd_digest_of(sd_run *run, const void *data, size_t size)
 {
-    sd_digest digest = {0};
+    sd_part_hash digest = {0};
     if (!EVP_Digest(data, size, digest.bytes, NULL, EVP_sha256(), NULL))
         sd_keep(run,
                 sd_fail(sd_run_error(run), SD_ERR_MEMORY, "libcrypto could not compute a SHA-256"));

@@ -29,9 +29,9 @@ enum { SD_STRESS_PROGRESS = 256 << 20 };
 /* The sender of a copy that is no replica. */
 #define SD_NOBODY SIZE_MAX
 
-typedef struct sd_digest {
+typedef struct sd_part_hash {
     uint8_t bytes[SD_SHA256_SIZE];
-} sd_digest;
+} sd_part_hash;
 
 /* What goes between processes is plain data. */
 typedef struct sd_identity {
@@ -43,7 +43,7 @@ typedef struct sd_identity {
 
 /* What a replica tells the others after a phase. */
 typedef struct sd_note {
-    sd_digest digests[SD_PART_COUNT];
+    sd_part_hash digests[SD_PART_COUNT];
     double number;   /* a loss, or an error against float64 */
     uint64_t amount; /* as in sd_stress_result */
     size_t findings;
@@ -67,7 +67,7 @@ typedef struct sd_finding {
 
 typedef struct sd_replica {
     size_t index;
-    sd_model model;
+    sd_device_model model;
     sd_network *seen;     /* the host's copy of the model's memory, after the latest phase */
     sd_network *earlier;  /* and before it */
     const void *outgoing; /* for the next transfer, on the device */
@@ -97,7 +97,7 @@ struct sd_replica_report {
 
 typedef struct sd_run {
     sd_replica_options options; /* with the defaults filled in */
-    sd_recipe recipe;
+    sd_training_settings settings;
     sd_work work;
     const struct sd_exchange *exchange;
     sd_ranks ranks;
@@ -155,9 +155,9 @@ void *sd_run_allocate(sd_run *run, size_t count, size_t size);
 /* Counts bytes for the caller's progress bar, which may cancel. */
 void sd_run_advance(sd_run *run, uint64_t bytes);
 
-sd_digest sd_digest_of(sd_run *run, const void *data, size_t size);
+sd_part_hash sd_digest_of(sd_run *run, const void *data, size_t size);
 
-static inline bool sd_same_digest(const sd_digest *a, const sd_digest *b)
+static inline bool sd_same_digest(const sd_part_hash *a, const sd_part_hash *b)
 {
     return memcmp(a, b, sizeof *a) == 0;
 }

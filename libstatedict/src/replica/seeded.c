@@ -28,7 +28,7 @@ void sd_seeded_state(sd_state *state, uint64_t seed)
 }
 
 /* The label is the position of the largest of the first inputs, so there is something to learn. */
-void sd_seeded_batch(sd_batch *batch, uint64_t seed, uint64_t step, size_t replica)
+void sd_seeded_batch(sd_training_batch *batch, uint64_t seed, uint64_t step, size_t replica)
 {
     uint64_t counter = start(seed, FOR_BATCH, step, replica);
     fill_uniform(&counter, batch->inputs, sizeof batch->inputs, 2);

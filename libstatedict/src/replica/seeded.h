@@ -8,7 +8,7 @@
 void sd_seeded_state(sd_state *state, uint64_t seed);
 
 /* One replica's slice of a step's batch. Steps count from 1; the probe batch is that of step 0. */
-void sd_seeded_batch(sd_batch *batch, uint64_t seed, uint64_t step, size_t replica);
+void sd_seeded_batch(sd_training_batch *batch, uint64_t seed, uint64_t step, size_t replica);
 
 /* What a replica sends in a round of copies. A shorter pattern is the start of a longer one. */
 void sd_seeded_pattern(void *data, size_t size, uint64_t seed, uint64_t round, size_t replica);

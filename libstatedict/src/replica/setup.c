@@ -55,7 +55,7 @@ static sd_status choose_devices(const sd_run *run, device_list *devices, sd_erro
     return SD_ERR_ARGUMENT;
 }
 
-static sd_status freeze(sd_recipe *recipe, const char *pattern, sd_error *err)
+static sd_status freeze(sd_training_settings *settings, const char *pattern, sd_error *err)
 {
     bool matched = false;
     bool trains = false;
@@ -63,8 +63,8 @@ static sd_status freeze(sd_recipe *recipe, const char *pattern, sd_error *err)
         const sd_network_entry *entry = &sd_network_entries[i];
         if (entry->is_parameter &&
             (fnmatch(pattern, entry->key, 0) == 0 || fnmatch(pattern, sd_bare_key(entry), 0) == 0))
-            matched = recipe->frozen[i] = true;
-        trains |= sd_is_trained(recipe, i);
+            matched = settings->frozen[i] = true;
+        trains |= sd_is_trained(settings, i);
     }
     if (matched && trains)
         return SD_OK;
@@ -102,10 +102,11 @@ static sd_status apply_options(sd_run *run, sd_error *err)
     if (!(options->stress_seconds >= 0 && options->stress_seconds <= 1e9 && options->timeout >= 0))
         return sd_fail(err, SD_ERR_ARGUMENT, "a time is negative, or above a billion seconds");
     /* DataParallel takes the mean over the whole batch, and DDP each rank's own. */
-    run->recipe.loss_scale = 1 / (float)(SD_ROWS * (options->mode == SD_MODE_DP ? run->count : 1));
+    run->settings.loss_scale =
+        1 / (float)(SD_ROWS * (options->mode == SD_MODE_DP ? run->count : 1));
     sd_status status = SD_OK;
     for (size_t i = 0; status == SD_OK && i < options->freeze_count; i++)
-        status = freeze(&run->recipe, options->freeze[i], err);
+        status = freeze(&run->settings, options->freeze[i], err);
     for (size_t i = 0; status == SD_OK && i < options->inject_count; i++)
         status = inject(run, options->inject[i], err);
     if (status == SD_OK && options->weights)
@@ -200,7 +201,7 @@ static sd_status start_report(sd_run *run, sd_error *err)
     summary->rounds = run->options.rounds;
     summary->tolerance = SD_TOLERANCE;
     for (size_t i = 0; i < SD_NETWORK_ENTRIES; i++)
-        summary->frozen += run->recipe.frozen[i];
+        summary->frozen += run->settings.frozen[i];
     report->links = sd_arena_alloc(&report->arena, run->count * run->count);
     report->places = sd_arena_alloc(&report->arena, run->count * sizeof *report->places);
     if (run->options.stress_seconds > 0)
@@ -229,7 +230,7 @@ static sd_status compare_plans(sd_run *run, sd_error *err)
     uint64_t extras = (options->weights ? 1U : 0) | (options->dump ? 2U : 0);
     uint64_t frozen = 0;
     for (size_t i = 0; i < SD_NETWORK_ENTRIES; i++)
-        frozen |= (uint64_t)run->recipe.frozen[i] << i;
+        frozen |= (uint64_t)run->settings.frozen[i] << i;
     uint64_t plan[] = {options->mode,
                        options->steps,
                        options->rounds,

@@ -78,7 +78,7 @@ static bool announce_digests(sd_run *run, size_t offset, size_t size)
 static void check_arrival(sd_run *run, sd_replica *replica, size_t sender, const void *arrived,
                           size_t size, unsigned parts)
 {
-    sd_digest digest = sd_digest_of(run, arrived, size);
+    sd_part_hash digest = sd_digest_of(run, arrived, size);
     if (sd_same_digest(&digest, run->notes[sender].digests))
         return;
     replica->note->faulty |= parts;
@@ -236,8 +236,8 @@ static bool exchange(sd_run *run, sd_parameters *buckets)
 static void check_update(sd_run *run, sd_replica *replica)
 {
     sd_look(run, replica, PARAMETERS | OPTIMIZER);
-    sd_model_update(&(sd_model){.queue.ops = &sd_cpu_backend, .memory = replica->earlier},
-                    &run->recipe);
+    sd_model_update(&(sd_device_model){.queue.ops = &sd_cpu_backend, .memory = replica->earlier},
+                    &run->settings);
     const sd_state *actual = &replica->seen->state;
     const sd_state *expected = &replica->earlier->state;
     unsigned wrong = (same_numbers(&actual->parameters, &expected->parameters) ? 0 : PARAMETERS) |
@@ -252,7 +252,7 @@ static bool update(sd_run *run)
     run->phase = SD_PHASE_UPDATE;
     SD_FOR_LOCAL (replica, run) {
         if (is_updated(run, replica))
-            sd_model_update(&replica->model, &run->recipe);
+            sd_model_update(&replica->model, &run->settings);
     }
     SD_FOR_LOCAL (replica, run) {
         if (is_updated(run, replica))

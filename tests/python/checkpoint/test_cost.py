@@ -13,6 +13,7 @@ from support import (
     command,
     described,
     hashed,
+    listing,
     load_trusted,
     peak_memory,
     run,
@@ -26,13 +27,53 @@ from support import (
 @unsanitized
 def test_a_plain_tensor_takes_little_memory(tmp_path):
     def peaks(count):
-        weights = {f"module.layers.{i}.weight": torch.zeros(2, 2) for i in range(count)}
-        path = save(weights, tmp_path / "a.pt")
+        weights = {f"layers.{i}.weight": torch.zeros(2, 2) for i in range(count)}
+        target = save(weights, tmp_path / "target.pt")
+        path = save({f"module.{key}": w for key, w in weights.items()}, tmp_path / "a.pt")
         strip = peak_memory("sd-strip-prefix", path, "-f", "-o", tmp_path / "b.pt")
-        return numpy.array([peak_memory("sd-load", path), strip])
+        into = peak_memory("sd-load", path, "--into", target, status=1)
+        return numpy.array([peak_memory("sd-load", path), strip, into])
 
-    listing, stripping = (peaks(12_000) - peaks(1)) / 12_000
-    assert listing < 700 and stripping < 850
+    listed, stripped, fitted = (peaks(12_000) - peaks(1)) / 12_000
+    assert listed < 600 and stripped < 700 and fitted < 1800
+
+
+def count_calls(name, *args):
+    strace = ["strace", "-f", "-E", "ASAN_OPTIONS=detect_leaks=0", "-c", "-e", f"trace={name}"]
+    done = subprocess.run([*strace, *command(*args)], capture_output=True)
+    return int(done.stderr.splitlines()[-1].split()[3])
+
+
+def test_a_cast_opens_no_files_for_each_tensor(tmp_path):
+    path = save({f"{i}.weight": torch.ones(2) for i in range(500)}, tmp_path / "a.pt")
+    cast = ["sd-convert", path, "--dtype", "float16", "-o", tmp_path / "b.pt"]
+    assert count_calls("openat", *cast) < 250
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [["0", "1", "2", "1"], ["1", "0", "1", "2"], ["0", "00", "1", "01"], ["0", "x", "1", "0"]],
+)
+def test_storages_go_by_their_keys_whether_or_not_those_count_up(keys, tmp_path):
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value):
+            return value.reduced if isinstance(value, Id) else None
+
+    class Id(Spelled):
+        pass
+
+    def tensor(key):
+        storage = Id("storage", torch.ByteStorage, key, "cpu", 2)
+        arguments = (storage, 0, (2,), (1,), False, collections.OrderedDict())
+        return Spelled(torch._utils._rebuild_tensor_v2, arguments)
+
+    with zipfile.ZipFile(tmp_path / "a.pt", "w") as archive:
+        with archive.open("a/data.pkl", "w") as record:
+            Pickler(record, 2).dump({f"w{i}": tensor(key) for i, key in enumerate(keys)})
+        for key in set(keys):
+            archive.writestr(f"a/data/{key}", key.ljust(2))
+        archive.writestr("a/version", "3\n")
+    assert hashed(tmp_path / "a.pt") == described(torch.load(tmp_path / "a.pt"))
 
 
 class Spelled:
@@ -132,6 +173,22 @@ def test_large_arrays_as_weights_and_as_text(tmp_path):
     assert "not Latin-1" in run("sd-diff", path, path, status=2).err
 
 
+def test_a_tensor_whose_large_array_cannot_be_read_fails_the_open(tmp_path):
+    make, arguments, state = numpy.zeros(1 << 19, "u1").__reduce__()
+    text = Spelled(codecs.encode, ("\N{SNOWMAN}" * (1 << 19), "latin1"))
+    moved = (Spelled(make, arguments, (*state[:4], text)), torch.uint8, "xla:0", False)
+    value = {"w": Spelled(torch._utils._rebuild_device_tensor_from_numpy, moved)}
+    assert "cannot be read" in run("sd-load", save(value, tmp_path / "a.pt"), status=2).err
+
+
+@pytest.mark.parametrize("before", [1 << 10, 5 << 18])
+def test_a_checkpoint_nested_anywhere_in_a_large_pickle_is_found(before, tmp_path):
+    inner = save({"w": torch.ones(1)}, tmp_path / "inner.pt").read_bytes()
+    value = {"w": torch.ones(1), "a": "x" * before, "inner": inner, "b": "y" * (1 << 20)}
+    path = save(value, tmp_path / "a.pt")
+    assert listing(path, "--member", "2") == listing(tmp_path / "inner.pt")
+
+
 def test_damage_in_a_large_array_is_found_on_opening(tmp_path):
     path = save({"w": torch.ones(1), "a": numpy.zeros(2 << 20, "u1")}, tmp_path / "a.pt")
     damaged = bytearray(path.read_bytes())
@@ -150,11 +207,7 @@ def test_the_columns_of_a_matrix_share_their_reads(rows, columns, width, tmp_pat
     assert hashed(path) == described(views)
     backwards = save(dict(reversed(views.items())), tmp_path / "b.pt")
     run("sd-diff", path, backwards)
-    strace = ["strace", "-E", "ASAN_OPTIONS=detect_leaks=0", "-c", "-e", "trace=pread64"]
-    done = subprocess.run(
-        [*strace, *command("sd-load", path, "--hash", "-j1")], capture_output=True
-    )
-    assert int(done.stderr.split()[-2]) < 2 * rows * 8
+    assert count_calls("pread64", "sd-load", path, "--hash", "-j1") < 2 * rows * 8
 
 
 def with_values(path, **values):

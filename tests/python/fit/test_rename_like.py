@@ -293,3 +293,21 @@ def test_random_wrappings_are_recovered(like, out, seed):
     assert_holds(load_trusted(out), wanted)
     assert len(rules_in(result.out)) <= 5
     assert rules_in(like(shuffled(rng, source), shuffled(rng, blank)).out) == rules_in(result.out)
+
+
+def test_wrappers_on_both_sides_where_shapes_say_nothing(like, out):
+    bare = {f"layers.{i}.{name}.weight": torch.rand(2, 2) for i in range(4) for name in "ab"}
+    wanted = {
+        re.sub(r"(\d)", r"\1._orig_mod", key): tensor
+        for key, tensor in reversed(bare.items())
+        if ".1." not in key
+    }
+    like({f"module.{key}": tensor for key, tensor in bare.items()}, wanted)
+    assert_holds(load_trusted(out), wanted)
+
+
+def test_modules_that_are_equal_without_wrappers_are_not_guessed(like, out):
+    keys = ["module.net.fc", "module.net._checkpoint_wrapped_module.fc"]
+    source = {f"{key}.weight": torch.rand(2, 2) for key in keys}
+    like(source, {"net._orig_mod.fc.weight": torch.rand(2, 2)}, status=1)
+    assert not out.exists()

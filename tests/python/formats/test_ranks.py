@@ -1,6 +1,7 @@
 """A set of ranks is one checkpoint, and no part of it passes for the model."""
 
 import json
+import re
 import resource
 import shutil
 
@@ -103,6 +104,20 @@ def test_a_damaged_piece_stops_the_merge(tmp_path):
     assert "embed.weight" in run("sd-verify", file.parent, status=1).out
     file.write_bytes(data[: len(data) // 2])
     assert file.name in run("sd-verify", file.parent, status=1).out
+
+
+def test_one_ranks_slices_are_shown_without_their_meshes():
+    file = RANKS / "torch_2_16/fsdp2/model_world_size_4_rank_1.pt"
+    tree, stats = (run("sd-load", file, view).out for view in ("--tree", "--stats"))
+    assert re.search(r"embed\.weight +float32 \[3, 6\]", tree) and "_spec" not in tree
+    assert "embed.weight/_local_tensor" in stats and "_spec" not in stats
+
+
+def test_a_merged_folder_says_what_from_pretrained_still_needs(tmp_path):
+    folder = copy("torch_2_16/fsdp2", tmp_path)
+    assert "config.json" in run("sd-convert", folder, "-o", f"{tmp_path}/a/").err
+    (folder / "config.json").write_text("{}")
+    assert "config.json" not in run("sd-convert", folder, "-o", f"{tmp_path}/b/").err
 
 
 def test_one_ranks_file_is_called_that(tmp_path):

@@ -115,3 +115,10 @@ def test_no_file_is_too_long():
     folders = [ROOT / name for name in ("libstatedict", "kernels", "tools", "examples", "tests")]
     lengths = {path: path.read_text().count("\n") for path in sources(*folders)}
     assert lengths and not {path for path, length in lengths.items() if length > 600}
+
+
+def test_no_two_headers_define_a_type_of_one_name():
+    headers = [path for path in sources(ROOT / "libstatedict") if path.suffix == ".h"]
+    text = "".join(path.read_text() for path in headers)
+    names = re.findall(r"^(?:typedef )?(?:struct|enum) (sd_\w+) \{", text, re.MULTILINE)
+    assert len(names) > 100 and [name for name in set(names) if names.count(name) > 1] == []

@@ -14,7 +14,8 @@ static bool is_open_matrix(const sd_module *m)
 }
 
 /* The open matrices within a branch; none if it is so large that it cannot be one layer. */
-static sd_module *next_matrix(sd_tree *tree, const sd_branch *branch, size_t most, sd_module *m)
+static sd_module *next_matrix(sd_module_tree *tree, const sd_module_branch *branch, size_t most,
+                              sd_module *m)
 {
     m = m ? m + 1 : tree->modules.items + branch->first;
     while (branch->end - branch->first <= most && m < tree->modules.items + branch->end) {
@@ -26,12 +27,12 @@ static sd_module *next_matrix(sd_tree *tree, const sd_branch *branch, size_t mos
 }
 
 /* Finds the siblings of parts[0]. Returns how many parts there are, or 0 if one is missing. */
-static size_t find_parts(sd_module **parts, sd_tree *tree, const unsigned *wanted)
+static size_t find_parts(sd_module **parts, sd_module_tree *tree, const unsigned *wanted)
 {
     size_t parent = tree->branches.items[parts[0]->branch].parent;
     size_t count = 1;
     for (; count < MOST_PARTS && wanted[count]; count++) {
-        const sd_branch *holder = &tree->branches.items[parent];
+        const sd_module_branch *holder = &tree->branches.items[parent];
         sd_module *m = NULL;
         do
             m = next_matrix(tree, holder, MOST_SIBLINGS, m);
@@ -57,7 +58,7 @@ static bool pair_fusion(const sd_groups *groups, sd_pairing *p, size_t side, sd_
     uint64_t inputs = (uint64_t)parts[0]->weight->slot->shape[1];
     for (size_t i = 0; i < count; i++)
         outputs += (uint64_t)parts[i]->weight->slot->shape[0];
-    const sd_branch *scope = sd_scope_around(groups, p, side, parts[0]);
+    const sd_module_branch *scope = sd_scope_around(groups, p, side, parts[0]);
     sd_module *fused = NULL;
     for (sd_module *m = NULL; (m = next_matrix(&p->sides[!side], scope, LARGEST_SCOPE, m));) {
         bool fits =
@@ -76,7 +77,7 @@ static bool pair_fusion(const sd_groups *groups, sd_pairing *p, size_t side, sd_
 static bool pair_fusions_of(const sd_groups *groups, sd_pairing *p, size_t side,
                             const unsigned *wanted)
 {
-    sd_tree *tree = &p->sides[side];
+    sd_module_tree *tree = &p->sides[side];
     bool found = false;
     for (sd_module *m = NULL; (m = next_matrix(tree, tree->branches.items, SIZE_MAX, m));) {
         sd_module *parts[MOST_PARTS] = {m};
@@ -89,7 +90,7 @@ static bool pair_fusions_of(const sd_groups *groups, sd_pairing *p, size_t side,
 /* The bias shows which side of a matrix is its output. */
 static bool pair_transposed(const sd_groups *groups, sd_pairing *p, sd_module *source)
 {
-    const sd_branch *scope = sd_scope_around(groups, p, SD_SOURCE, source);
+    const sd_module_branch *scope = sd_scope_around(groups, p, SD_SOURCE, source);
     sd_module *target = NULL;
     for (sd_module *m = NULL; (m = next_matrix(&p->sides[SD_TARGET], scope, LARGEST_SCOPE, m));) {
         if (m->signature == source->signature || (m->signature == source->transposed && target))
@@ -106,7 +107,7 @@ bool sd_pair_reshaped(const sd_groups *groups, sd_pairing *p)
     bool found = false;
     for (size_t i = 0; i < 2 * SD_COUNT_OF(FUSIONS); i++)
         found |= pair_fusions_of(groups, p, i % 2, FUSIONS[i / 2]);
-    sd_tree *sources = &p->sides[SD_SOURCE];
+    sd_module_tree *sources = &p->sides[SD_SOURCE];
     for (sd_module *m = NULL; (m = next_matrix(sources, sources->branches.items, SIZE_MAX, m));)
         found |= m->transposed && m->bias && pair_transposed(groups, p, m);
     return found;

@@ -26,7 +26,7 @@ static uint64_t scatter(uint64_t number)
 /* For each branch, a number that stands for the pairs within it. */
 static uint64_t *sum_pairs(sorter *s, size_t side)
 {
-    const sd_tree *tree = &s->p->sides[side];
+    const sd_module_tree *tree = &s->p->sides[side];
     uint64_t *sums = sd_pairing_alloc(s->p, &s->groups->arena, tree->branches.count, sizeof *sums);
     for (size_t i = 0; sums && i < tree->modules.count; i++) {
         const sd_module *m = &tree->modules.items[i];
@@ -43,7 +43,7 @@ static void find_scopes(sorter *s)
 {
     sd_map sources = {0};
     for (size_t side = 0; side < 2; side++) {
-        const sd_tree *tree = &s->p->sides[side];
+        const sd_module_tree *tree = &s->p->sides[side];
         const uint64_t *sums = sum_pairs(s, side);
         size_t *scope_of = s->groups->scope_of[side] =
             sd_pairing_alloc(s->p, &s->groups->arena, tree->branches.count, sizeof *scope_of);
@@ -71,8 +71,8 @@ static size_t scope_from(const sd_groups *groups, const sd_pairing *p, size_t si
     return branch;
 }
 
-const sd_branch *sd_scope_around(const sd_groups *groups, const sd_pairing *p, size_t side,
-                                 const sd_module *module)
+const sd_module_branch *sd_scope_around(const sd_groups *groups, const sd_pairing *p, size_t side,
+                                        const sd_module *module)
 {
     size_t own = scope_from(groups, p, side, module->branch);
     return &p->sides[!side].branches.items[groups->scope_of[side][own]];
@@ -107,7 +107,7 @@ static void count_module(sorter *s, size_t side, sd_module *m)
 static bool holds_its_modules(const sorter *s, const tally *t)
 {
     enum { FEWEST = 3 };
-    const sd_branch *scope = &s->p->sides[SD_SOURCE].branches.items[t->scope];
+    const sd_module_branch *scope = &s->p->sides[SD_SOURCE].branches.items[t->scope];
     return !s->p->is_foreign && scope->end - scope->first >= FEWEST && sd_has_digits(scope->path);
 }
 
@@ -132,7 +132,7 @@ static void place_module(sorter *s, size_t side, sd_module *m)
 static void for_open_modules(sorter *s, void (*visit)(sorter *, size_t, sd_module *))
 {
     for (size_t side = 0; side < 2; side++) {
-        const sd_tree *tree = &s->p->sides[side];
+        const sd_module_tree *tree = &s->p->sides[side];
         for (size_t i = 0; i < tree->modules.count && !s->p->out_of_memory; i++) {
             if (sd_is_open(&tree->modules.items[i]))
                 visit(s, side, &tree->modules.items[i]);

@@ -25,8 +25,8 @@ typedef struct sd_groups {
 void sd_find_groups(sd_groups *groups, sd_pairing *p);
 
 /* The other side's branch in the smallest scope around a module. */
-const sd_branch *sd_scope_around(const sd_groups *groups, const sd_pairing *p, size_t side,
-                                 const sd_module *module);
+const sd_module_branch *sd_scope_around(const sd_groups *groups, const sd_pairing *p, size_t side,
+                                        const sd_module *module);
 
 /* labels.c: each gives a group's modules numbers, which are equal for those that belong together,
  * and 0 where it cannot tell. */

@@ -17,7 +17,7 @@ static void learn(sd_labels *labels, sd_id source, sd_id target)
 void sd_learn_from_pairs(sd_labels *labels)
 {
     sd_pairing *p = labels->p;
-    const sd_tree *sources = &p->sides[SD_SOURCE];
+    const sd_module_tree *sources = &p->sides[SD_SOURCE];
     for (size_t side = 0; side < 2; side++)
         labels->learned[side] = sd_pairing_alloc(p, labels->arena, p->ids.count, sizeof(sd_id));
     for (size_t i = 0; i < sources->modules.count && !p->out_of_memory; i++) {

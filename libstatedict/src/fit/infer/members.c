@@ -40,12 +40,12 @@ static size_t count_keys(cutter *c, sd_text start, const char *const *leaves)
     return count;
 }
 
-static sd_member member_of(sd_text start, sd_text part, sd_member_kind kind)
+static sd_module_member member_of(sd_text start, sd_text part, sd_member_kind kind)
 {
-    return (sd_member){NULL, {start.data, start.size - (start.size > 0)}, part, kind};
+    return (sd_module_member){NULL, {start.data, start.size - (start.size > 0)}, part, kind};
 }
 
-static sd_member cut_parametrization(sd_text start, sd_text part)
+static sd_module_member cut_parametrization(sd_text start, sd_text part)
 {
     if (sd_text_is(part, "parametrizations.weight.original0"))
         return member_of(start, sd_text_of("weight_g"), SD_MEMBER_COMPANION);
@@ -57,7 +57,7 @@ static sd_member cut_parametrization(sd_text start, sd_text part)
 }
 
 /* A model has the adapter's name in the middle, and the adapter's own file has not. */
-static sd_member cut_adapter(cutter *c, sd_text start, sd_text part)
+static sd_module_member cut_adapter(cutter *c, sd_text start, sd_text part)
 {
     sd_text rest = part;
     sd_text factor = sd_take_component(&rest);
@@ -73,7 +73,7 @@ static bool names_lora(sd_text component)
            sd_text_ends(component, "_lora");
 }
 
-static sd_member cut_variant_of_weight(cutter *c, sd_text start, sd_text leaf)
+static sd_module_member cut_variant_of_weight(cutter *c, sd_text start, sd_text leaf)
 {
     bool is_main =
         sd_text_is_among(leaf, (const char *const[]){"weight_orig", "weight_packed", NULL}) ||
@@ -87,7 +87,7 @@ static sd_member cut_variant_of_weight(cutter *c, sd_text start, sd_text leaf)
 }
 
 /* start may hold a wrapper that the module's path leaves out. */
-static sd_member cut_leaf(cutter *c, sd_text start, sd_text leaf)
+static sd_module_member cut_leaf(cutter *c, sd_text start, sd_text leaf)
 {
     sd_text weight = sd_text_of("weight");
     sd_text bias = sd_text_of("bias");
@@ -114,10 +114,10 @@ static sd_member cut_leaf(cutter *c, sd_text start, sd_text leaf)
         return member_of((sd_text){key.data, key.size - bias.size}, bias, SD_MEMBER_BIAS);
     if (sd_text_ends(leaf, "_weight"))
         return member_of((sd_text){key.data, key.size - weight.size}, weight, SD_MEMBER_WEIGHT);
-    return (sd_member){NULL, key, weight, SD_MEMBER_WEIGHT};
+    return (sd_module_member){NULL, key, weight, SD_MEMBER_WEIGHT};
 }
 
-static sd_member cut(cutter *c, sd_text key)
+static sd_module_member cut(cutter *c, sd_text key)
 {
     for (sd_text rest = key;;) {
         sd_text start = {key.data, key.size - rest.size};
@@ -129,7 +129,7 @@ static sd_member cut(cutter *c, sd_text key)
         if (!is_last && sd_text_is(component, "weight") && has_key(c, start, "weight"))
             return member_of(start, part, SD_MEMBER_COMPANION);
         if (sd_text_is(component, "base_layer") && rest.size > 0 && !sd_text_last(rest, '.')) {
-            sd_member inner = cut_leaf(c, (sd_text){key.data, key.size - rest.size}, rest);
+            sd_module_member inner = cut_leaf(c, (sd_text){key.data, key.size - rest.size}, rest);
             bool is_direct = inner.module.size == start.size + component.size;
             return is_direct ? member_of(start, inner.part, inner.kind) : inner;
         }
@@ -178,20 +178,20 @@ int sd_compare_paths(sd_text a, sd_text b)
 
 static int by_module(const void *left, const void *right)
 {
-    const sd_member *a = left;
-    const sd_member *b = right;
+    const sd_module_member *a = left;
+    const sd_module_member *b = right;
     int order = sd_compare_paths(a->module, b->module);
     order = order ? order : sd_compare_texts(a->part, b->part);
     return order ? order : sd_compare_texts(a->slot->key, b->slot->key);
 }
 
-sd_member *sd_find_members(const sd_needs *side, sd_arena *arena)
+sd_module_member *sd_find_members(const sd_needs *side, sd_arena *arena)
 {
     static const char wrapped[] = "base_layer.weight";
     cutter c = {side, .arena = arena};
     const sd_slot *slots = side->slots.items;
     size_t count = side->slots.count;
-    sd_member *members = sd_arena_alloc(arena, (count + 1) * sizeof *members);
+    sd_module_member *members = sd_arena_alloc(arena, (count + 1) * sizeof *members);
     bool ok = members != NULL;
     for (size_t i = 0; i < count && ok; i++) {
         sd_text key = slots[i].key;

@@ -14,16 +14,16 @@ typedef enum sd_member_kind {
     SD_MEMBER_OPTIONAL /* the module computes the same without it */
 } sd_member_kind;
 
-typedef struct sd_member {
+typedef struct sd_module_member {
     const sd_slot *slot;
     sd_text module; /* the start of the key */
     sd_text part;   /* in one spelling: gamma is "weight" */
     sd_member_kind kind;
-} sd_member;
+} sd_module_member;
 
 /* One for each slot, sorted by module and then by part. Numbers in a module's path are in numeric
  * order, and a module comes right before those within it. NULL if memory ran out. */
-sd_member *sd_find_members(const sd_needs *side, sd_arena *arena);
+sd_module_member *sd_find_members(const sd_needs *side, sd_arena *arena);
 
 /* That order of paths. */
 int sd_compare_paths(sd_text a, sd_text b);

@@ -12,14 +12,14 @@ sd_id sd_number_in(sd_pairing *p, sd_map *table, sd_arena *arena, const void *da
     return added ? (sd_id)*added : 0;
 }
 
-static int compare_at(const sd_tree *tree, size_t index, sd_text path)
+static int compare_at(const sd_module_tree *tree, size_t index, sd_text path)
 {
     return sd_compare_paths(sd_module_path(&tree->modules.items[index]), path);
 }
 
 /* Both sides are sorted, so a path mostly lies at or right after the last one. The search widens
  * from there, and reads little memory. */
-sd_module *sd_find_module(sd_tree *tree, sd_text path)
+sd_module *sd_find_module(sd_module_tree *tree, sd_text path)
 {
     size_t count = tree->modules.count;
     size_t low = tree->last_place; /* the modules before it sort before the path */
@@ -88,7 +88,7 @@ static void add_members(sd_buffer *facts, const sd_module *m, detail wanted)
     sd_buffer_add_le(facts, 0, 1);
     if (m->weight)
         add_member(facts, sd_text_of(""), m->weight->slot, wanted);
-    for (const sd_member *e = m->members; e < m->members + m->count; e++) {
+    for (const sd_module_member *e = m->members; e < m->members + m->count; e++) {
         if (e != m->weight && e->kind != SD_MEMBER_OPTIONAL &&
             (!m->weight || e->kind <= SD_MEMBER_FURTHER))
             add_member(facts, e->part, e->slot, wanted == RANKS ? RANKS : SHAPES);
@@ -118,7 +118,7 @@ static size_t start_of_last_number(sd_text path)
 
 static void describe(sd_pairing *p, sd_module *m, const sd_needs *slots, sd_buffer *facts)
 {
-    for (const sd_member *e = m->members; e < m->members + m->count; e++) {
+    for (const sd_module_member *e = m->members; e < m->members + m->count; e++) {
         if (e->kind <= SD_MEMBER_ENCODED && !m->weight)
             m->weight = e;
         if (sd_text_is(e->part, "bias"))
@@ -144,7 +144,7 @@ static void describe(sd_pairing *p, sd_module *m, const sd_needs *slots, sd_buff
     m->series = id_of(p, facts);
 }
 
-static bool lies_in(sd_text path, const sd_branch *branch)
+static bool lies_in(sd_text path, const sd_module_branch *branch)
 {
     return branch->depth == 0 ||
            (sd_text_starts(path, branch->path) &&
@@ -152,19 +152,19 @@ static bool lies_in(sd_text path, const sd_branch *branch)
 }
 
 /* Goes from the last module's branch to that of the next, and adds what is new on the way. */
-static size_t find_branch(sd_pairing *p, sd_tree *tree, size_t at, sd_text path)
+static size_t find_branch(sd_pairing *p, sd_module_tree *tree, size_t at, sd_text path)
 {
     while (!lies_in(path, &tree->branches.items[at]))
         at = tree->branches.items[at].parent;
     while (!p->out_of_memory && tree->branches.items[at].path.size < path.size) {
-        const sd_branch *parent = &tree->branches.items[at];
+        const sd_module_branch *parent = &tree->branches.items[at];
         sd_text rest = sd_text_from(path, parent->path.size + (parent->depth > 0));
         sd_text word = sd_take_component(&rest);
-        sd_branch branch = {{path.data, (size_t)(word.data - path.data) + word.size},
-                            sd_number_in(p, &p->ids, &p->arena, word.data, word.size),
-                            parent->depth + 1,
-                            at,
-                            .first = (uint32_t)tree->modules.count};
+        sd_module_branch branch = {{path.data, (size_t)(word.data - path.data) + word.size},
+                                   sd_number_in(p, &p->ids, &p->arena, word.data, word.size),
+                                   parent->depth + 1,
+                                   at,
+                                   .first = (uint32_t)tree->modules.count};
         p->out_of_memory |= !SD_PUSH(&tree->branches, branch);
         at = tree->branches.count - 1;
     }
@@ -173,14 +173,15 @@ static size_t find_branch(sd_pairing *p, sd_tree *tree, size_t at, sd_text path)
     return at;
 }
 
-static void build_tree(sd_pairing *p, sd_tree *tree)
+static void build_tree(sd_pairing *p, sd_module_tree *tree)
 {
-    const sd_member *members = sd_find_members(tree->slots, &p->arena);
+    const sd_module_member *members = sd_find_members(tree->slots, &p->arena);
     size_t count = tree->slots->slots.count;
     sd_buffer facts = {0};
-    p->out_of_memory |= !members || !SD_RESERVE(&tree->modules, count) ||
-                        !SD_RESERVE(&tree->branches, count + count / 8) ||
-                        !SD_PUSH(&tree->branches, (sd_branch){sd_text_of(""), .parent = SD_ABSENT});
+    p->out_of_memory |=
+        !members || !SD_RESERVE(&tree->modules, count) ||
+        !SD_RESERVE(&tree->branches, count + count / 8) ||
+        !SD_PUSH(&tree->branches, (sd_module_branch){sd_text_of(""), .parent = SD_ABSENT});
     for (size_t i = 0, at = 0; i < count && !p->out_of_memory;) {
         sd_module m = {.members = &members[i]};
         for (; i < count && sd_text_equal(members[i].module, m.members->module); i++)
@@ -203,10 +204,10 @@ void sd_pairing_start(sd_pairing *p, const sd_needs *values, const sd_needs *nee
 void sd_pairing_end_search(sd_pairing *p)
 {
     for (size_t side = 0; side < 2; side++) {
-        sd_tree *tree = &p->sides[side];
+        sd_module_tree *tree = &p->sides[side];
         free(tree->branches.items);
         free(tree->modules.items);
-        *tree = (sd_tree){.slots = tree->slots};
+        *tree = (sd_module_tree){.slots = tree->slots};
     }
     sd_map_free(&p->ids);
     sd_map_free(&p->disordered);
@@ -228,25 +229,25 @@ sd_text sd_module_name(const sd_module *module)
     return name;
 }
 
-static bool shares_its_part(const sd_member *member, const sd_module *m)
+static bool shares_its_part(const sd_module_member *member, const sd_module *m)
 {
     return (member > m->members && sd_text_equal(member[-1].part, member->part)) ||
            (member + 1 < m->members + m->count && sd_text_equal(member[1].part, member->part));
 }
 
-static sd_text tail_of(const sd_member *member)
+static sd_text tail_of(const sd_module_member *member)
 {
     sd_text tail = sd_text_from(member->slot->key, member->module.size);
     return sd_text_from(tail, tail.size > 0 && tail.data[0] == '.');
 }
 
-size_t sd_match_members(const sd_member **counterparts, const sd_module *source,
+size_t sd_match_members(const sd_module_member **counterparts, const sd_module *source,
                         const sd_module *target)
 {
     size_t fitting = 0;
-    const sd_member *other = target->members;
+    const sd_module_member *other = target->members;
     for (size_t i = 0; i < source->count; i++) {
-        const sd_member *own = &source->members[i];
+        const sd_module_member *own = &source->members[i];
         int order = 1;
         for (; other < target->members + target->count; other++) {
             order = sd_compare_texts(own->part, other->part);

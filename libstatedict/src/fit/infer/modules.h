@@ -12,14 +12,14 @@ enum { SD_SOURCE, SD_TARGET };
 typedef uint32_t sd_id;
 
 /* A path that some module's path starts with. The first is the empty one. */
-typedef struct sd_branch {
+typedef struct sd_module_branch {
     sd_text path;
     sd_id word; /* its last component */
     uint32_t depth;
     size_t parent;
     uint32_t first; /* the modules within it */
     uint32_t end;
-} sd_branch;
+} sd_module_branch;
 
 /* Why two modules are paired, from the strongest reason to the weakest. */
 typedef enum sd_reason {
@@ -33,9 +33,9 @@ typedef enum sd_reason {
 } sd_reason;
 
 typedef struct sd_module {
-    const sd_member *members;
-    const sd_member *weight; /* plain or encoded; may be NULL */
-    const sd_member *bias;
+    const sd_module_member *members;
+    const sd_module_member *weight; /* plain or encoded; may be NULL */
+    const sd_module_member *bias;
     struct sd_module *partner;   /* of a fused module, the first part */
     struct sd_module *next_part; /* of the same fused module */
     uint32_t count;              /* of members */
@@ -53,15 +53,15 @@ typedef struct sd_module {
     bool is_withheld;    /* from being paired by its shape */
 } sd_module;
 
-typedef struct sd_tree {
+typedef struct sd_module_tree {
     const sd_needs *slots;
     SD_VECTOR(sd_module) modules; /* in the order of their paths */
-    SD_VECTOR(sd_branch) branches;
+    SD_VECTOR(sd_module_branch) branches;
     size_t last_place; /* where sd_find_module() ended */
-} sd_tree;
+} sd_module_tree;
 
 typedef struct sd_pairing {
-    sd_tree sides[2];
+    sd_module_tree sides[2];
     sd_map ids;
     sd_arena arena;
     bool by_order;
@@ -84,7 +84,7 @@ void sd_pairing_end_search(sd_pairing *p);
 sd_id sd_number_in(sd_pairing *p, sd_map *table, sd_arena *arena, const void *data, size_t size);
 
 /* NULL if the tree has no module with this path. */
-sd_module *sd_find_module(sd_tree *tree, sd_text path);
+sd_module *sd_find_module(sd_module_tree *tree, sd_text path);
 
 /* Zeroed; NULL if memory ran out, now or before. */
 void *sd_pairing_alloc(sd_pairing *p, sd_arena *arena, size_t count, size_t size);
@@ -123,7 +123,7 @@ sd_text sd_module_name(const sd_module *module);
 
 /* For each member of a source module, sets its counterpart in the target module, or NULL. Returns
  * how many of them fit. counterparts may be NULL. */
-size_t sd_match_members(const sd_member **counterparts, const sd_module *source,
+size_t sd_match_members(const sd_module_member **counterparts, const sd_module *source,
                         const sd_module *target);
 
 #endif

@@ -56,7 +56,7 @@ typedef struct verdict {
  * would then be paired wrongly, so those stages are kept apart in the next attempt. */
 static verdict judge(sd_pairing *p)
 {
-    const sd_tree *sources = &p->sides[SD_SOURCE];
+    const sd_module_tree *sources = &p->sides[SD_SOURCE];
     sd_arena arena = {0};
     sd_map numbers = {0};
     const sd_module **last = sd_pairing_alloc(p, &arena, sources->modules.count, sizeof *last);

@@ -35,7 +35,7 @@ typedef struct election {
     sd_arena arena;
 } election;
 
-static const sd_branch *branch_of(const election *e, const candidate *c, size_t side)
+static const sd_module_branch *branch_of(const election *e, const candidate *c, size_t side)
 {
     return &e->p->sides[side].branches.items[c->branches[side]];
 }
@@ -46,7 +46,7 @@ static size_t size_of(const election *e, const candidate *c, size_t side)
 }
 
 /* A second copy of a model may be paired as a whole, but must not fill the gaps of the first. */
-static bool may_pair(const sd_module *m, const sd_branch *branch)
+static bool may_pair(const sd_module *m, const sd_module_branch *branch)
 {
     return !m->partner && (!m->twin_depth || branch->depth <= m->twin_depth);
 }
@@ -74,7 +74,7 @@ static uint64_t extend_hash(uint64_t hash, sd_id word)
 
 static void add_voter(election *e, poll *all, size_t side, const sd_module *m)
 {
-    const sd_branch *branches = e->p->sides[side].branches.items;
+    const sd_module_branch *branches = e->p->sides[side].branches.items;
     uint64_t hash = 0;
     for (size_t b = m->branch; b != SD_ABSENT && !e->p->out_of_memory;
          hash = extend_hash(hash, branches[b].word), b = branches[b].parent) {
@@ -119,7 +119,7 @@ static int by_votes(const void *left, const void *right)
     return (a->branches[side] > b->branches[side]) - (a->branches[side] < b->branches[side]);
 }
 
-static size_t count_unpaired(const sd_tree *tree)
+static size_t count_unpaired(const sd_module_tree *tree)
 {
     size_t count = 0;
     for (size_t i = 0; i < tree->modules.count; i++)
@@ -133,7 +133,7 @@ static void nominate(election *e)
     poll all = {.one_in = 1 + fewer / MOST_VOTERS};
     e->candidates.count = 0;
     for (size_t side = 0; side < 2; side++) {
-        const sd_tree *tree = &e->p->sides[side];
+        const sd_module_tree *tree = &e->p->sides[side];
         for (size_t i = 0; i < tree->modules.count; i++) {
             if (!tree->modules.items[i].partner)
                 add_voter(e, &all, side, &tree->modules.items[i]);
@@ -153,7 +153,7 @@ static void nominate(election *e)
     sd_arena_free(&e->arena);
 }
 
-static sd_text path_within(const sd_module *m, const sd_branch *branch)
+static sd_text path_within(const sd_module *m, const sd_module_branch *branch)
 {
     sd_text rest = sd_text_from(sd_module_path(m), branch->path.size);
     return sd_text_from(rest, branch->depth > 0 && rest.size > 0);
@@ -175,8 +175,8 @@ static sd_module *find_namesake(election *e, const candidate *c, const sd_module
 
 static void examine(election *e, candidate *c)
 {
-    const sd_tree *sources = &e->p->sides[SD_SOURCE];
-    const sd_branch *from = branch_of(e, c, SD_SOURCE);
+    const sd_module_tree *sources = &e->p->sides[SD_SOURCE];
+    const sd_module_branch *from = branch_of(e, c, SD_SOURCE);
     *c = (candidate){.branches = {c->branches[SD_SOURCE], c->branches[SD_TARGET]}};
     for (size_t i = from->first; i < from->end; i++) {
         const sd_module *source = &sources->modules.items[i];
@@ -252,7 +252,7 @@ static bool is_acceptable(const election *e, const candidate *c)
 /* A key whose name is taken goes there too, so that renaming merges the two or refuses. */
 static void accept(election *e, const candidate *c, sd_reason reason)
 {
-    const sd_branch *from = branch_of(e, c, SD_SOURCE);
+    const sd_module_branch *from = branch_of(e, c, SD_SOURCE);
     for (size_t i = from->first; i < from->end; i++) {
         sd_module *source = &e->p->sides[SD_SOURCE].modules.items[i];
         sd_module *target = may_pair(source, from) ? find_namesake(e, c, source) : NULL;
@@ -266,7 +266,7 @@ static void mark_twins(election *e, candidate *c, const size_t unpaired[2])
 {
     examine(e, c);
     for (size_t side = 0; side < 2; side++) {
-        const sd_branch *twin = branch_of(e, c, side);
+        const sd_module_branch *twin = branch_of(e, c, side);
         if (c->crowded[side] < 2 * unpaired[!side] || 2 * c->crowded[side] <= size_of(e, c, side))
             continue;
         for (size_t i = twin->first; i < twin->end; i++) {

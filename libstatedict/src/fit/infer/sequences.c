@@ -18,10 +18,10 @@ static bool number_of(uint64_t *number, const sd_module *m)
 }
 
 /* The numbered modules that lie right beside one, with itself. */
-static void find_sequence(sequence *out, const sd_tree *tree, const sd_module *member)
+static void find_sequence(sequence *out, const sd_module_tree *tree, const sd_module *member)
 {
     size_t parent = tree->branches.items[member->branch].parent;
-    const sd_branch *holder = &tree->branches.items[parent];
+    const sd_module_branch *holder = &tree->branches.items[parent];
     uint64_t last = 0;
     out->count = 0;
     out->has_gaps = false;
@@ -80,7 +80,7 @@ static void settle(const sd_pairing *p, const sequence *sources, const sequence 
 
 void sd_check_sequences(sd_pairing *p)
 {
-    const sd_tree *tree = &p->sides[SD_SOURCE];
+    const sd_module_tree *tree = &p->sides[SD_SOURCE];
     size_t done = SD_ABSENT;
     sequence sources = {0};
     sequence targets = {0};

@@ -138,7 +138,7 @@ static void sort_by_position(solver *s)
 }
 
 /* The order of a safetensors file is that of the alphabet, and so says nothing of the model. */
-static bool is_alphabetical(sd_pairing *p, const sd_tree *tree, sd_arena *arena)
+static bool is_alphabetical(sd_pairing *p, const sd_module_tree *tree, sd_arena *arena)
 {
     const sd_module **layers = sd_pairing_alloc(p, arena, tree->slots->slots.count, sizeof *layers);
     for (size_t i = 0; layers && i < tree->modules.count; i++) {
@@ -161,7 +161,7 @@ static bool is_alphabetical(sd_pairing *p, const sd_tree *tree, sd_arena *arena)
 static bool have_one_order(solver *s)
 {
     sd_pairing *p = s->p;
-    const sd_tree *sources = &p->sides[SD_SOURCE];
+    const sd_module_tree *sources = &p->sides[SD_SOURCE];
     size_t count = sources->slots->slots.count;
     const sd_module **partners = sd_pairing_alloc(p, &s->groups.arena, count, sizeof *partners);
     bool is_doubtful = is_alphabetical(p, sources, &s->groups.arena) ||
@@ -306,7 +306,7 @@ static bool play_round(solver *s)
  * would then pass for the one that goes back. */
 static void withhold_if_transposed(sd_pairing *p, sd_arena *arena)
 {
-    const sd_tree *sources = &p->sides[SD_SOURCE];
+    const sd_module_tree *sources = &p->sides[SD_SOURCE];
     const size_t *counts = sd_count_open(p, arena);
     bool any = false;
     for (size_t i = 0; counts && i < sources->modules.count; i++) {
@@ -323,7 +323,7 @@ static void withhold_if_transposed(sd_pairing *p, sd_arena *arena)
 
 void sd_pair_by_shapes(sd_pairing *p)
 {
-    const sd_tree *sources = &p->sides[SD_SOURCE];
+    const sd_module_tree *sources = &p->sides[SD_SOURCE];
     size_t smaller = sd_min(sources->modules.count, p->sides[SD_TARGET].modules.count);
     size_t named = 0;
     for (size_t i = 0; i < sources->modules.count; i++)

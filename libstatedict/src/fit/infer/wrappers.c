@@ -35,8 +35,8 @@ static sd_module *find_bare(size_t *words, unwrapper *u, const sd_module *m)
 
 static void unwrap_side(sd_pairing *p, size_t side, sd_arena *arena)
 {
-    sd_tree *own = &p->sides[side];
-    const sd_tree *other = &p->sides[!side];
+    sd_module_tree *own = &p->sides[side];
+    const sd_module_tree *other = &p->sides[!side];
     unwrapper u = {p, side, .is_known = sd_pairing_alloc(p, arena, p->ids.count, sizeof(bool))};
     size_t *claims = sd_pairing_alloc(p, arena, other->modules.count, sizeof *claims);
     const size_t *counts = sd_count_open(p, arena);
@@ -100,7 +100,7 @@ static void unwrap_both_sides(sd_pairing *p, sd_arena *arena)
     bare_paths paths = {.arena = arena};
     namesakes *all = sd_pairing_alloc(p, arena, p->sides[SD_SOURCE].modules.count, sizeof *all);
     for (size_t side = 0; side < 2; side++) {
-        const sd_tree *tree = &p->sides[side];
+        const sd_module_tree *tree = &p->sides[side];
         for (uint32_t i = 0; i < tree->modules.count && !p->out_of_memory; i++) {
             if (!sd_is_open(&tree->modules.items[i]))
                 continue;

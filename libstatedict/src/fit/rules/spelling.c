@@ -220,7 +220,7 @@ static void add_keys(speller *s, const sd_links *links)
         s->ok = sd_map_put(&s->targets, sd_words_bytes(goals[i]), i) != NULL;
     }
     for (; s->count < links->count && s->ok; s->count++) {
-        const sd_link *link = &links->items[s->count];
+        const sd_key_link *link = &links->items[s->count];
         key_state *key = &s->keys[s->count];
         s->ok = sd_split_words(&key->name, &s->vocabulary, &s->arena, link->member->slot->key);
         key->goal = link->target ? goals[link->target->slot - needs->slots.items]
@@ -281,7 +281,7 @@ static sd_status add_drops(sd_rules *rules, const sd_links *links, sd_error *err
     if (status == SD_OK && !kept)
         status = sd_fail_memory(err);
     for (size_t i = 0; kept && i < links->count && status == SD_OK; i++) {
-        const sd_link *link = &links->items[i];
+        const sd_key_link *link = &links->items[i];
         sd_text name = link->member->slot->key;
         status = link->loads ? sd_matcher_replace(&matcher, &arena, &name, err) : SD_OK;
         if (status != SD_OK)

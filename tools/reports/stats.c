@@ -122,10 +122,14 @@ static void print_concerns(const listing_report *report)
  * last one that the entries have met. */
 static bool has_row(const sd_entry *entry, const sd_entry **slice)
 {
+    const sd_subclass *stated = sd_value_subclass(entry->value);
     if (!*slice || sd_path_length(entry->path) <= sd_path_length((*slice)->path))
-        *slice = sd_value_local_tensor(entry->value) ? entry : NULL;
-    return !entry->expanded &&
-           (!*slice || entry->sha256 || entry->tensor == sd_value_local_tensor((*slice)->value));
+        *slice = stated && stated->is_slice ? entry : NULL;
+    if (entry->expanded || !*slice || entry->sha256)
+        return !entry->expanded;
+    /* A rank may also hold several pieces, or none. */
+    const sd_tensor *local = sd_value_local_tensor((*slice)->value);
+    return entry->tensor && (!local || entry->tensor == local);
 }
 
 void print_stats(const listing_report *report)

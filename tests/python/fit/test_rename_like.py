@@ -311,3 +311,25 @@ def test_modules_that_are_equal_without_wrappers_are_not_guessed(like, out):
     source = {f"{key}.weight": torch.rand(2, 2) for key in keys}
     like(source, {"net._orig_mod.fc.weight": torch.rand(2, 2)}, status=1)
     assert not out.exists()
+
+
+def test_a_real_child_named_module_is_no_wrapper(like, out):
+    pairs = {
+        "norm": "norm._orig_mod",
+        "head": "head._orig_mod",
+        "fc": "fc._orig_mod",
+        "module.fc._orig_mod": "module._orig_mod.fc",
+    }
+    source = {f"{name}.weight": torch.rand(2, 2) for name in pairs}
+    wanted = {f"{new}.weight": source[f"{old}.weight"] for old, new in pairs.items()}
+    like(source, wanted)
+    assert_holds(load_trusted(out), wanted)
+
+
+def test_a_leftover_does_not_move_to_another_layer(like, out):
+    def without(name):
+        keys = [f"layers.{i}.{part}.weight" for i in range(3) for part in ("attn", "mlp")]
+        return {key: torch.rand(2, 2) for key in keys if name not in key}
+
+    like(without("1.attn"), without("2.attn"), status=1)
+    assert "layers.1.attn.weight" not in load_trusted(out)

@@ -106,7 +106,7 @@ static void count_module(sorter *s, size_t side, sd_module *m)
 /* Within one implementation, a norm in a layer's attention is not one that lies beside it. */
 static bool holds_its_modules(const sorter *s, const tally *t)
 {
-    enum { FEWEST = 3 };
+    enum { FEWEST = 2 };
     const sd_module_branch *scope = &s->p->sides[SD_SOURCE].branches.items[t->scope];
     return !s->p->is_foreign && scope->end - scope->first >= FEWEST && sd_has_digits(scope->path);
 }

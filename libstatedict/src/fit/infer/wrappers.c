@@ -76,17 +76,31 @@ typedef struct bare_paths {
     sd_arena scratch;
 } bare_paths;
 
+/* With its dot, a wrapper counts at the end of the path too. */
+static sd_text dotted_path(const sd_module *m)
+{
+    sd_text path = sd_module_path(m);
+    return (sd_text){path.data, path.size + (path.data[path.size] == '.')};
+}
+
+/* "module" may be a real child, unless the whole model lies in it. The modules are sorted. */
+static size_t size_of_outer_wrappers(const sd_module_tree *tree)
+{
+    const sd_module *all = tree->modules.items;
+    return tree->modules.count > 0
+               ? sd_shared_wrappers_size(dotted_path(all),
+                                         dotted_path(&all[tree->modules.count - 1]))
+               : 0;
+}
+
 /* 0 for a path that the source lacks. */
-static sd_id number_bare_path(sd_pairing *p, bare_paths *paths, size_t side, const sd_module *m)
+static sd_id number_bare_path(sd_pairing *p, bare_paths *paths, size_t side, sd_text path)
 {
     enum { MOST_SCRATCH = 64 << 10 };
     sd_split_key split;
-    sd_text path = sd_module_path(m);
-    /* With its dot, a wrapper counts at the end of the path too. */
-    path.size += path.data[path.size] == '.';
     if (paths->scratch.used > MOST_SCRATCH)
         sd_arena_free(&paths->scratch);
-    p->out_of_memory |= !sd_split_wrappers(&split, &paths->scratch, path, SD_LEADING_MODULE);
+    p->out_of_memory |= !sd_split_wrappers(&split, &paths->scratch, path, SD_NO_MODULE);
     if (p->out_of_memory)
         return 0;
     if (side == SD_SOURCE)
@@ -101,10 +115,13 @@ static void unwrap_both_sides(sd_pairing *p, sd_arena *arena)
     namesakes *all = sd_pairing_alloc(p, arena, p->sides[SD_SOURCE].modules.count, sizeof *all);
     for (size_t side = 0; side < 2; side++) {
         const sd_module_tree *tree = &p->sides[side];
+        size_t outer = size_of_outer_wrappers(tree);
         for (uint32_t i = 0; i < tree->modules.count && !p->out_of_memory; i++) {
             if (!sd_is_open(&tree->modules.items[i]))
                 continue;
-            namesakes *own = &all[number_bare_path(p, &paths, side, &tree->modules.items[i])];
+            sd_text path = dotted_path(&tree->modules.items[i]);
+            path = sd_text_from(path, sd_min(outer, path.size));
+            namesakes *own = &all[number_bare_path(p, &paths, side, path)];
             own->last[side] = i;
             own->count[side]++;
         }

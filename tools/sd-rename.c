@@ -1,6 +1,7 @@
 #include "common/draft.h"
 #include "common/fitting.h"
 #include "common/messages.h"
+#include "common/progress.h"
 #include "common/rewrite.h"
 #include "common/text.h"
 #include "os/os.h"
@@ -111,9 +112,11 @@ static sd_status give_up(const rewrite *job, sd_error *err)
 static sd_status rename_like(rewrite *job, sd_error *err)
 {
     sd_status status = open_needs(&needs, like, err);
+    waiting_start("Matching keys");
     if (status == SD_OK)
         status = sd_readings_find(&readings, job->checkpoint, job->edit.selection, needs,
                                   &reading_options, err);
+    waiting_end();
     if (status == SD_OK)
         status = refuse_obstacle(readings, job->input, err);
     if (status != SD_OK)

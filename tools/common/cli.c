@@ -237,7 +237,7 @@ sd_status cli_open(sd_checkpoint **out, const char *path, sd_error *err)
     if (strcmp(path, "-") == 0 && read_standard_input)
         cli_usage_error("only one input can be -");
     read_standard_input |= strcmp(path, "-") == 0;
-    waiting_start();
+    waiting_start("Reading");
     sd_status status = sd_checkpoint_open(out, path, &cli.open, err);
     waiting_end();
     if (status == SD_OK && sd_checkpoint_caveat(*out))

@@ -2,6 +2,7 @@
 
 #include "common/fitting.h"
 #include "common/messages.h"
+#include "common/progress.h"
 #include "common/terminal.h"
 #include "common/text.h"
 #include "reports/fit.h"
@@ -53,9 +54,11 @@ static sd_status inquire(inquiry *q, sd_error *err)
     /* It has a copy of each key that is amiss, and is quickly made again after the search. */
     sd_fit_free(q->fit);
     q->fit = NULL;
+    waiting_start("Matching keys");
     status = sd_readings_new(&q->readings, q->checkpoint, cli.selection, q->needs, err);
     if (status == SD_OK)
         status = fit_before_and_after(q, is_flat, err);
+    waiting_end();
     if (q->obstacle.status != SD_ERR_MEMORY)
         return status;
     *err = q->obstacle;

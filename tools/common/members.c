@@ -15,7 +15,7 @@ sd_status list_members(sd_contents **out, const char *input, sd_error *err)
     *out = NULL;
     if (cli.open.member || !can_be_reread(input))
         return SD_OK;
-    waiting_start();
+    waiting_start("Reading");
     sd_status status = sd_contents_new(out, input, &cli.open, err);
     waiting_end();
     return status;

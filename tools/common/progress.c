@@ -29,7 +29,8 @@ static void draw(double done, double total, double seconds)
 static bool advance(void *context, uint64_t done, uint64_t total)
 {
     (void)context;
-    if (is_waiting) {
+    /* The time before the first byte would spoil the estimate. */
+    if (is_waiting || !bar.started) {
         waiting_end();
         bar.started = monotonic_seconds();
         bar.next_draw = bar.started + FIRST_DRAW_SECONDS;
@@ -49,8 +50,7 @@ const sd_work_options *progress_start(const char *verb)
     work.threads = cli.threads;
     bar.verb = verb;
     bar.wanted = !cli.quiet && is_terminal(stderr);
-    bar.started = monotonic_seconds();
-    bar.next_draw = bar.started + FIRST_DRAW_SECONDS;
+    bar.started = 0;
     return &work;
 }
 
@@ -61,11 +61,13 @@ void progress_clear(void)
     bar.on_screen = false;
 }
 
-void waiting_start(void)
+void waiting_start(const char *verb)
 {
+    static char text[64];
     if (cli.quiet || !is_terminal(stderr))
         return;
-    tell_later("\rReading...\033[K", FIRST_DRAW_SECONDS);
+    snprintf(text, sizeof text, "\r%s...\033[K", verb);
+    tell_later(text, FIRST_DRAW_SECONDS);
     is_waiting = true;
 }
 

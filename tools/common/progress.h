@@ -12,8 +12,8 @@ const sd_work_options *progress_start(const char *verb);
 void progress_clear(void);
 
 /* Between these, a terminal shows a word if work of unknown size takes long, as when a pipe is
- * drained or gzip is unpacked. A bar's first step ends the wait too. */
-void waiting_start(void);
+ * drained or keys are matched. A bar's first step ends the wait too. */
+void waiting_start(const char *verb);
 void waiting_end(void);
 
 #endif

@@ -16,7 +16,7 @@ sd_status diagnose(sd_diagnosis **out, const char *file, bool finite, sd_error *
     options.open = &cli.open;
     options.work = progress_start("Checking");
     options.finite = finite;
-    waiting_start();
+    waiting_start("Reading");
     sd_status status = sd_diagnosis_new(out, file, &options, err);
     waiting_end();
     progress_clear();

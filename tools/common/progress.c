@@ -30,7 +30,7 @@ static bool advance(void *context, uint64_t done, uint64_t total)
 {
     (void)context;
     /* The time before the first byte would spoil the estimate. */
-    if (is_waiting || !bar.started) {
+    if (is_waiting || bar.started == 0) {
         waiting_end();
         bar.started = monotonic_seconds();
         bar.next_draw = bar.started + FIRST_DRAW_SECONDS;

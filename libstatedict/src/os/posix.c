@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -84,7 +85,10 @@ void sd_os_prefer_huge_pages(void *memory, size_t size)
 
 size_t sd_os_cpus(void)
 {
-    long count = sysconf(_SC_NPROCESSORS_ONLN);
+    /* Once, since the C library may read a file for it and a program may ask for each tensor. */
+    static atomic_long count;
+    if (count == 0)
+        count = sysconf(_SC_NPROCESSORS_ONLN);
     return count > 1 ? (size_t)count : 1;
 }
 

@@ -81,7 +81,7 @@ static sd_status add_tensor(sd_dict *dict, const char *key, const sd_network_ent
     return status;
 }
 
-/* With a settings, stores the gradients that it trains; otherwise the state dict. Keys get their
+/* With settings, stores the gradients that they train; otherwise the state dict. Keys get their
  * prefix if there is a device. */
 static sd_status set_dict(sd_checkpoint *file, const char *path, const sd_state *state,
                           const sd_training_settings *settings, const char *device, sd_error *err)
